@@ -1,0 +1,166 @@
+"""The four verbs. Each takes a source, a mapper and a reducer, or a `Job` in their place."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, TypeVar, Unpack, overload
+
+from amr._engine.context import Context
+from amr._engine.driver import Driver
+from amr._engine.live import Live
+from amr._engine.pipeline import deliver, write_files
+from amr._engine.stream import Stream
+from amr._io.destination import PLACEHOLDER
+from amr._io.formats import choose_format
+from amr._model.folds import Fold
+from amr._model.job import Job, Mapper, SourceLike, Values, Yields, as_job
+from amr._model.options import Options, StrPath, check_count
+from amr._model.result import Batch, Result
+from amr._model.stats import Stats
+
+K = TypeVar("K")
+V = TypeVar("V")
+R = TypeVar("R")
+
+
+@overload
+async def run(
+    source: Job[K, R], mapper: None = None, reducer: None = None, **options: Unpack[Options]
+) -> Result[K, R]: ...
+@overload
+async def run(
+    source: SourceLike,
+    mapper: Mapper[K, V],
+    reducer: Callable[[K, Values[V]], Yields[R]],
+    **options: Unpack[Options],
+) -> Result[K, list[R]]: ...
+@overload
+async def run(
+    source: SourceLike,
+    mapper: Mapper[K, V],
+    reducer: Callable[[K, Values[V]], Awaitable[R]],
+    **options: Unpack[Options],
+) -> Result[K, R]: ...
+@overload
+async def run(
+    source: SourceLike,
+    mapper: Mapper[K, V],
+    reducer: Callable[[K, Values[V]], R],
+    **options: Unpack[Options],
+) -> Result[K, R]: ...
+async def run(source: Any, mapper: Any = None, reducer: Any = None, **options: Any) -> Any:
+    """Run a job, and return all its results as a mapping in key order.
+
+    They must fit in memory; `stream` and `write` have no such limit. Cancelling stops the work
+    and leaves nothing behind, once the calls that are running on threads have returned.
+    """
+    job = as_job(source, mapper, reducer, options)
+    if job.reducer is None:
+        raise TypeError(
+            "amr.run needs a reducer, such as amr.Collect(); amr.stream gives the pairs themselves"
+        )
+    context = Context(job)
+    result: Result[Any, Any] = Result(context.stats)
+
+    async def collect(batch: Batch) -> None:
+        result._extend(batch)
+
+    await Driver(deliver(context, collect, ordered=True)).wait()
+    result._partition_count = context.last.partitions
+    return result
+
+
+@overload
+def stream(
+    source: Job[K, R], mapper: None = None, reducer: None = None, **options: Unpack[Options]
+) -> Stream[K, R]: ...
+@overload
+def stream(
+    source: SourceLike, mapper: Mapper[K, R], reducer: None = None, **options: Unpack[Options]
+) -> Stream[K, R]: ...
+@overload
+def stream(
+    source: SourceLike,
+    mapper: Mapper[K, V],
+    reducer: Callable[[K, Values[V]], Yields[R]],
+    **options: Unpack[Options],
+) -> Stream[K, list[R]]: ...
+@overload
+def stream(
+    source: SourceLike,
+    mapper: Mapper[K, V],
+    reducer: Callable[[K, Values[V]], Awaitable[R]],
+    **options: Unpack[Options],
+) -> Stream[K, R]: ...
+@overload
+def stream(
+    source: SourceLike,
+    mapper: Mapper[K, V],
+    reducer: Callable[[K, Values[V]], R],
+    **options: Unpack[Options],
+) -> Stream[K, R]: ...
+def stream(source: Any, mapper: Any = None, reducer: Any = None, **options: Any) -> Any:
+    """A job's `(key, value)` results in key order, computed no faster than they are read.
+
+    With no reducer, the mapper's pairs in input order, as they come. Use it with `async with` if
+    you may `break`, so that the job has stopped when the block ends.
+    """
+    return Stream(Context(as_job(source, mapper, reducer, options)))
+
+
+async def write(
+    source: SourceLike,
+    mapper: Mapper[Any, Any] | None = None,
+    reducer: Callable[[Any, Any], Any] | None = None,
+    *,
+    to: StrPath,
+    format: Literal["jsonl", "tsv", "csv"] | Callable[[Any, Any], str] | None = None,
+    overwrite: bool = False,
+    escape_formulas: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> Stats:
+    """Run a job, and write its results to a file, or to one for each `{partition}` in `to`.
+
+    One for each partition is faster, since workers write them at once. No file appears until all
+    are complete, so a job that fails or is cancelled leaves what was there as it was.
+    """
+    job, path = as_job(source, mapper, reducer, options), os.fspath(to)
+    if job.reducer is None and PLACEHOLDER in path:
+        raise ValueError(f"a job with no reducer has no partitions; take {PLACEHOLDER} out of `to`")
+    context = Context(job)
+    context.format = choose_format(format, path, escape_formulas)
+    context.storage_options = storage_options
+    await Driver(write_files(context, path, overwrite)).wait()
+    return context.stats
+
+
+@overload
+def live(
+    source: Job[K, R],
+    mapper: None = None,
+    reducer: None = None,
+    *,
+    buffer: int = 10,
+    **options: Unpack[Options],
+) -> Live[K, R]: ...
+@overload
+def live(
+    source: SourceLike,
+    mapper: Mapper[K, V],
+    reducer: Callable[[K, Values[V]], R],
+    *,
+    buffer: int = 10,
+    **options: Unpack[Options],
+) -> Live[K, R]: ...
+def live(
+    source: Any, mapper: Any = None, reducer: Any = None, *, buffer: int = 10, **options: Any
+) -> Any:
+    """A view of a fold's results while the job runs, for use with `async with`.
+
+    Each partition's reducer takes map output from a buffer of `buffer` batches, and the mappers
+    wait while one is full. The source may be endless. Every key's state is kept in memory.
+    """
+    job = as_job(source, mapper, reducer, options)
+    if not isinstance(job.reducer, Fold):
+        raise TypeError("amr.live takes a fold, such as amr.Sum(), amr.Collect() or an amr.Fold")
+    return Live(Context(job, live=True), check_count("buffer", buffer))

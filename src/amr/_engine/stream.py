@@ -1,0 +1,68 @@
+"""Results as an async generator."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Coroutine
+from typing import Any, Self, TypeVar
+
+from amr._engine.context import Context
+from amr._engine.driver import Driver
+from amr._engine.pipeline import deliver
+from amr._model.result import Batch
+from amr._model.stats import Stats
+
+K = TypeVar("K")
+R = TypeVar("R")
+
+
+class Stream(AsyncGenerator[tuple[K, R], None]):
+    """The `(key, value)` pairs of a job, which starts when the first is asked for.
+
+    As an async context manager it stops the job on exit: the form to use with `break`. Without
+    that, the job is stopped once the stream is dropped. Cancelling a read stops it too.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._pairs = _pairs(context)  # it must not refer back, or dropping us would not close it
+
+    @property
+    def stats(self) -> Stats:
+        """The totals so far; final once the stream has ended."""
+        return self._context.stats
+
+    def __anext__(self) -> Coroutine[Any, Any, tuple[K, R]]:
+        return self._pairs.__anext__()
+
+    def asend(self, value: None) -> Coroutine[Any, Any, tuple[K, R]]:
+        return self._pairs.asend(value)
+
+    def athrow(self, *error: Any) -> Coroutine[Any, Any, tuple[K, R]]:
+        return self._pairs.athrow(*error)
+
+    def aclose(self) -> Coroutine[Any, Any, None]:
+        return self._pairs.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+async def _pairs(context: Context) -> AsyncGenerator[tuple[Any, Any], None]:
+    batches: asyncio.Queue[Batch | None] = asyncio.Queue()
+
+    async def emit(batch: Batch) -> None:
+        batches.put_nowait(batch)
+        await batches.join()
+
+    driver = Driver(deliver(context, emit, context.settings.ordered))
+    driver.task.add_done_callback(lambda _: batches.put_nowait(None))
+    try:
+        while (batch := await batches.get()) is not None:
+            batches.task_done()
+            for pair in zip(batch.keys, batch.values, strict=True):
+                yield pair
+        await driver.wait()
+    finally:
+        await driver.stop()

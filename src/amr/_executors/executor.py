@@ -1,0 +1,95 @@
+"""What the engine asks of a place that runs tasks."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from amr._io.runs import Run
+from amr._kernel.codec import Codec
+from amr._model.errors import Error, InputError
+from amr._model.functions import name_of
+from amr._model.gauge import Gauge
+from amr._tasks.program import Program
+from amr._tasks.task import Outcome, Task
+
+
+class WorkerLost(Exception):
+    """The worker died with the task. `timed_out` is the call that killed it by running late."""
+
+    def __init__(self, how: str, timed_out: int | None = None) -> None:
+        super().__init__(how)
+        self.timed_out = timed_out
+
+
+class Executor(ABC):
+    """One job's use of some workers. The engine owns order and retries."""
+
+    local = True  # whether tasks see the caller's temporary folder
+
+    def __init__(self, codec: Codec) -> None:
+        self.codec = codec
+        self.gauges: list[Gauge] = []  # of the running tasks that can be seen from here
+
+    @abstractmethod
+    async def default_workers(self) -> int: ...
+
+    @abstractmethod
+    async def open(self, program: Program) -> None:
+        """Take the job's code."""
+
+    @abstractmethod
+    async def run(self, task: Task) -> Outcome | Error:
+        """Run a task in the next free slot, or raise `WorkerLost`. Cancelling stops the task."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Let go of all that the job holds. It is called even if `open` failed."""
+
+    async def route(self, tasks: list[Task]) -> list[Task]:
+        """See all of a phase's tasks before they run, to bring their inputs together."""
+        return tasks
+
+    async def fetch(self, run: Run) -> list[Run]:
+        """Make a run readable in this process."""
+        return [run]
+
+    @contextmanager
+    def watching(self, gauge: Gauge) -> Iterator[None]:
+        self.gauges.append(gauge)
+        try:
+            yield
+        finally:
+            self.gauges = [other for other in self.gauges if other is not gauge]
+
+
+def ship(program: Program, codec: Codec) -> bytes:
+    """Pickle a program, or say which of its functions cannot be."""
+    try:
+        return codec.ship(program)
+    except Exception as error:
+        cause, culprit = error, "a source's or output's option"
+    for step in program.steps:
+        for role in ("mapper", "reducer", "partitioner", "sort_key"):
+            try:
+                codec.ship(getattr(step, role))
+            except Exception as error:
+                cause, culprit = error, f"the {role} {name_of(getattr(step, role))}"
+    raise TypeError(
+        f"{culprit} cannot be sent to another process ({cause}). Create that object in the "
+        '__enter__ of a class with __call__, use an `async def` function, or executor="threads"'
+    ) from cause
+
+
+def pack(task: Task, codec: Codec) -> bytes:
+    try:
+        return codec.pack(task)
+    except Exception as error:  # all but the user's items is plain data
+        raise InputError(
+            f"an item cannot be sent to another process ({error}); "
+            'pass plain data, or use executor="threads"'
+        ) from error
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

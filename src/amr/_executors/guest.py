@@ -1,0 +1,89 @@
+"""A job as a process other than the caller's sees it: a pool's worker, or one of Dask's."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from amr._kernel.codec import Codec
+from amr._model.errors import Error, Place, caused_by
+from amr._model.functions import is_manager, unwrap
+from amr._model.gauge import Gauge
+from amr._tasks.execute import execute
+from amr._tasks.failures import blame, portable
+from amr._tasks.program import Runtime
+from amr._tasks.task import MapChunks, MapFiles, MapResults, Outcome, Reduce, Task
+
+
+class Guest:
+    """Loads the job's code at its first task, and enters each function at its first use."""
+
+    def __init__(self, shipped: bytes) -> None:
+        self.codec = Codec()
+        self._shipped = shipped
+        self._runtime: Runtime | None = None
+        self._entered: set[int] = set()
+        self._stack = ExitStack()
+        self._lock = threading.Lock()  # a Dask worker has many threads
+
+    def unpack(self, message: bytes | bytearray) -> Task | Error:
+        try:
+            with self._lock:
+                if self._runtime is None:
+                    self._runtime = Runtime(self.codec.receive(self._shipped), self.codec)
+            task: Task = self.codec.unpack(message)
+        except BaseException as error:
+            problem = Error(
+                f"a worker cannot load the job's code or records: {type(error).__name__}: {error}. "
+                "What they use must be importable there"
+            )
+            return portable(caused_by(problem, error), self.codec)
+        return task
+
+    def run(self, task: Task, gauge: Gauge) -> Outcome | Error:
+        assert self._runtime is not None
+        step = self._runtime.program.steps[task.step]
+        try:
+            if isinstance(task.action, MapFiles | MapChunks | MapResults):
+                self._enter("mapper", step.mapper)
+            elif isinstance(task.action, Reduce):
+                self._enter("reducer", step.reducer)
+        except Error as error:
+            return portable(error, self.codec)
+        outcome = execute(task, self._runtime, gauge)
+        for failure in [outcome] if isinstance(outcome, Error) else outcome.stats.errors:
+            portable(failure, self.codec)
+        return outcome
+
+    def _enter(self, role: str, function: Any) -> None:
+        manager = unwrap(function)
+        with self._lock:
+            if is_manager(manager) and id(manager) not in self._entered:
+                self._stack.enter_context(_entered(role, manager))
+                self._entered.add(id(manager))
+
+    def leave(self) -> Error | None:
+        try:
+            self._stack.close()
+        except Error as error:
+            return portable(error, self.codec)
+        return None
+
+
+@contextmanager
+def _entered(role: str, manager: Any) -> Iterator[None]:
+    try:
+        with manager if isinstance(manager, AbstractContextManager) else _on_own_loop(manager):
+            yield
+    except BaseException as error:
+        raise blame(role, manager, error, Place()) from error
+
+
+@contextmanager
+def _on_own_loop(manager: Any) -> Iterator[None]:
+    import asyncio  # which a worker otherwise starts without
+
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(manager.__aenter__())
+        yield
+        runner.run(manager.__aexit__(None, None, None))

@@ -1,0 +1,33 @@
+"""Tasks on threads of the caller's process."""
+
+import sys
+
+from amr._executors.executor import Executor, cores
+from amr._executors.waiting import in_thread
+from amr._model.errors import Error
+from amr._model.gauge import new_gauge
+from amr._tasks.execute import execute
+from amr._tasks.program import Program, Runtime
+from amr._tasks.task import Outcome, Task
+
+
+class ThreadExecutor(Executor):
+    """The functions are the caller's own objects, so the driver enters those that need it."""
+
+    runtime: Runtime
+
+    async def default_workers(self) -> int:
+        # Under the GIL, each busy thread adds to the loop's wait for its turn and gains nothing.
+        has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+        return min(max(cores(), 2), 4) if has_gil else cores()
+
+    async def open(self, program: Program) -> None:
+        self.runtime = Runtime(program, self.codec)
+
+    async def run(self, task: Task) -> Outcome | Error:
+        gauge = new_gauge()
+        with self.watching(gauge):
+            return await in_thread(execute, task, self.runtime, gauge, gauge=gauge)
+
+    async def close(self) -> None:
+        pass

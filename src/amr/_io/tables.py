@@ -1,0 +1,185 @@
+"""CSV: its header, its rows, and whether a place in it is inside a quoted field."""
+
+import io
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec, module_from_spec
+from typing import Any, NamedTuple
+
+from amr._io.text import Unreadable, too_long
+from amr._model.errors import brief
+from amr._model.sources import Reading
+
+_DELIMITERS = ",;\t|"
+_SKIP = "if lines stand above the header, pass skip= their number"
+
+
+def _private_csv() -> Any:
+    """A second instance of the standard parser, because its field limit is shared with the host."""
+    spec = find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2**31 - 1)
+    return module
+
+
+_csv = _private_csv()
+
+Row = list[str] | Unreadable
+
+
+class Header(NamedTuple):
+    names: list[str]
+    delimiter: str
+
+
+class Rows:
+    """Reads CSV from blocks of lines. `line` is where the row being read starts, from 0."""
+
+    def __init__(self, blocks: Iterator[str], reading: Reading) -> None:
+        self.line = 0
+        self._blocks, self._reading = blocks, reading
+        self._ahead: deque[str] = deque()
+
+    def _fill(self) -> bool:
+        self._ahead.extend(io.StringIO(next(self._blocks, ""), newline=""))
+        return bool(self._ahead)
+
+    def _lines(self) -> Iterator[str]:
+        """Lines for the parser, which would gather a row with an unclosed quote without limit."""
+        ahead, limit = self._ahead, self._reading.max_record
+        row, size = -1, 0
+        while ahead or self._fill():
+            line = ahead.popleft()
+            if row != self.line:
+                row, size = self.line, 0
+            elif (size := size + len(line)) > limit:
+                raise Unreadable(f"{too_long(limit)}, or close the quote that opens in it")
+            yield line
+
+    def read_header(self) -> Header | None:
+        """Take everything up to the first row. A file with no text in it has no header."""
+        given = self._reading.delimiter
+        blank = ' \t\r\n"' + (given or _DELIMITERS)
+        lines = self._lines()
+        for line in lines:
+            if self.line >= self._reading.skip and line.strip(blank):
+                break
+            self.line += 1
+        else:
+            return None
+        taken = [line]
+        while any(ends_in_quotes("".join(taken), False, mark) for mark in given or _DELIMITERS):
+            if (more := next(lines, None)) is None:
+                break
+            taken.append(more)
+        header, used = _parse_header(taken, given)
+        self._ahead.extendleft(reversed(taken[used:]))
+        _check_names(header.names)
+        self.line += used
+        if len(header.names) == 1 and given is None:
+            self._check_one_column(header)
+        return header
+
+    def _check_one_column(self, header: Header) -> None:
+        """A title looks like the header of one column, until the next line has several."""
+        while (self._ahead or self._fill()) and not self._ahead[0].strip():
+            self._ahead.popleft()
+            self.line += 1
+        if self._ahead and any(len(_first_row([self._ahead[0]], d)[0]) > 1 for d in _DELIMITERS):
+            raise Unreadable(
+                f"the header {brief(header.names[0])} has one column but this row has more; "
+                f"{_SKIP}, or else delimiter="
+            )
+
+    def read(self, header: Header) -> Iterator[tuple[list[Row], list[int]]]:
+        """The rows that are not blank, and their lines, a block at a time."""
+        reader = _csv.reader(self._lines(), delimiter=header.delimiter, strict=True)
+        first, ahead = self.line, self._ahead
+        rows: list[Row] = []
+        lines: list[int] = []
+        while True:
+            try:
+                for row in reader:
+                    if row and (row[0].strip() or "".join(row).strip()):
+                        rows.append(row)
+                        lines.append(self.line)
+                    self.line = first + reader.line_num
+                    if not ahead or len(rows) >= 4096:
+                        yield rows, lines
+                        rows, lines = [], []
+                break
+            except _csv.Error as error:
+                problem = _bad_quote(error)
+                if "end of data" in str(error) or first + reader.line_num > self.line + 1:
+                    raise problem from error  # there is no telling where the next row starts
+                rows.append(problem)
+                lines.append(self.line)
+                self.line += 1
+        yield rows, lines
+
+
+def _bad_quote(error: Exception) -> Unreadable:
+    return Unreadable(
+        f"a quote in this row is not closed, or text follows it ({error}); "
+        'write a quote inside a quoted field as "", and check delimiter='
+    )
+
+
+def _first_row(lines: list[str], delimiter: str) -> tuple[list[str], int]:
+    """Its cells, none if it is not valid, and the lines it takes."""
+    reader = _csv.reader(lines, delimiter=delimiter, strict=True)
+    with suppress(_csv.Error):
+        return next(reader), reader.line_num
+    return [], 0
+
+
+def _parse_header(lines: list[str], given: str | None) -> tuple[Header, int]:
+    """The delimiter is the one with which the parser finds the most columns."""
+    tried = {delimiter: _first_row(lines, delimiter) for delimiter in given or _DELIMITERS}
+    most = max(len(names) for names, _ in tried.values())
+    best = [delimiter for delimiter, (names, _) in tried.items() if len(names) == most]
+    if most == 0:
+        raise Unreadable(f"a quote in the header is not closed, or text follows it; {_SKIP}")
+    if most > 1 and len(best) > 1:
+        raise Unreadable(f"the header splits on {best[0]!r} and {best[1]!r} alike; pass delimiter=")
+    names, used = tried[best[0]]
+    return Header(names, best[0]), used
+
+
+def _check_names(names: list[str]) -> None:
+    if names[0].lower() == "sep=":
+        raise Unreadable("this is Excel's `sep=` line, not the header; pass skip=1")
+    if "\0" in "".join(names):
+        raise Unreadable('the header holds NUL characters; try encoding="utf-16-le"')
+    for name, count in Counter(names).items():
+        if count > 1:
+            problem = f"are called {brief(name)}" if name else "have no name"
+            raise Unreadable(f"{count} columns of the header {problem}; rename them or, {_SKIP}")
+
+
+def as_dict(header: Header, row: Row) -> dict[str, str]:
+    if isinstance(row, Unreadable):
+        raise row
+    if len(row) != len(header.names):
+        raise Unreadable(
+            f"the row has {len(row)} cells but the header has {len(header.names)}, split on "
+            f"{header.delimiter!r}; check delimiter= and the row's quotes or, {_SKIP}"
+        )
+    return dict(zip(header.names, row))  # noqa: B905 - checked above, and `strict` is slow
+
+
+def ends_in_quotes(lines: str, inside: bool, delimiter: str) -> bool:
+    """Whether whole lines end inside a quoted field, given whether they start inside one.
+
+    Counting quotes would not do: to the parser, one in the middle of a field (5" disk) is text.
+    """
+    if '"' not in lines:
+        return inside
+    rest = r'[^"]*+(?:""[^"]*+)*+"'
+    mid_field = rf'(?<!\A")(?<![\r\n]")(?<!{re.escape(delimiter)}")'
+    outside = rf'[^"]*+(?:"(?:{mid_field}|{rest})[^"]*+)*+'
+    return re.fullmatch(rest + outside if inside else outside, lines) is None

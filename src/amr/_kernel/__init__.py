@@ -1,0 +1,24 @@
+"""Pairs to runs and back. `kernel` is the compiled module or, failing that, its Python twin."""
+
+import os
+import warnings
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING or os.environ.get("AMR_KERNEL") == "python":
+    from amr._kernel import twin as kernel
+elif find_spec("amr._kernel.compiled"):
+    from amr._kernel import compiled as kernel
+else:
+    from amr._kernel import twin as kernel
+
+    warnings.warn(
+        "amr was installed without its compiled kernel and will be many times slower. Install a C "
+        "compiler and reinstall it, or set AMR_KERNEL=python to accept this.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+KERNEL_NAME = "python" if kernel.__name__.endswith("twin") else "compiled"
+
+__all__ = ["KERNEL_NAME", "kernel"]

@@ -1,0 +1,156 @@
+# Growable byte buffers, and the machine operations the kernel leans on.
+
+cdef extern from *:
+    """
+    #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+    #error "amr's compiled kernel needs a little-endian machine"
+    #endif
+    static inline uint64_t amr_mix(uint64_t a, uint64_t b) {
+        __uint128_t product = (__uint128_t)a * b;
+        return (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    """
+    uint64_t mix "amr_mix"(uint64_t, uint64_t) noexcept nogil
+    uint64_t swap_bytes "__builtin_bswap64"(uint64_t) noexcept nogil
+    int leading_zeros "__builtin_clzll"(uint64_t) noexcept nogil
+    bint add_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t*) noexcept nogil
+    void prefetch "__builtin_prefetch"(const void*) noexcept nogil
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_ASCII(object)
+    int PyUnicode_KIND(object)
+    void* PyUnicode_DATA(object)
+    Py_ssize_t PyUnicode_GET_LENGTH(object)
+    uint32_t PyUnicode_READ(int, void*, Py_ssize_t)
+    object PyUnicode_New(Py_ssize_t, uint32_t)
+    bint PyObject_GC_IsTracked(object)
+    void PyObject_GC_UnTrack(void*)
+    int Py_EnterRecursiveCall(const char*) except -1
+    void Py_LeaveRecursiveCall()
+
+cdef enum:
+    SLACK = 32  # spare bytes after a buffer's end, so whole words can be read and written there
+
+ctypedef struct Buffer:
+    uint8_t* data
+    size_t size
+    size_t capacity
+
+
+cdef int grow(Buffer* buffer, size_t extra) except -1:
+    cdef size_t capacity = max(2 * buffer.capacity, buffer.size + extra + SLACK, <size_t>256)
+    cdef void* data = realloc(buffer.data, capacity)
+    if data == NULL:
+        raise MemoryError
+    buffer.data = <uint8_t*>data
+    buffer.capacity = capacity
+    return 0
+
+
+cdef inline uint8_t* reserve(Buffer* buffer, size_t extra) except NULL:
+    """Make room for `extra` bytes, and say where they go."""
+    if buffer.size + extra + SLACK > buffer.capacity:
+        grow(buffer, extra)
+    return buffer.data + buffer.size
+
+
+cdef inline void release(Buffer* buffer) noexcept:
+    free(buffer.data)
+    memset(buffer, 0, sizeof(Buffer))
+
+
+cdef inline void* allocate(size_t count, size_t size) except NULL:
+    cdef void* data = calloc(count + 1, size)
+    if data == NULL:
+        raise MemoryError
+    return data
+
+
+cdef inline int put_byte(Buffer* buffer, uint8_t byte) except -1:
+    reserve(buffer, 1)[0] = byte
+    buffer.size += 1
+    return 0
+
+
+cdef inline int put_bytes(Buffer* buffer, const void* data, size_t size) except -1:
+    cdef uint8_t* out = reserve(buffer, size)
+    if size:
+        memcpy(out, data, size)
+    buffer.size += size
+    return 0
+
+
+cdef inline bytes as_bytes(const uint8_t* data, size_t size):
+    return PyBytes_FromStringAndSize(<const char*>data, size)
+
+
+cdef inline uint8_t* write_varint(uint8_t* out, uint64_t number) noexcept nogil:
+    while number >= 128:
+        out[0] = <uint8_t>(number | 128)
+        out += 1
+        number >>= 7
+    out[0] = <uint8_t>number
+    return out + 1
+
+
+cdef inline uint64_t read_varint(const uint8_t** position) noexcept nogil:
+    cdef const uint8_t* at = position[0]
+    cdef uint64_t number = at[0] & 127
+    cdef int shift = 7
+    while at[0] & 128:
+        at += 1
+        number |= <uint64_t>(at[0] & 127) << shift
+        shift += 7
+    position[0] = at + 1
+    return number
+
+
+cdef inline uint64_t word_at(const uint8_t* data, size_t size, size_t offset) noexcept nogil:
+    """Eight bytes from `offset`, zero past `size`. Reads up to 7 bytes of slack."""
+    cdef uint64_t word
+    if offset >= size:
+        return 0
+    memcpy(&word, data + offset, 8)
+    if size - offset < 8:
+        word &= (<uint64_t>1 << (8 * (size - offset))) - 1
+    return word
+
+
+cdef inline int compare(
+    const uint8_t* a, size_t a_size, const uint8_t* b, size_t b_size
+) noexcept nogil:
+    cdef int order = memcmp(a, b, min(a_size, b_size))
+    return order if order else (a_size > b_size) - (a_size < b_size)
+
+
+cdef inline uint8_t* write_utf8(uint8_t* out, uint32_t code) noexcept nogil:
+    """Surrogates are written like any other code point, as `surrogatepass` does."""
+    if code < 0x80:
+        out[0] = code
+        return out + 1
+    if code < 0x800:
+        out[0] = 0xC0 | code >> 6
+        out[1] = 0x80 | code & 63
+        return out + 2
+    if code < 0x10000:
+        out[0] = 0xE0 | code >> 12
+        out[1] = 0x80 | code >> 6 & 63
+        out[2] = 0x80 | code & 63
+        return out + 3
+    out[0] = 0xF0 | code >> 18
+    out[1] = 0x80 | code >> 12 & 63
+    out[2] = 0x80 | code >> 6 & 63
+    out[3] = 0x80 | code & 63
+    return out + 4
+
+
+cdef inline object ascii_text(const uint8_t* data, size_t size):
+    if size < 2:  # Python shares these
+        return utf8_text(data, size)
+    text = PyUnicode_New(size, 127)
+    memcpy(PyUnicode_DATA(text), data, size)
+    return text
+
+
+cdef inline object utf8_text(const uint8_t* data, size_t size):
+    return PyUnicode_DecodeUTF8(<const char*>data, size, "surrogatepass")

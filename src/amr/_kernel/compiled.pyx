@@ -1,0 +1,44 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+# cython: initializedcheck=False, freethreading_compatible=True, auto_pickle=False
+"""The compiled kernel. Each `.pxi` file is the fast form of the `.py` file of the same name.
+
+An object here belongs to one task, and so to one thread at a time: nothing is locked.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.datetime cimport (
+    PyDate_CheckExact,
+    PyDateTime_GET_DAY,
+    PyDateTime_GET_MONTH,
+    PyDateTime_GET_YEAR,
+    import_datetime,
+)
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.math cimport frexp, isinf, isnan, ldexp
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memcmp, memcpy, memset
+
+import os
+from math import nan
+from types import GeneratorType
+
+from amr._kernel import complaints
+from amr._kernel.keys import encode_key as encode_rare_key
+from amr._model.errors import Halt
+
+import_datetime()
+
+include "buffer.pxi"
+include "keys.pxi"
+include "values.pxi"
+include "sinks.pxi"
+include "sort.pxi"
+include "table.pxi"
+include "merge.pxi"

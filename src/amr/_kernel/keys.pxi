@@ -1,0 +1,207 @@
+# Keys as bytes. keys.py explains the layout, and encodes the rarer types for both kernels.
+
+cdef enum:
+    K_END, K_NONE, K_MINUS_INFINITY, K_NEGATIVE, K_ZERO, K_POSITIVE, K_INFINITY, K_NAN
+    K_TEXT, K_BYTES, K_UNIQUE_ID, K_DATE, K_NAIVE_TIME, K_AWARE_TIME, K_TUPLE
+
+
+cdef inline int put_key(Buffer* buffer, object key) except -1:
+    """Append the key. Returns 1 if it is not plain, and so must travel with its original."""
+    if type(key) is str:
+        return put_text_key(buffer, key)
+    return put_other_key(buffer, key)
+
+
+cdef int put_other_key(Buffer* buffer, object key) except -1:
+    cdef int overflow = 0, lossy
+    cdef int64_t whole
+    cdef uint8_t* out
+    cdef Py_ssize_t i
+    if isinstance(key, int):
+        whole = PyLong_AsLongLongAndOverflow(key, &overflow)
+        if not overflow:
+            put_number(buffer, whole < 0, -<uint64_t>whole if whole < 0 else <uint64_t>whole, 0)
+            return type(key) is not int
+    elif isinstance(key, tuple):
+        lossy = type(key) is not tuple
+        put_byte(buffer, K_TUPLE)
+        Py_EnterRecursiveCall(" in a key")
+        try:
+            for i in range(PyTuple_GET_SIZE(key)):
+                lossy |= put_key(buffer, <object>PyTuple_GET_ITEM(key, i))
+        finally:
+            Py_LeaveRecursiveCall()
+        put_byte(buffer, K_END)
+        return lossy
+    elif key is None:
+        return put_byte(buffer, K_NONE)
+    elif isinstance(key, str):
+        put_text_key(buffer, key)
+        return 1
+    elif isinstance(key, bytes):
+        put_terminated(buffer, K_BYTES, <uint8_t*>PyBytes_AS_STRING(key), PyBytes_GET_SIZE(key))
+        return type(key) is not bytes
+    elif isinstance(key, float):
+        put_float_key(buffer, PyFloat_AS_DOUBLE(key))
+        return 1
+    elif PyDate_CheckExact(key):
+        out = reserve(buffer, 5)
+        out[0] = K_DATE
+        out[1] = PyDateTime_GET_YEAR(key) >> 8
+        out[2] = PyDateTime_GET_YEAR(key) & 255
+        out[3] = PyDateTime_GET_MONTH(key)
+        out[4] = PyDateTime_GET_DAY(key)
+        buffer.size += 5
+        return 1
+    encoded = encode_rare_key(key)
+    put_bytes(buffer, PyBytes_AS_STRING(encoded), PyBytes_GET_SIZE(encoded))
+    return 1
+
+
+cdef inline int put_terminated(
+    Buffer* buffer, uint8_t tag, const uint8_t* data, size_t size
+) except -1:
+    cdef uint8_t* out = reserve(buffer, 2 * size + 2)
+    cdef size_t i
+    out[0] = tag
+    out += 1
+    for i in range(size):
+        if data[i] > 1:
+            out[0] = data[i]
+            out += 1
+        else:
+            out[0] = 1
+            out[1] = data[i] + 1
+            out += 2
+    out[0] = K_END
+    buffer.size = out + 1 - buffer.data
+    return 0
+
+
+cdef inline int put_text_key(Buffer* buffer, object text) except -1:
+    cdef Py_ssize_t i, length = PyUnicode_GET_LENGTH(text)
+    cdef void* data = PyUnicode_DATA(text)
+    if PyUnicode_IS_ASCII(text):
+        return put_terminated(buffer, K_TEXT, <uint8_t*>data, length)
+    cdef int kind = PyUnicode_KIND(text)
+    cdef uint32_t code
+    cdef uint8_t* out = reserve(buffer, 4 * length + 2)
+    out[0] = K_TEXT
+    out += 1
+    for i in range(length):
+        code = PyUnicode_READ(kind, data, i)
+        if code > 1:
+            out = write_utf8(out, code)
+        else:
+            out[0] = 1
+            out[1] = code + 1
+            out += 2
+    out[0] = K_END
+    buffer.size = out + 1 - buffer.data
+    return 0
+
+
+cdef int put_float_key(Buffer* buffer, double number) except -1:
+    cdef int exponent
+    if isnan(number):
+        return put_byte(buffer, K_NAN)
+    if isinf(number):
+        return put_byte(buffer, K_INFINITY if number > 0 else K_MINUS_INFINITY)
+    cdef double fraction = frexp(abs(number), &exponent)
+    return put_number(buffer, number < 0, <uint64_t>ldexp(fraction, 53), exponent - 53)
+
+
+cdef int put_number(Buffer* buffer, bint negative, uint64_t magnitude, int scale) except -1:
+    """Append ±magnitude × 2**scale."""
+    if magnitude == 0:
+        return put_byte(buffer, K_ZERO)
+    cdef uint8_t* out = reserve(buffer, 16)
+    cdef int zeros = leading_zeros(magnitude), exponent = 63 - zeros + scale, size, i
+    cdef uint64_t bits = magnitude << zeros << 1
+    out[0] = K_NEGATIVE if negative else K_POSITIVE
+    if exponent < -64:
+        out[1], out[2], out[3] = 0, (exponent + 1100) >> 8, (exponent + 1100) & 255
+        size = 4
+    elif exponent < 190:
+        out[1] = exponent + 65
+        size = 2
+    else:
+        out[1], out[2], out[3], out[4], out[5] = 255, 0, 0, exponent >> 8, exponent & 255
+        size = 6
+    while True:
+        out[size] = bits >> 57 << 1 | (bits << 7 != 0)
+        size += 1
+        bits <<= 7
+        if bits == 0:
+            break
+    if negative:
+        for i in range(1, size):
+            out[i] ^= 255
+    buffer.size += size
+    return 0
+
+
+cdef object read_key(const uint8_t** position):
+    """Decode a plain key."""
+    cdef const uint8_t* at = position[0] + 1
+    cdef uint8_t tag = position[0][0]
+    if tag == K_TEXT or tag == K_BYTES:
+        return read_terminated(position, tag)
+    position[0] = at
+    if tag == K_NONE:
+        return None
+    if tag == K_ZERO:
+        return 0
+    if tag == K_TUPLE:
+        items = []
+        while position[0][0] != K_END:
+            items.append(read_key(position))
+        position[0] += 1
+        return untracked(tuple(items))
+    cdef uint8_t flip = 255 if tag == K_NEGATIVE else 0
+    cdef int exponent = (at[0] ^ flip) - 65, shift = 56
+    cdef uint64_t bits = <uint64_t>1 << 63
+    while True:
+        at += 1
+        bits |= <uint64_t>((at[0] ^ flip) >> 1) << shift
+        shift -= 7
+        if not (at[0] ^ flip) & 1:
+            break
+    position[0] = at + 1
+    bits >>= 63 - exponent
+    return <int64_t>(-bits if flip else bits)
+
+
+cdef inline object read_terminated(const uint8_t** position, uint8_t tag):
+    cdef const uint8_t* start = position[0] + 1
+    cdef size_t size = 0
+    cdef uint8_t high = 0
+    cdef bint escaped = False
+    while start[size] != K_END:
+        high |= start[size]
+        escaped |= start[size] == 1
+        size += 1
+    position[0] = start + size + 1
+    if tag == K_TEXT and not escaped:
+        return ascii_text(start, size) if high < 128 else utf8_text(start, size)
+    raw = as_bytes(start, size)
+    if escaped:
+        raw = raw.replace(b"\1\1", b"\0").replace(b"\1\2", b"\1")
+    return raw.decode("utf-8", "surrogatepass") if tag == K_TEXT else raw
+
+
+cdef inline uint32_t partition_of(const uint8_t* key, size_t size, uint32_t count) noexcept nogil:
+    cdef uint64_t code = 0xCBF29CE484222325ULL
+    cdef size_t i
+    for i in range(size):
+        code = (code ^ key[i]) * 0x100000001B3ULL
+    return <uint32_t>(code ^ code >> 32) % count
+
+
+def encode_key(key):
+    cdef Buffer buffer = Buffer(NULL, 0, 0)
+    try:
+        put_key(&buffer, key)
+        return as_bytes(buffer.data, buffer.size)
+    finally:
+        release(&buffer)

@@ -1,0 +1,215 @@
+# Reading sorted runs as one, through a tournament tree. merge.py explains the interface.
+
+ctypedef struct Cursor:
+    uint64_t a, b  # the first 16 bytes of the entry's key and suffix, the first one highest
+    Name name
+    const uint8_t* values
+    const uint8_t* next  # the end of the entry
+    const uint8_t* end  # the end of the page
+    bint done
+
+
+cdef inline bint wins(Cursor* cursors, uint32_t left, uint32_t right) noexcept nogil:
+    cdef Cursor* x = cursors + left
+    cdef Cursor* y = cursors + right
+    cdef int order = 0
+    if x.a != y.a:
+        return x.a < y.a
+    if x.b != y.b:
+        return x.b < y.b
+    if x.name.key + x.name.suffix >= 16 and not x.done:
+        order = compare(
+            x.name.data, x.name.key + x.name.suffix, y.name.data, y.name.key + y.name.suffix
+        )
+    return order < 0 if order else left < right
+
+
+@cython.final
+cdef class Merge:
+    cdef object codec
+    cdef list runs, pages
+    cdef bytes low, high
+    cdef Cursor* cursors
+    cdef uint32_t* losers  # of each match; the first place holds the winner
+    cdef uint32_t size
+
+    cdef Buffer current  # the current key and its original, which outlive their page
+    cdef Name name
+    cdef readonly uint32_t run
+    cdef size_t generation  # counts keys, so that an earlier key's `Values` reads no further
+    cdef bint inside  # whether the winning entry belongs to the current key
+    cdef const uint8_t* at  # its unread values
+    cdef const uint8_t* end
+
+    def __init__(self, runs, codec, low=b"", high=None):
+        cdef uint32_t i
+        self.runs = [iter(pages) for pages in runs] or [iter(())]
+        self.codec, self.low, self.high = codec, low, high
+        self.size = len(self.runs)
+        self.pages = [None] * self.size
+        self.cursors = <Cursor*>allocate(self.size, sizeof(Cursor))
+        self.losers = <uint32_t*>allocate(self.size, 4)
+        for i in range(self.size):
+            self.advance(i)
+            while not self.cursors[i].done and self.is_before(self.cursors + i, self.low):
+                self.advance(i)
+        self.losers[0] = self.play(1)
+
+    def __dealloc__(self):
+        free(self.cursors)
+        free(self.losers)
+        release(&self.current)
+
+    cdef uint32_t play(self, uint32_t match) noexcept:
+        if match >= self.size:
+            return match - self.size
+        cdef uint32_t left = self.play(2 * match), right = self.play(2 * match + 1)
+        if not wins(self.cursors, left, right):
+            left, right = right, left
+        self.losers[match] = right
+        return left
+
+    cdef inline Cursor* top(self) noexcept:
+        return self.cursors + self.losers[0]
+
+    cdef inline bint is_before(self, Cursor* cursor, bytes bound) noexcept:
+        return compare(
+            cursor.name.data, cursor.name.key,
+            <uint8_t*>PyBytes_AS_STRING(bound), PyBytes_GET_SIZE(bound),
+        ) < 0
+
+    cdef inline int advance(self, uint32_t run) except -1:
+        cdef Cursor* cursor = self.cursors + run
+        if cursor.next == cursor.end and not self.turn_page(run):
+            return finish(cursor)
+        cdef const uint8_t* at = cursor.next
+        cursor.name.key = read_varint(&at)
+        cursor.name.suffix = read_varint(&at)
+        cursor.name.original = read_varint(&at)
+        cdef size_t size = read_varint(&at), sorted_size = cursor.name.key + cursor.name.suffix
+        cursor.name.data = at
+        cursor.values = at + sorted_size + cursor.name.original
+        cursor.next = cursor.values + size
+        if self.high is not None and not self.is_before(cursor, self.high):
+            return finish(cursor)
+        cdef uint8_t[16] tail
+        if cursor.end - at < 16:  # a page has no slack
+            memset(tail, 0, 16)
+            memcpy(tail, at, sorted_size)
+            at = tail
+        cursor.a = swap_bytes(word_at(at, sorted_size, 0))
+        cursor.b = swap_bytes(word_at(at, sorted_size, 8))
+        return 0
+
+    cdef int turn_page(self, uint32_t run) except -1:
+        cdef bytes page = next(self.runs[run], None)
+        if page is None:
+            return False
+        self.pages[run] = page
+        self.cursors[run].next = <uint8_t*>PyBytes_AS_STRING(page)
+        self.cursors[run].end = self.cursors[run].next + PyBytes_GET_SIZE(page)
+        return True
+
+    cdef inline int pop(self) except -1:
+        """Drop the winning entry."""
+        cdef uint32_t winner = self.losers[0], match = (winner + self.size) >> 1
+        self.advance(winner)
+        while match:
+            if wins(self.cursors, self.losers[match], winner):
+                winner, self.losers[match] = self.losers[match], winner
+            match >>= 1
+        self.losers[0] = winner
+        return 0
+
+    cdef int enter(self) except -1:
+        """Make the winning entry's key the current one."""
+        cdef Cursor* top = self.top()
+        self.current.size = 0
+        put_bytes(&self.current, top.name.data, top.name.key)
+        put_bytes(&self.current, top.values - top.name.original, top.name.original)
+        self.name = Name(self.current.data, top.name.key, 0, top.name.original)
+        self.run = self.losers[0]
+        self.generation += 1
+        self.inside, self.at, self.end = True, top.values, top.next
+        return 0
+
+    cdef int step(self) except -1:
+        """Go on to the current key's next entry, if it has one."""
+        self.inside, self.at = False, self.end
+        self.pop()
+        cdef Cursor* top = self.top()
+        if (
+            not top.done and top.name.key == self.name.key
+            and memcmp(top.name.data, self.name.data, self.name.key) == 0
+        ):
+            self.inside, self.at, self.end = True, top.values, top.next
+        return 0
+
+    cdef inline int has_value(self) except -1:
+        while self.at == self.end and self.inside:
+            self.step()
+        return self.inside
+
+    cdef inline int leave(self) except -1:
+        while self.inside:
+            self.step()
+        return 0
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.leave()
+        if self.top().done:
+            raise StopIteration
+        self.enter()
+        cdef Values values = Values.__new__(Values)
+        values.merge, values.generation = self, self.generation
+        return key_of(&self.name, self.codec), values
+
+    def peek(self):
+        self.leave()
+        return None if self.top().done else as_bytes(self.top().name.data, self.top().name.key)
+
+    def take(self, Py_ssize_t size):
+        cdef list keys = [], values = [], runs = []
+        while size > 0 and not self.top().done:
+            self.enter()
+            size -= self.current.size + (self.end - self.at) + 32
+            keys.append(key_of(&self.name, self.codec))
+            values.append(read_value(&self.at, self.codec))
+            runs.append(self.run)
+            self.step()
+            if self.inside and self.name.key:
+                raise complaints.key_in_two_partitions(keys.pop())
+        return keys, values, runs
+
+
+cdef inline int finish(Cursor* cursor) noexcept:
+    cursor.done, cursor.a, cursor.b = True, <uint64_t>-1, <uint64_t>-1  # no key starts with 0xFF
+    return 0
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(4)
+cdef class Values:
+    cdef Merge merge
+    cdef size_t generation
+
+    def __init__(self):
+        raise TypeError("values come from a merge")
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.generation != self.merge.generation or not self.merge.has_value():
+            raise StopIteration
+        return read_value(&self.merge.at, self.merge.codec)
+
+    def __bool__(self):
+        return self.generation == self.merge.generation and self.merge.has_value()
+
+    def __reduce__(self):
+        raise complaints.values_returned()

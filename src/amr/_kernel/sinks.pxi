@@ -1,0 +1,153 @@
+# Where a mapper's pairs go, and the pages they end up in. sinks.py explains the layout.
+
+cdef enum:
+    PAGE_SIZE = 64 * 1024
+    STOP = 0  # places in a gauge
+    RECORDS = 1
+
+
+cdef class Sink:
+    cdef readonly Py_ssize_t pairs, position
+    cdef object codec
+    cdef Buffer scratch
+
+    def __dealloc__(self):
+        release(&self.scratch)
+
+    def feed(self, mapper, list records not None, int64_t[::1] gauge not None):
+        cdef volatile int64_t* dials = &gauge[0]
+        self.position = 0
+        for record in records:
+            if dials[<int>STOP]:
+                raise Halt
+            self.take(mapper(record), dials)
+            dials[<int>RECORDS] += 1
+            self.position += 1
+
+    def extend(self, result, int64_t[::1] gauge not None):
+        self.take(result, &gauge[0])
+
+    cdef inline int take(self, object result, volatile int64_t* dials) except -1:
+        if result is None:
+            return 0
+        if type(result) is not generator_type and type(result) is not list:
+            complaints.check_result(result)
+        for pair in result:
+            if dials[<int>STOP]:
+                raise Halt
+            if not isinstance(pair, tuple) or PyTuple_GET_SIZE(pair) != 2:
+                raise complaints.not_a_pair(pair, result)
+            self.emit(<object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1))
+            self.pairs += 1
+        return 0
+
+    cdef int emit(self, object key, object value) except -1:
+        raise NotImplementedError
+
+
+cdef object generator_type = GeneratorType
+
+
+@cython.final
+cdef class Capture(Sink):
+    cdef public list held
+    cdef bint keyed
+    cdef object sort_key
+
+    def __init__(self, codec, keyed, sort_key):
+        self.held = []
+        self.codec, self.keyed, self.sort_key = codec, keyed, sort_key
+
+    cdef int emit(self, object key, object value) except -1:
+        self.scratch.size = 0
+        if self.keyed:
+            put_key(&self.scratch, key)
+        else:
+            key = copy_value(key, self.codec)
+        if self.sort_key is not None:
+            put_key(&self.scratch, self.sort_key(value))
+        self.held.append((key, copy_value(value, self.codec)))
+        return 0
+
+
+ctypedef struct Name:
+    # The first three parts of an entry, which lie one after another.
+    const uint8_t* data
+    size_t key, suffix, original
+
+
+@cython.final
+cdef class Writer(Sink):
+    cdef object output
+    cdef bytes first_key
+    cdef Buffer page
+    cdef size_t limit
+
+    def __init__(self, output, codec, fine=False):
+        self.output, self.codec = output, codec
+        self.limit = 64 if fine else PAGE_SIZE
+
+    def __dealloc__(self):
+        release(&self.page)
+
+    cdef int emit(self, object key, object value) except -1:
+        self.scratch.size = 0
+        put_value(&self.scratch, key, self.codec)
+        return self.finish_pair(0, value)
+
+    def add(self, key, value):
+        self.scratch.size = 0
+        cdef bint lossy = put_key(&self.scratch, key)
+        cdef size_t key_size = self.scratch.size
+        if lossy:
+            put_value(&self.scratch, key, self.codec)
+        self.finish_pair(key_size, value)
+
+    cdef int finish_pair(self, size_t key_size, object value) except -1:
+        """Write an entry for the key and original that are in `scratch`."""
+        cdef size_t size = self.scratch.size
+        put_value(&self.scratch, value, self.codec)
+        cdef Name name = Name(self.scratch.data, key_size, 0, size - key_size)
+        return self.entry(&name, self.scratch.data + size, self.scratch.size - size)
+
+    def answer(self, Merge merge not None, value):
+        self.scratch.size = 0
+        put_value(&self.scratch, value, self.codec)
+        self.entry(&merge.name, self.scratch.data, self.scratch.size)
+
+    def copy(self, Merge merge not None):
+        while merge.inside:
+            self.entry(&merge.top().name, merge.at, merge.end - merge.at)
+            merge.step()
+
+    cdef inline int entry(self, Name* name, const uint8_t* values, size_t size) except -1:
+        memcpy(self.begin(name, size), values, size)
+        return self.end()
+
+    cdef inline uint8_t* begin(self, Name* name, size_t size) except NULL:
+        """Start an entry, and say where its `size` bytes of values go."""
+        cdef size_t name_size = name.key + name.suffix + name.original
+        cdef uint8_t* out = reserve(&self.page, 40 + name_size + size)
+        if self.page.size == 0:
+            self.first_key = as_bytes(name.data, name.key)
+        out = write_varint(out, name.key)
+        out = write_varint(out, name.suffix)
+        out = write_varint(out, name.original)
+        out = write_varint(out, size)
+        memcpy(out, name.data, name_size)
+        self.page.size = out + name_size + size - self.page.data
+        return out + name_size
+
+    cdef inline int end(self) except -1:
+        return self.flush() if self.page.size >= self.limit else 0
+
+    cdef int flush(self) except -1:
+        if self.page.size:
+            self.output.write(as_bytes(self.page.data, self.page.size), self.first_key)
+            self.page.size = 0
+            self.limit = min(self.limit + self.limit // 2, <size_t>PAGE_SIZE)
+        return 0
+
+    def end_run(self, partition):
+        self.flush()
+        self.output.end_run(partition)

@@ -1,0 +1,119 @@
+"""Where a mapper's pairs go, and the pages they end up in.
+
+A page is a row of entries. An entry is four lengths and then the four parts they measure: the
+key, the suffix for `sort_values`, the original key (unless it is plain), and some of the key's
+values. A key with many values has many entries, so no page need be large.
+"""
+
+from collections.abc import Callable, Iterable
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any, Protocol
+
+from amr._kernel import complaints
+from amr._kernel.codec import Codec
+from amr._kernel.keys import encode_key, is_plain
+from amr._kernel.values import copy_value, encode_value, varint
+from amr._model.errors import Halt
+from amr._model.gauge import RECORDS, STOP, Gauge
+
+if TYPE_CHECKING:
+    from amr._kernel.merge import Merge
+
+PAGE_SIZE = 64 * 1024
+
+
+class Output(Protocol):
+    def write(self, page: bytes, first_key: bytes) -> None: ...
+    def end_run(self, partition: int) -> None: ...
+
+
+class Sink:
+    pairs = 0  # how many it has taken
+    position = 0  # the index of the record that `feed` is at
+
+    def feed(self, mapper: Callable[[Any], Any], records: list[Any], gauge: Gauge) -> None:
+        """Call the mapper on each record and take its pairs."""
+        for position, record in enumerate(records):
+            self.position = position
+            if gauge[STOP]:
+                raise Halt
+            self.extend(mapper(record), gauge)
+            gauge[RECORDS] += 1
+
+    def extend(self, result: Any, gauge: Gauge) -> None:
+        """Take the pairs of one call."""
+        if result is None:
+            return
+        if not isinstance(result, GeneratorType | list):
+            complaints.check_result(result)
+        for pair in result:
+            if gauge[STOP]:
+                raise Halt
+            if not isinstance(pair, tuple) or len(pair) != 2:
+                raise complaints.not_a_pair(pair, result)
+            self._emit(*pair)
+            self.pairs += 1
+
+    def _emit(self, key: Any, value: Any) -> None:
+        raise NotImplementedError
+
+
+class Capture(Sink):
+    """Holds a call's pairs, checked and copied, until the call is known to have succeeded."""
+
+    def __init__(self, codec: Codec, keyed: bool, sort_key: Callable[[Any], Any] | None) -> None:
+        self.held: list[tuple[Any, Any]] = []
+        self._codec, self._keyed, self._sort_key = codec, keyed, sort_key
+
+    def _emit(self, key: Any, value: Any) -> None:
+        if self._keyed:
+            encode_key(key)
+        else:
+            key = copy_value(key, self._codec)
+        if self._sort_key is not None:
+            encode_key(self._sort_key(value))
+        self.held.append((key, copy_value(value, self._codec)))
+
+
+class Writer(Sink):
+    """Writes entries in the order given. As a sink it leaves keys unencoded, so any key will do."""
+
+    def __init__(self, output: Output, codec: Codec, fine: bool = False) -> None:
+        """`fine` starts with small pages, so that even a short run can be cut into key ranges."""
+        self._output, self._codec = output, codec
+        self._page, self._first_key = bytearray(), b""
+        self._limit = 64 if fine else PAGE_SIZE
+
+    def _emit(self, key: Any, value: Any) -> None:
+        self.entry(b"", b"", encode_value(key, self._codec), encode_value(value, self._codec))
+
+    def add(self, key: Any, value: Any) -> None:
+        original = b"" if is_plain(key) else encode_value(key, self._codec)
+        self.entry(encode_key(key), b"", original, encode_value(value, self._codec))
+
+    def answer(self, merge: "Merge", value: Any) -> None:
+        """Write `value` under the key that `merge` is at."""
+        self.entry(merge.key, b"", merge.original, encode_value(value, self._codec))
+
+    def copy(self, merge: "Merge") -> None:
+        """Write the values of the key that `merge` is at, without decoding them."""
+        for entry in merge.entries():
+            self.entry(*entry)
+
+    def entry(self, key: bytes, suffix: bytes, original: bytes, values: bytes) -> None:
+        parts: Iterable[bytes] = (key, suffix, original, values)
+        if not self._page:
+            self._first_key = key
+        self._page += b"".join(varint(len(part)) for part in parts) + b"".join(parts)
+        if len(self._page) >= self._limit:
+            self._flush()
+
+    def end_run(self, partition: int) -> None:
+        self._flush()
+        self._output.end_run(partition)
+
+    def _flush(self) -> None:
+        if self._page:
+            self._output.write(bytes(self._page), self._first_key)
+            self._page.clear()
+            self._limit = min(self._limit + self._limit // 2, PAGE_SIZE)

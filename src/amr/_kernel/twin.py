@@ -1,0 +1,19 @@
+"""The pure-Python kernel: the specification of the compiled one, and its fallback."""
+
+from amr._kernel.keys import encode_key
+from amr._kernel.merge import Merge, Values
+from amr._kernel.sinks import Capture, Sink, Writer
+from amr._kernel.table import Table
+from amr._kernel.values import copy_value, encode_value
+
+__all__ = [
+    "Capture",
+    "Merge",
+    "Sink",
+    "Table",
+    "Values",
+    "Writer",
+    "copy_value",
+    "encode_key",
+    "encode_value",
+]

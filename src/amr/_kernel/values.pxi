@@ -1,0 +1,196 @@
+# Values as bytes. values.py explains the layout.
+
+cdef enum:
+    V_NONE, V_FALSE, V_TRUE, V_INT, V_FLOAT, V_ASCII, V_TEXT, V_BYTES
+    V_TUPLE, V_LIST, V_DICT, V_SET, V_PICKLE
+    V_SMALL_INT = 32
+    MAX_DEPTH = 32
+
+
+cdef inline int put_value(Buffer* buffer, object value, object codec) except -1:
+    cdef size_t start = buffer.size
+    if put_nested(buffer, value, codec, 0):
+        buffer.size = start
+        put_sized(buffer, V_PICKLE, codec.dumps(value))
+    return 0
+
+
+cdef inline int put_head(Buffer* buffer, uint8_t tag, uint64_t number) except -1:
+    cdef uint8_t* out = reserve(buffer, 11)
+    out[0] = tag
+    buffer.size = write_varint(out + 1, number) - buffer.data
+    return 0
+
+
+cdef inline int put_sized(Buffer* buffer, uint8_t tag, bytes data) except -1:
+    put_head(buffer, tag, PyBytes_GET_SIZE(data))
+    return put_bytes(buffer, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+
+
+cdef inline int put_int(Buffer* buffer, int64_t whole) except -1:
+    if 0 <= whole < 256 - V_SMALL_INT:
+        return put_byte(buffer, V_SMALL_INT + whole)
+    return put_head(buffer, V_INT, <uint64_t>whole << 1 ^ <uint64_t>(whole >> 63))
+
+
+cdef inline int put_float(Buffer* buffer, double number) except -1:
+    put_byte(buffer, V_FLOAT)
+    return put_bytes(buffer, &number, 8)
+
+
+cdef int put_nested(Buffer* buffer, object value, object codec, int depth) except -1:
+    """Append the value. Returns 1 if it is nested too deep."""
+    cdef int overflow = 0
+    cdef int64_t whole
+    cdef Py_ssize_t i
+    if type(value) is int:
+        whole = PyLong_AsLongLongAndOverflow(value, &overflow)
+        if not overflow:
+            return put_int(buffer, whole)
+    elif type(value) is str:
+        if not PyUnicode_IS_ASCII(value):
+            return put_sized(buffer, V_TEXT, (<str>value).encode("utf-8", "surrogatepass"))
+        put_head(buffer, V_ASCII, PyUnicode_GET_LENGTH(value))
+        return put_bytes(buffer, PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
+    elif type(value) is float:
+        return put_float(buffer, PyFloat_AS_DOUBLE(value))
+    elif type(value) is tuple:
+        if depth == MAX_DEPTH:
+            return 1
+        put_head(buffer, V_TUPLE, PyTuple_GET_SIZE(value))
+        for i in range(PyTuple_GET_SIZE(value)):
+            if put_nested(buffer, <object>PyTuple_GET_ITEM(value, i), codec, depth + 1):
+                return 1
+        return 0
+    elif value is None:
+        return put_byte(buffer, V_NONE)
+    elif type(value) is bool:
+        return put_byte(buffer, V_TRUE if value is True else V_FALSE)
+    elif type(value) is bytes:
+        return put_sized(buffer, V_BYTES, value)
+    elif type(value) is list or type(value) is set or type(value) is dict:
+        return depth == MAX_DEPTH or put_mutable(buffer, value, codec, depth + 1)
+    return put_sized(buffer, V_PICKLE, codec.dumps(value))
+
+
+cdef int put_mutable(Buffer* buffer, object value, object codec, int depth) except -1:
+    cdef Py_ssize_t left = len(value)
+    if type(value) is dict:
+        put_head(buffer, V_DICT, left)
+        for key, item in (<dict>value).items():
+            if put_nested(buffer, key, codec, depth) or put_nested(buffer, item, codec, depth):
+                return 1
+            left -= 1
+    else:
+        put_head(buffer, V_LIST if type(value) is list else V_SET, left)
+        for item in value:
+            if put_nested(buffer, item, codec, depth):
+                return 1
+            left -= 1
+    if left:  # another thread, or a `__reduce__`, got at it: the count written above is wrong
+        raise RuntimeError("a value changed size while it was being copied")
+    return 0
+
+
+cdef inline object untracked(tuple items):
+    """Spare the garbage collector a tuple that cannot be in a cycle, as its first pass would."""
+    for item in items:
+        if PyObject_GC_IsTracked(item) or type(item) is dict:
+            return items
+    if PyObject_GC_IsTracked(items):
+        PyObject_GC_UnTrack(<void*>items)
+    return items
+
+
+cdef object read_value(const uint8_t** position, object codec):
+    cdef uint8_t tag = position[0][0]
+    cdef double number
+    position[0] += 1
+    if tag >= V_SMALL_INT:
+        return <long>(tag - V_SMALL_INT)
+    if tag <= V_TRUE:
+        return None if tag == V_NONE else True if tag == V_TRUE else False
+    if tag == V_FLOAT:
+        memcpy(&number, position[0], 8)
+        position[0] += 8
+        return nan if isnan(number) else <object>number
+    cdef uint64_t size = read_varint(position)
+    if tag == V_INT:
+        return <int64_t>(size >> 1 ^ -(size & 1))
+    if V_TUPLE <= tag <= V_SET:
+        return read_container(position, codec, tag, size)
+    cdef const uint8_t* data = position[0]
+    position[0] += size
+    if tag == V_ASCII:
+        return ascii_text(data, size)
+    if tag == V_TEXT:
+        return utf8_text(data, size)
+    return as_bytes(data, size) if tag == V_BYTES else codec.loads(as_bytes(data, size))
+
+
+cdef object read_container(const uint8_t** position, object codec, uint8_t tag, Py_ssize_t size):
+    cdef Py_ssize_t i
+    if tag == V_DICT:
+        items = {}
+        for i in range(size):
+            key = read_value(position, codec)
+            items[key] = read_value(position, codec)
+        return items
+    if tag == V_TUPLE:
+        row = PyTuple_New(size)
+        for i in range(size):
+            item = read_value(position, codec)
+            Py_INCREF(item)
+            PyTuple_SET_ITEM(row, i, item)
+        return untracked(row)
+    sequence = PyList_New(size)
+    for i in range(size):
+        item = read_value(position, codec)
+        Py_INCREF(item)
+        PyList_SET_ITEM(sequence, i, item)
+    return sequence if tag == V_LIST else set(sequence)
+
+
+cdef Py_ssize_t frozen_size(object value, int depth) noexcept:
+    """Roughly the memory of a value that cannot change, or -1 for one that can."""
+    cdef Py_ssize_t i, size, total = 56
+    if type(value) is int or type(value) is float or type(value) is bool or value is None:
+        return 32
+    if type(value) is str:
+        return 56 + PyUnicode_GET_LENGTH(value) * PyUnicode_KIND(value)
+    if type(value) is bytes:
+        return 40 + PyBytes_GET_SIZE(value)
+    if type(value) is not tuple or depth == MAX_DEPTH:
+        return -1
+    for i in range(PyTuple_GET_SIZE(value)):
+        size = frozen_size(<object>PyTuple_GET_ITEM(value, i), depth + 1)
+        if size < 0:
+            return -1
+        total += 8 + size
+    return total
+
+
+cdef object round_trip(Buffer* scratch, object value, object codec):
+    scratch.size = 0
+    put_value(scratch, value, codec)
+    cdef const uint8_t* position = scratch.data
+    return read_value(&position, codec)
+
+
+def encode_value(value, codec):
+    cdef Buffer buffer = Buffer(NULL, 0, 0)
+    try:
+        put_value(&buffer, value, codec)
+        return as_bytes(buffer.data, buffer.size)
+    finally:
+        release(&buffer)
+
+
+cpdef copy_value(value, codec):
+    cdef Buffer buffer = Buffer(NULL, 0, 0)
+    if frozen_size(value, 0) >= 0:
+        return value
+    try:
+        return round_trip(&buffer, value, codec)
+    finally:
+        release(&buffer)

@@ -1,0 +1,1 @@
+"""What a job is: its description, options, folds, stats and errors. Nothing here does I/O."""

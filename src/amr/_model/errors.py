@@ -1,0 +1,72 @@
+"""Errors, each of which names its place."""
+
+import reprlib
+from typing import Any, NamedTuple
+
+_repr = reprlib.Repr()
+_repr.maxstring = _repr.maxother = 80
+brief = _repr.repr
+
+_NO_KEY: Any = ...
+
+
+class Place(NamedTuple):
+    """Where a record came from, or which key was being reduced."""
+
+    path: str | None = None
+    line: int | None = None
+    key: Any = _NO_KEY
+
+    def __str__(self) -> str:
+        parts = [] if self.path is None else [self.path]
+        if self.line is not None:
+            parts.append(f"{'item' if self.path is None else 'line'} {self.line}")
+        if self.key is not _NO_KEY:
+            parts.append(f"key {brief(self.key)}")
+        return ", ".join(parts)
+
+
+class Error(Exception):
+    """A job failed. `path`, `line` and `key` say where; those that do not apply are `None`."""
+
+    def __init__(
+        self, message: str, path: str | None = None, line: int | None = None, key: Any = _NO_KEY
+    ) -> None:
+        place = str(Place(path, line, key))
+        super().__init__(f"{place}: {message}" if place else message)
+        self.path, self.line = path, line
+        self.key = None if key is _NO_KEY else key
+
+    @property
+    def cause(self) -> BaseException | None:
+        """The original exception, if there was one."""
+        return self.__cause__
+
+
+class InputError(Error):
+    """An input could not be read. The message gives the cause and the option that mends it."""
+
+
+class TaskError(Error):
+    """Your code raised, ran out of time or killed its worker.
+
+    `__cause__` is the original exception, with your traceback; `traceback` is the same as text.
+    """
+
+    traceback = ""
+
+
+class Halt(BaseException):
+    """Ends a task from anywhere in it, with an error or because it was told to stop.
+
+    It passes through user code (a reducer reading its values) and through amr's guards around
+    that code, so it is never retried, tolerated or blamed on the user.
+    """
+
+    def __init__(self, error: Error | None = None) -> None:
+        self.error = error or Error("the task was stopped")
+
+
+def caused_by(error: Error, cause: BaseException | None) -> Error:
+    error.__cause__ = cause
+    return error

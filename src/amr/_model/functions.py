@@ -1,0 +1,30 @@
+"""Questions about the user's callables."""
+
+import inspect
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from functools import partial
+from typing import Any
+
+
+def unwrap(function: Any) -> Any:
+    while isinstance(function, partial):
+        function = function.func
+    return function
+
+
+def is_async(function: object) -> bool:
+    """Whether calls belong on the loop: an `async def`, or an object whose `__call__` is one."""
+    function = unwrap(function)
+    return callable(function) and any(
+        inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate)
+        for candidate in (function, type(function).__call__)
+    )
+
+
+def is_manager(function: object) -> bool:
+    return isinstance(unwrap(function), AbstractContextManager | AbstractAsyncContextManager)
+
+
+def name_of(function: object) -> str:
+    function = unwrap(function)
+    return getattr(function, "__name__", type(function).__name__)

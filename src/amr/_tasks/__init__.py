@@ -1,0 +1,1 @@
+"""The work itself, as plain synchronous functions that know nothing of where they run."""
