@@ -11,6 +11,7 @@ from amr._engine.pipeline import deliver, write_files
 from amr._engine.stream import Stream
 from amr._io.destination import PLACEHOLDER
 from amr._io.formats import choose_format
+from amr._kernel import kernel
 from amr._model.folds import Fold
 from amr._model.job import Job, Mapper, SourceLike, Values, Yields, as_job
 from amr._model.options import Options, StrPath, check_count
@@ -59,7 +60,7 @@ async def run(source: Any, mapper: Any = None, reducer: Any = None, **options: A
             "amr.run needs a reducer, such as amr.Collect(); amr.stream gives the pairs themselves"
         )
     context = Context(job)
-    result: Result[Any, Any] = Result(context.stats)
+    result: Result[Any, Any] = Result(kernel.encode_key, context.stats)
 
     async def collect(batch: Batch) -> None:
         result._extend(batch)

@@ -124,7 +124,8 @@ class Live(Generic[K, R]):
         for reducer in self._reducers:
             async with reducer.lock:
                 parts.append(await in_thread(reducer.results, reducer.states, gauge, gauge=gauge))
-        result: Result[K, R] = Result(self.stats, len(parts))
+        result: Result[K, R] = Result(kernel.encode_key, self.stats)
+        result._partition_count = len(parts)
 
         def fill() -> None:
             entries = heapq.merge(*parts)

@@ -1,0 +1,97 @@
+"""How amr behaves in an event loop: cancelling, many calls, small jobs and importing."""
+
+import asyncio
+import random
+import statistics
+import time
+from contextlib import AsyncExitStack, suppress
+from importlib import import_module
+
+from benchmarks import data
+from benchmarks.engines import amr_job, inputs_of, trial
+from benchmarks.jobs import words
+from benchmarks.measure import Stopwatch, fresh
+
+CONCURRENCY, LATENCY = 500, 0.05
+
+
+async def cancel(executor, scale):
+    """The longest time from a cancel to the end of the await, at which no work is left."""
+    import amr
+
+    job = amr_job("index", inputs_of("index", scale))
+    with Stopwatch() as whole:
+        await amr.run(job, executor=executor)
+    slowest = 0.0
+    for tenth in range(1, 10):
+        task = asyncio.create_task(amr.run(job, executor=executor))
+        await asyncio.sleep(whole.seconds * tenth / 10)
+        with Stopwatch() as stopping, suppress(asyncio.CancelledError):
+            task.cancel()
+            await task
+        slowest = max(slowest, stopping.seconds)
+    return {"ms": slowest * 1000}
+
+
+async def many_calls(count, uneven):
+    import amr
+
+    rng = random.Random(0)
+    waits = [LATENCY * (rng.uniform(0.2, 1.8) if uneven else 1) for _ in range(count)]
+    if uneven:
+        waits[0] = 0.75 * count * LATENCY / CONCURRENCY
+
+    async def call(wait):
+        await asyncio.sleep(wait)
+        return [("calls", 1)]
+
+    with Stopwatch() as watch:
+        result = await amr.run(amr.items(waits), call, amr.Sum(), concurrency=CONCURRENCY)
+    assert result == {"calls": count}
+    return {"times the ideal": watch.seconds / (sum(waits) / CONCURRENCY)}
+
+
+async def small_job(executor):
+    import amr
+
+    paths, times = data.paths("text", 48 / 2_000_000, [100 / 3] * 3), []
+    async with AsyncExitStack() as stack:
+        if executor == "pool":
+            executor = await stack.enter_async_context(amr.ProcessPool())
+        for _ in range(100):
+            with Stopwatch() as watch:
+                await amr.run(paths, words, amr.Sum(), executor=executor)
+            times.append(watch.seconds)
+    return {"ms": statistics.median(times) * 1000}
+
+
+def importing():
+    began = time.perf_counter()
+    import_module("amr")
+    return {"ms": (time.perf_counter() - began) * 1000}
+
+
+def suite(run):
+    inputs_of("index", run.scale)
+    calls = int(20_000 * max(run.scale, 0.05))
+
+    def median(*call):
+        results = [fresh(*call) for _ in range(run.repeats)]
+        shown = results[0].keys() & {"ms", "times the ideal", "lag_p99_ms", "lag_max_ms"}
+        return {
+            name: statistics.median(result[name] for result in results) for name in sorted(shown)
+        }
+
+    return {
+        "in an event loop": {
+            "index job, processes": median(trial, "amr-processes", "index", run.scale, True),
+            "index job, threads": median(trial, "amr-threads", "index", run.scale, True),
+            "slowest cancel, processes": median(cancel, "processes", run.scale),
+            "slowest cancel, threads": median(cancel, "threads", run.scale),
+            f"{calls:,} calls of 50 ms": median(many_calls, calls, False),
+            "the same, uneven, the first very slow": median(many_calls, calls, True),
+            "three 1 KB files, threads": median(small_job, "threads"),
+            "three 1 KB files, warm pool": median(small_job, "pool"),
+            "import amr, after asyncio": median(importing),
+        }
+    }

@@ -1,0 +1,30 @@
+"""Two threads against one, on free-threaded Python: this one, or `AMR_FREE_THREADED_PYTHON`."""
+
+import os
+import statistics
+import sys
+import sysconfig
+
+from benchmarks.engines import inputs_of, trial
+from benchmarks.jobs import CORE_JOBS
+from benchmarks.measure import fresh
+
+
+def suite(run):
+    own = sys.executable if sysconfig.get_config_var("Py_GIL_DISABLED") else None
+    if not (python := os.environ.get("AMR_FREE_THREADED_PYTHON", own)):
+        return {"without the GIL": {"threads": {"not run": "no free-threaded Python"}}}
+    rows = {}
+    for name in filter(CORE_JOBS.__contains__, run.jobs):
+        inputs_of(name, run.scale)
+        rounds = [
+            [
+                fresh(trial, "amr-threads", name, run.scale, False, {"workers": n}, python=python)
+                for n in (1, 2)
+            ]
+            for _ in range(run.repeats)
+        ]
+        one, two = (statistics.median(round[i]["seconds"] for round in rounds) for i in (0, 1))
+        rows[name] = {"one worker": one, "two workers": two, "ratio": one / two}
+    mean = statistics.geometric_mean(row["ratio"] for row in rows.values())
+    return {"without the GIL, seconds": {**rows, "geometric mean": {"ratio": mean}}}
