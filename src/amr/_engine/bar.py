@@ -37,8 +37,10 @@ class Bar:
         self._live.update(row, refresh=True)
 
     def close(self) -> None:
+        """Take the bar off the screen, until it is shown again."""
         if self._live is not None:
             self._live.stop()
+            self._live = None
 
 
 def _figures(progress: Progress) -> str:

@@ -81,9 +81,7 @@ class Context:
             stack.push_async_callback(lambda: to_the_end(self.executor.close()))
             await self.executor.open(await self._program())
             await self._enter_functions(stack)
-            self.reporter = await stack.enter_async_context(
-                Reporter(self.settings.progress, len(self.stages), self.executor)
-            )
+            self.reporter = Reporter(self.settings.progress, len(self.stages), self.executor)
             yield
             if self.checkpoints is not None:
                 await in_thread(self.checkpoints.archive.prune)

@@ -131,7 +131,7 @@ class Live(Generic[K, R]):
             entries = heapq.merge(*parts)
             while not gauge[STOP] and (some := list(islice(entries, 4096))):
                 _, keys, values, partitions = zip(*some, strict=True)
-                result._extend(Batch(list(keys), list(values), partitions))
+                result._extend(Batch(keys, values, partitions))
 
         await in_thread(fill, gauge=gauge)
         return result

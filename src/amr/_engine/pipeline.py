@@ -1,5 +1,6 @@
 """A job from start to end: map, reduce, deliver."""
 
+from array import array
 from collections.abc import Awaitable, Callable
 
 from amr._engine.context import Context
@@ -57,11 +58,14 @@ async def deliver(context: Context, emit: Emit, ordered: bool) -> None:
     async def decode(number: int, runs: list[Run]) -> None:
         runs = await fetched(context, stage, runs)
         homes, gauge = [run.partition for run in runs], new_gauge()
-        merge = await in_thread(merge_of, runs, context.codec, gauge)
+        merge = None
 
         def next_batch() -> tuple[Batch, bool]:
+            nonlocal merge
+            merge = merge or merge_of(runs, context.codec, gauge)
             keys, values, sources = take(merge)
-            return Batch(keys, values, list(map(homes.__getitem__, sources))), merge.peek() is None
+            partitions = array("H", map(homes.__getitem__, sources))
+            return Batch(tuple(keys), tuple(values), partitions), merge.peek() is None
 
         ended = not runs
         while not ended:

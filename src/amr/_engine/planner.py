@@ -31,7 +31,8 @@ async def plan_files(context: Context, stage: Stage, files: list[InputFile]) -> 
             for file in files
         ]
 
-    by_file = await in_thread(cut)
+    is_quick = len(files) < 100 and total // size < 100 and reading.format != "csv"
+    by_file = cut() if is_quick else await in_thread(cut)
     # Otherwise a line's number is worked out only if it fails, by reading up to it.
     if reading.located or reading.format == "csv" or stage.settings.max_errors != 0:
         by_file = await _settled(context, stage, by_file)

@@ -5,7 +5,6 @@ import inspect
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Self
 
 from amr._engine.bar import Bar
 from amr._engine.stages import Stage
@@ -49,13 +48,6 @@ class Reporter:
         self._callback = progress if callable(progress) else None
         self._stages, self._executor = stages, executor
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        if self._bar is not None:
-            await in_thread(self._bar.close)
-
     @asynccontextmanager
     async def phase(self, stage: Stage, name: str) -> AsyncIterator[Phase]:
         phase = Phase()
@@ -64,10 +56,14 @@ class Reporter:
                 yield phase
                 return
             ended = asyncio.Event()
-            async with task_group() as group:
-                group.create_task(self._follow(stage, name, phase, ended))
-                yield phase
-                ended.set()
+            try:
+                async with task_group() as group:
+                    group.create_task(self._follow(stage, name, phase, ended))
+                    yield phase
+                    ended.set()
+            finally:
+                if self._bar is not None:
+                    await in_thread(self._bar.close)
 
     async def _follow(self, stage: Stage, name: str, phase: Phase, ended: asyncio.Event) -> None:
         began, records, size = time.perf_counter(), 0, 0

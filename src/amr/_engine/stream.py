@@ -13,6 +13,8 @@ from amr._model.stats import Stats
 K = TypeVar("K")
 R = TypeVar("R")
 
+_TURN = 1024  # pairs after which others get the loop, even if the consumer never waits
+
 
 class Stream(AsyncGenerator[tuple[K, R], None]):
     """The `(key, value)` pairs of a job, which starts when the first is asked for.
@@ -61,8 +63,14 @@ async def _pairs(context: Context) -> AsyncGenerator[tuple[Any, Any], None]:
     try:
         while (batch := await batches.get()) is not None:
             batches.task_done()
-            for pair in zip(batch.keys, batch.values, strict=True):
-                yield pair
+            for start in range(0, len(batch.keys), _TURN):
+                for pair in zip(
+                    batch.keys[start : start + _TURN],
+                    batch.values[start : start + _TURN],
+                    strict=True,
+                ):
+                    yield pair
+                await asyncio.sleep(0)
         await driver.wait()
     finally:
         await driver.stop()

@@ -16,7 +16,7 @@ from typing import IO, Any, Literal, TextIO, overload
 
 from amr._io import splits, text
 from amr._io.storage import InputFile, StorageOptions, open_bytes
-from amr._io.tables import Header, Rows, as_dict
+from amr._io.tables import Header, Rows, as_dicts
 from amr._model.errors import Error, InputError, Place, caused_by
 from amr._model.gauge import BYTES, Gauge
 from amr._model.sources import Located, Reading
@@ -118,9 +118,9 @@ def read_piece(piece: splits.Piece, reading: Reading, gauge: Gauge) -> Generator
 def parse(chunk: Chunk, reading: Reading, failed: Callable[[Error], None]) -> Chunk:
     """The records as the mapper gets them. Each that cannot be parsed goes to `failed`."""
     if chunk.header is not None:
-        chunk = _convert(chunk, partial(as_dict, chunk.header), failed)
+        chunk = _convert(chunk, partial(as_dicts, chunk.header), failed)
     elif reading.format == "jsonl":
-        chunk = _convert(chunk, json.loads, failed)
+        chunk = _convert(chunk, lambda lines: list(map(json.loads, lines)), failed)
     if reading.located:
         assert chunk.lines is not None and isinstance(chunk.origin, int)
         rows = zip(repeat(chunk.path), map(chunk.origin.__add__, chunk.lines), chunk.records)
@@ -128,10 +128,12 @@ def parse(chunk: Chunk, reading: Reading, failed: Callable[[Error], None]) -> Ch
     return chunk
 
 
-def _convert(chunk: Chunk, convert: Callable[[Any], Any], failed: Callable[[Error], None]) -> Chunk:
+def _convert(
+    chunk: Chunk, convert: Callable[[list[Any]], list[Any]], failed: Callable[[Error], None]
+) -> Chunk:
     faults = (text.Unreadable, ValueError, RecursionError)
     try:
-        return replace(chunk, records=list(map(convert, chunk.records)))
+        return replace(chunk, records=convert(chunk.records))
     except faults:
         pass  # go through it again, one record at a time
     assert chunk.lines is not None
@@ -140,7 +142,7 @@ def _convert(chunk: Chunk, convert: Callable[[Any], Any], failed: Callable[[Erro
         if isinstance(raw, str) and not raw.strip():
             continue
         try:
-            records.append(convert(raw))
+            records += convert([raw])
             lines.append(chunk.lines[index])
         except faults as error:
             message = f"{_explain(error)}; max_errors= skips such records"

@@ -2,10 +2,11 @@
 
 import io
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec, module_from_spec
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from amr._io.text import Unreadable, too_long
@@ -41,55 +42,57 @@ class Rows:
 
     def __init__(self, blocks: Iterator[str], reading: Reading) -> None:
         self.line = 0
-        self._blocks, self._reading = blocks, reading
-        self._ahead: deque[str] = deque()
+        self._reading = reading
+        self._lines_read = 0
+        self._lines = chain.from_iterable(self._split(blocks))
+        self._put_back: list[str] = []
 
-    def _fill(self) -> bool:
-        self._ahead.extend(io.StringIO(next(self._blocks, ""), newline=""))
-        return bool(self._ahead)
-
-    def _lines(self) -> Iterator[str]:
-        """Lines for the parser, which would gather a row with an unclosed quote without limit."""
-        ahead, limit = self._ahead, self._reading.max_record
-        row, size = -1, 0
-        while ahead or self._fill():
-            line = ahead.popleft()
-            if row != self.line:
-                row, size = self.line, 0
-            elif (size := size + len(line)) > limit:
+    def _split(self, blocks: Iterator[str]) -> Iterator[list[str]]:
+        """The parser would gather a row with an unclosed quote without limit, so this sets one."""
+        limit, unfinished = self._reading.max_record, 0
+        for block in blocks:
+            lines = io.StringIO(block, newline="").readlines()
+            first, self._lines_read = self._lines_read, self._lines_read + len(lines)
+            yield lines
+            if self.line >= first:
+                unfinished = 0
+            unfinished += sum(map(len, lines[max(self.line - first, 0) :]))
+            if unfinished > limit:
                 raise Unreadable(f"{too_long(limit)}, or close the quote that opens in it")
-            yield line
+
+    def _next_with_text(self, skip: int) -> str | None:
+        blank = ' \t\r\n"' + (self._reading.delimiter or _DELIMITERS)
+        for line in self._lines:
+            if self.line >= skip and line.strip(blank):
+                return line
+            self.line += 1
+        return None
 
     def read_header(self) -> Header | None:
         """Take everything up to the first row. A file with no text in it has no header."""
         given = self._reading.delimiter
-        blank = ' \t\r\n"' + (given or _DELIMITERS)
-        lines = self._lines()
-        for line in lines:
-            if self.line >= self._reading.skip and line.strip(blank):
-                break
-            self.line += 1
-        else:
+        if (line := self._next_with_text(self._reading.skip)) is None:
             return None
         taken = [line]
-        while any(ends_in_quotes("".join(taken), False, mark) for mark in given or _DELIMITERS):
-            if (more := next(lines, None)) is None:
-                break
-            taken.append(more)
+        for mark in given or _DELIMITERS:
+            inside = ends_in_quotes("".join(taken), False, mark)
+            while inside and (line := next(self._lines, None)) is not None:
+                taken.append(line)
+                inside = ends_in_quotes(line, True, mark)
         header, used = _parse_header(taken, given)
-        self._ahead.extendleft(reversed(taken[used:]))
         _check_names(header.names)
         self.line += used
-        if len(header.names) == 1 and given is None:
+        self._put_back = taken[used:]
+        if len(header.names) == 1 and given is None and not self._put_back:
             self._check_one_column(header)
         return header
 
     def _check_one_column(self, header: Header) -> None:
         """A title looks like the header of one column, until the next line has several."""
-        while (self._ahead or self._fill()) and not self._ahead[0].strip():
-            self._ahead.popleft()
-            self.line += 1
-        if self._ahead and any(len(_first_row([self._ahead[0]], d)[0]) > 1 for d in _DELIMITERS):
+        if (line := self._next_with_text(0)) is None:
+            return
+        self._put_back = [line]
+        if any(len(_first_row([line], delimiter)[0]) > 1 for delimiter in _DELIMITERS):
             raise Unreadable(
                 f"the header {brief(header.names[0])} has one column but this row has more; "
                 f"{_SKIP}, or else delimiter="
@@ -97,8 +100,9 @@ class Rows:
 
     def read(self, header: Header) -> Iterator[tuple[list[Row], list[int]]]:
         """The rows that are not blank, and their lines, a block at a time."""
-        reader = _csv.reader(self._lines(), delimiter=header.delimiter, strict=True)
-        first, ahead = self.line, self._ahead
+        source = chain(self._put_back, self._lines)
+        reader = _csv.reader(source, delimiter=header.delimiter, strict=True)
+        first = flushed = self.line
         rows: list[Row] = []
         lines: list[int] = []
         while True:
@@ -107,10 +111,10 @@ class Rows:
                     if row and (row[0].strip() or "".join(row).strip()):
                         rows.append(row)
                         lines.append(self.line)
-                    self.line = first + reader.line_num
-                    if not ahead or len(rows) >= 4096:
+                    self.line = line = first + reader.line_num
+                    if line >= flushed:  # the end of a block, or the row that crosses it
                         yield rows, lines
-                        rows, lines = [], []
+                        rows, lines, flushed = [], [], self._lines_read
                 break
             except _csv.Error as error:
                 problem = _bad_quote(error)
@@ -161,15 +165,17 @@ def _check_names(names: list[str]) -> None:
             raise Unreadable(f"{count} columns of the header {problem}; rename them or, {_SKIP}")
 
 
-def as_dict(header: Header, row: Row) -> dict[str, str]:
-    if isinstance(row, Unreadable):
-        raise row
-    if len(row) != len(header.names):
-        raise Unreadable(
-            f"the row has {len(row)} cells but the header has {len(header.names)}, split on "
-            f"{header.delimiter!r}; check delimiter= and the row's quotes or, {_SKIP}"
-        )
-    return dict(zip(header.names, row))  # noqa: B905 - checked above, and `strict` is slow
+def as_dicts(header: Header, rows: list[Any]) -> list[dict[str, str]]:
+    width = len(header.names)
+    for row in rows:
+        if type(row) is Unreadable:
+            raise row
+        if len(row) != width:
+            raise Unreadable(
+                f"the row has {len(row)} cells but the header has {width}, split on "
+                f"{header.delimiter!r}; check delimiter= and the row's quotes or, {_SKIP}"
+            )
+    return list(map(dict, map(zip, repeat(header.names), rows)))
 
 
 def ends_in_quotes(lines: str, inside: bool, delimiter: str) -> bool:

@@ -9,7 +9,16 @@ cdef extern from *:
         __uint128_t product = (__uint128_t)a * b;
         return (uint64_t)product ^ (uint64_t)(product >> 64);
     }
+    #include <sys/mman.h>
+    /* Random access to many megabytes misses the TLB as often as the cache. */
+    static void amr_prefer_huge_pages(void *data, size_t size) {
+    #ifdef MADV_HUGEPAGE
+        size_t skipped = (size_t)data % 4096;
+        if (size >= 4 << 20) madvise((char *)data - skipped, size + skipped, MADV_HUGEPAGE);
+    #endif
+    }
     """
+    void prefer_huge_pages "amr_prefer_huge_pages"(void*, size_t) noexcept nogil
     uint64_t mix "amr_mix"(uint64_t, uint64_t) noexcept nogil
     uint64_t swap_bytes "__builtin_bswap64"(uint64_t) noexcept nogil
     int leading_zeros "__builtin_clzll"(uint64_t) noexcept nogil
@@ -18,6 +27,7 @@ cdef extern from *:
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object)
+    bint PyUnicode_IS_COMPACT_ASCII(object)
     int PyUnicode_KIND(object)
     void* PyUnicode_DATA(object)
     Py_ssize_t PyUnicode_GET_LENGTH(object)
@@ -42,6 +52,7 @@ cdef int grow(Buffer* buffer, size_t extra) except -1:
     cdef void* data = realloc(buffer.data, capacity)
     if data == NULL:
         raise MemoryError
+    prefer_huge_pages(data, capacity)
     buffer.data = <uint8_t*>data
     buffer.capacity = capacity
     return 0
@@ -63,6 +74,7 @@ cdef inline void* allocate(size_t count, size_t size) except NULL:
     cdef void* data = calloc(count + 1, size)
     if data == NULL:
         raise MemoryError
+    prefer_huge_pages(data, count * size)
     return data
 
 
@@ -105,15 +117,21 @@ cdef inline uint64_t read_varint(const uint8_t** position) noexcept nogil:
     return number
 
 
-cdef inline uint64_t word_at(const uint8_t* data, size_t size, size_t offset) noexcept nogil:
-    """Eight bytes from `offset`, zero past `size`. Reads up to 7 bytes of slack."""
+cdef inline uint64_t load(const uint8_t* data) noexcept nogil:
     cdef uint64_t word
-    if offset >= size:
-        return 0
-    memcpy(&word, data + offset, 8)
-    if size - offset < 8:
-        word &= (<uint64_t>1 << (8 * (size - offset))) - 1
+    memcpy(&word, data, 8)
     return word
+
+
+cdef inline uint64_t low_bytes(size_t count) noexcept nogil:
+    """A mask of 0 to 8 bytes, with no branch: the lengths of keys cannot be predicted."""
+    return (<uint64_t>1 << 4 * count << 4 * count) - 1
+
+
+cdef inline uint64_t word_at(const uint8_t* data, size_t size, size_t offset) noexcept nogil:
+    """Eight bytes from `offset`, zero past `size`. Reads up to 8 bytes of slack."""
+    offset = min(offset, size)
+    return load(data + offset) & low_bytes(min(size - offset, <size_t>8))
 
 
 cdef inline int compare(

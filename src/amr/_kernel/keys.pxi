@@ -8,8 +8,33 @@ cdef enum:
 cdef inline int put_key(Buffer* buffer, object key) except -1:
     """Append the key. Returns 1 if it is not plain, and so must travel with its original."""
     if type(key) is str:
-        return put_text_key(buffer, key)
+        return 0 if put_short_ascii_key(buffer, key) else put_text_key(buffer, key)
     return put_other_key(buffer, key)
+
+
+cdef inline uint64_t needs_escape(uint64_t word) noexcept nogil:
+    """Not zero if any byte is 0 or 1."""
+    return (word - 0x0202020202020202ULL) & ~word & 0x8080808080808080ULL
+
+
+cdef inline int put_short_ascii_key(Buffer* buffer, object text) except -1:
+    """The commonest key of all, as two words. Returns whether this is one."""
+    cdef size_t length = PyUnicode_GET_LENGTH(text)
+    if length > 14 or not PyUnicode_IS_COMPACT_ASCII(text):
+        return False
+    # The characters follow the object's header, so words that end in them are safe to load.
+    cdef const uint8_t* data = <uint8_t*>PyUnicode_DATA(text)
+    cdef size_t head = min(length, <size_t>8), tail = length - head
+    cdef uint64_t a = load(data + head - 8) >> 4 * (8 - head) >> 4 * (8 - head)
+    cdef uint64_t b = load(data + length - 8) >> 4 * (8 - tail) >> 4 * (8 - tail)
+    if needs_escape(a | ~low_bytes(head)) | needs_escape(b | ~low_bytes(tail)):
+        return False
+    cdef uint8_t* out = reserve(buffer, 16)
+    a, b = a << 8 | K_TEXT, b << 8 | a >> 56
+    memcpy(out, &a, 8)
+    memcpy(out + 8, &b, 8)
+    buffer.size += length + 2
+    return True
 
 
 cdef int put_other_key(Buffer* buffer, object key) except -1:
@@ -62,10 +87,14 @@ cdef inline int put_terminated(
     Buffer* buffer, uint8_t tag, const uint8_t* data, size_t size
 ) except -1:
     cdef uint8_t* out = reserve(buffer, 2 * size + 2)
-    cdef size_t i
+    cdef size_t i, done = 0
     out[0] = tag
     out += 1
-    for i in range(size):
+    while done + 8 <= size and not needs_escape(load(data + done)):
+        memcpy(out, data + done, 8)
+        out += 8
+        done += 8
+    for i in range(done, size):
         if data[i] > 1:
             out[0] = data[i]
             out += 1
@@ -78,7 +107,7 @@ cdef inline int put_terminated(
     return 0
 
 
-cdef inline int put_text_key(Buffer* buffer, object text) except -1:
+cdef int put_text_key(Buffer* buffer, object text) except -1:
     cdef Py_ssize_t i, length = PyUnicode_GET_LENGTH(text)
     cdef void* data = PyUnicode_DATA(text)
     if PyUnicode_IS_ASCII(text):

@@ -106,6 +106,7 @@ cdef class Table(Sink):
 
     cdef Staged[BATCH + 1] batch
     cdef int staged
+    cdef size_t probed_bulk
     cdef Buffer staged_keys
     cdef list staged_originals, staged_values
 
@@ -144,7 +145,7 @@ cdef class Table(Sink):
                 pair.suffix = self.staged_keys.size - pair.offset - pair.key
             self.log_value(pair, value)
         self.commit(pair)
-        if self.staged >= BATCH or self.staged_keys.size > PAGE_SIZE or self.is_full():
+        if self.staged >= BATCH or self.bulk() > self.probed_bulk + PAGE_SIZE:
             self.probe_batch()
             if self.is_full():
                 self.drain()
@@ -187,6 +188,9 @@ cdef class Table(Sink):
             elif type(value) is float:
                 pair.kind, pair.value.real = REAL, PyFloat_AS_DOUBLE(value)
                 return 0
+        return self.stage_object(pair, value)
+
+    cdef int stage_object(self, Staged* pair, object value) except -1:
         cdef Py_ssize_t size = frozen_size(value, 0)
         if size < 0:
             value = round_trip(&self.scratch, value, self.codec)
@@ -213,6 +217,10 @@ cdef class Table(Sink):
 
     cdef inline uint64_t hash(self, uint64_t a, uint64_t b) noexcept nogil:
         return mix(mix(a ^ self.seeds[0], b ^ self.seeds[1]), 0x9E3779B97F4A7C15ULL)
+
+    cdef inline size_t bulk(self) noexcept:
+        """What grows as pairs are staged. Large ones must not wait for a full batch."""
+        return self.staged_keys.size + self.log.size + self.charged
 
     cdef inline bint is_full(self) noexcept:
         # Growing briefly needs the old slots beside twice as many new ones; count half of that.
@@ -242,6 +250,7 @@ cdef class Table(Sink):
             slot.tally += 1 << KIND_BITS
         self.taken += staged
         self.staged_keys.size = 0
+        self.probed_bulk = self.bulk()
         return 0
 
     cdef inline Slot* find(self, Staged* pair, int index) except NULL:
@@ -349,7 +358,7 @@ cdef class Table(Sink):
             free(firsts)
             free(offsets)
             free(items)
-        self.count = self.taken = self.charged = 0
+        self.count = self.taken = self.charged = self.probed_bulk = 0
         self.entries.size = self.names.size = self.log.size = 0
         self.states = []
         self.resize(256)

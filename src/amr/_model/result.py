@@ -1,13 +1,12 @@
 """The result of a job, in memory."""
 
 import heapq
-from array import array
 from bisect import bisect_left
 from collections.abc import Callable, ItemsView, Iterator, Mapping, Sequence, ValuesView
 from functools import cached_property
-from itertools import islice
+from itertools import chain, groupby, islice
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from amr._model.errors import brief
 from amr._model.sources import Source, items
@@ -20,13 +19,13 @@ R = TypeVar("R")
 class Batch(NamedTuple):
     """Results on their way to the caller."""
 
-    keys: list[Any]
-    values: list[Any]
+    keys: tuple[Any, ...]  # the garbage collector learns to pass over a tuple of plain things
+    values: tuple[Any, ...]
     partitions: Sequence[int]  # that of each key
 
 
 class SortedMapping(Mapping[K, R]):
-    """Two lists in key order.
+    """Batches in key order.
 
     Filling a dict of millions would take longer than many a job, and stall the loop whenever it
     grew. So look-ups bisect, until there have been enough of them to pay for a dict.
@@ -34,8 +33,8 @@ class SortedMapping(Mapping[K, R]):
 
     def __init__(self, encode: Callable[[object], bytes]) -> None:
         self._encode = encode
-        self._keys: list[K] = []
-        self._values: list[R] = []
+        self._batches: list[Batch] = []
+        self._length = 0
         self._index: dict[K, R] = {}
         self._searches = 0
 
@@ -52,19 +51,26 @@ class SortedMapping(Mapping[K, R]):
             encoded = self._encode(key)
         except TypeError:
             raise KeyError(key) from None
-        at = bisect_left(self._keys, encoded, key=self._encode)
-        if at == len(self) or self._encode(self._keys[at]) != encoded:
-            raise KeyError(key)
-        return self._values[at]
+        at = bisect_left(self._batches, encoded, key=lambda batch: self._encode(batch.keys[-1]))
+        for keys, values, _ in self._batches[at : at + 1]:
+            at = bisect_left(keys, encoded, key=self._encode)
+            if self._encode(keys[at]) == encoded:
+                return cast(R, values[at])
+        raise KeyError(key)
+
+    def _extend(self, batch: Batch) -> None:
+        if batch.keys:
+            self._batches.append(batch)
+            self._length += len(batch.keys)
 
     def __iter__(self) -> Iterator[K]:
-        return iter(self._keys)
+        return chain.from_iterable(batch.keys for batch in self._batches)
 
     def __reversed__(self) -> Iterator[K]:
-        return reversed(self._keys)
+        return chain.from_iterable(reversed(batch.keys) for batch in reversed(self._batches))
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return self._length
 
     def values(self) -> ValuesView[R]:
         return _Values(self)
@@ -82,14 +88,14 @@ class _Values(ValuesView[R]):
     _mapping: SortedMapping[Any, R]
 
     def __iter__(self) -> Iterator[R]:
-        return iter(self._mapping._values)
+        return chain.from_iterable(batch.values for batch in self._mapping._batches)
 
 
 class _Items(ItemsView[K, R]):
     _mapping: SortedMapping[K, R]
 
     def __iter__(self) -> Iterator[tuple[K, R]]:
-        return zip(self._mapping._keys, self._mapping._values, strict=True)
+        return zip(self._mapping, self._mapping.values(), strict=True)
 
 
 class Result(SortedMapping[K, R]):
@@ -99,12 +105,6 @@ class Result(SortedMapping[K, R]):
         super().__init__(encode)
         self.stats = stats
         self._partition_count = 0
-        self._homes = array("H")
-
-    def _extend(self, batch: Batch) -> None:
-        self._keys += batch.keys
-        self._values += batch.values
-        self._homes.extend(batch.partitions)
 
     def top(self, n: int = 10) -> list[tuple[K, R]]:
         """The `n` pairs with the largest values: largest first, and equals in key order."""
@@ -114,9 +114,10 @@ class Result(SortedMapping[K, R]):
     def partitions(self) -> tuple[Mapping[K, R], ...]:
         """A mapping for each partition, in key order. Built on first use, in one pass."""
         parts = [SortedMapping[K, R](self._encode) for _ in range(self._partition_count)]
-        for home, key, value in zip(self._homes, self._keys, self._values, strict=True):
-            parts[home]._keys.append(key)
-            parts[home]._values.append(value)
+        for batch in self._batches:
+            rows = sorted(zip(*batch, strict=True), key=itemgetter(2))
+            for partition, group in groupby(rows, key=itemgetter(2)):
+                parts[partition]._extend(Batch(*zip(*group, strict=True)))
         return tuple(parts)
 
     def batched(self, n: int) -> Source:

@@ -13,7 +13,8 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 def blame(role: str, function: object, cause: BaseException, place: Place) -> TaskError:
     cause.__traceback__ = _user_frames(cause.__traceback__)
-    error = TaskError(f"the {role} {name_of(function)} failed: {_summary(cause)}", *place)
+    who = role if function is None else f"{role} {name_of(function)}"
+    error = TaskError(f"the {who} failed: {_summary(cause)}", *place)
     error.__cause__ = cause
     error.traceback = "".join(traceback.format_exception(cause))
     return error

@@ -11,7 +11,7 @@ from amr._tasks.program import Runtime
 
 _FAN_IN = 64
 _HELD_IN_MEMORY = 256 * 1024
-_BATCH_SIZE = 128 * 1024  # decoding this much takes a millisecond or two
+_BATCH_SIZE = 512 * 1024
 
 
 def merge_of(

@@ -1,0 +1,3 @@
+from amr._cli.main import main
+
+raise SystemExit(main())
