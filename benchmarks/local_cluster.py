@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -48,6 +49,7 @@ class LocalCluster:
             [sys.executable, "-m", __spec__.name, role, where],
             env={**os.environ, **ENVIRONMENT, "TMPDIR": own, "PYTHONPATH": path, **environment},
             cwd=own,
+            stdin=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
 
@@ -57,7 +59,7 @@ class LocalCluster:
     def __exit__(self, *exception):
         for process in *self.workers, self.scheduler:
             process.kill()
-            process.wait()
+            process.communicate()
         self._folder.cleanup()
 
 
@@ -81,5 +83,7 @@ async def serve(role, where):
 if __name__ == "__main__":
     import asyncio
 
+    # End with whoever started us, however that ends: only they hold our stdin open.
+    threading.Thread(target=lambda: os._exit(len(os.read(0, 1))), daemon=True).start()
     stay_on_loopback()
     asyncio.run(serve(*sys.argv[1:]))

@@ -35,8 +35,6 @@ cdef extern from "Python.h":
     object PyUnicode_New(Py_ssize_t, uint32_t)
     bint PyObject_GC_IsTracked(object)
     void PyObject_GC_UnTrack(void*)
-    int Py_EnterRecursiveCall(const char*) except -1
-    void Py_LeaveRecursiveCall()
 
 cdef enum:
     SLACK = 32  # spare bytes after a buffer's end, so whole words can be read and written there

@@ -64,6 +64,10 @@ def not_a_pair(pair: object, result: object) -> TypeError:
     return TypeError(f"it gave {brief(pair)}, which is not a 2-tuple; write `yield key, value`")
 
 
+def key_too_deep(limit: int) -> ValueError:
+    return ValueError(f"a key has tuples nested more than {limit} deep; flatten it")
+
+
 def too_large(what: str) -> ValueError:
     return ValueError(f"a {what} is over the limit of 1 GiB; emit it in parts")
 

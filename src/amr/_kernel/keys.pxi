@@ -3,13 +3,14 @@
 cdef enum:
     K_END, K_NONE, K_MINUS_INFINITY, K_NEGATIVE, K_ZERO, K_POSITIVE, K_INFINITY, K_NAN
     K_TEXT, K_BYTES, K_UNIQUE_ID, K_DATE, K_NAIVE_TIME, K_AWARE_TIME, K_TUPLE
+    MAX_KEY_DEPTH = 100
 
 
-cdef inline int put_key(Buffer* buffer, object key) except -1:
+cdef inline int put_key(Buffer* buffer, object key, int depth=0) except -1:
     """Append the key. Returns 1 if it is not plain, and so must travel with its original."""
     if type(key) is str:
         return 0 if put_short_ascii_key(buffer, key) else put_text_key(buffer, key)
-    return put_other_key(buffer, key)
+    return put_other_key(buffer, key, depth)
 
 
 cdef inline uint64_t needs_escape(uint64_t word) noexcept nogil:
@@ -37,7 +38,7 @@ cdef inline int put_short_ascii_key(Buffer* buffer, object text) except -1:
     return True
 
 
-cdef int put_other_key(Buffer* buffer, object key) except -1:
+cdef int put_other_key(Buffer* buffer, object key, int depth) except -1:
     cdef int overflow = 0, lossy
     cdef int64_t whole
     cdef uint8_t* out
@@ -50,12 +51,10 @@ cdef int put_other_key(Buffer* buffer, object key) except -1:
     elif isinstance(key, tuple):
         lossy = type(key) is not tuple
         put_byte(buffer, K_TUPLE)
-        Py_EnterRecursiveCall(" in a key")
-        try:
-            for i in range(PyTuple_GET_SIZE(key)):
-                lossy |= put_key(buffer, <object>PyTuple_GET_ITEM(key, i))
-        finally:
-            Py_LeaveRecursiveCall()
+        if depth == MAX_KEY_DEPTH:
+            raise complaints.key_too_deep(MAX_KEY_DEPTH)
+        for i in range(PyTuple_GET_SIZE(key)):
+            lossy |= put_key(buffer, <object>PyTuple_GET_ITEM(key, i), depth + 1)
         put_byte(buffer, K_END)
         return lossy
     elif key is None:

@@ -16,10 +16,11 @@ from amr._kernel import complaints
 END, NONE, MINUS_INFINITY, NEGATIVE, ZERO, POSITIVE, INFINITY, NAN = range(8)
 TEXT, BYTES, UNIQUE_ID, DATE, NAIVE_TIME, AWARE_TIME, TUPLE = range(8, 15)
 
+MAX_DEPTH = 100
 _COMPLEMENT = bytes(range(255, -1, -1))
 
 
-def encode_key(key: object) -> bytes:
+def encode_key(key: object, depth: int = 0) -> bytes:
     match key:
         case None:
             return bytes([NONE])
@@ -39,8 +40,10 @@ def encode_key(key: object) -> bytes:
             return _instant(key)
         case date():
             return bytes([DATE, *key.year.to_bytes(2), key.month, key.day])
+        case tuple() if depth == MAX_DEPTH:
+            raise complaints.key_too_deep(MAX_DEPTH)
         case tuple():
-            return bytes([TUPLE]) + b"".join(map(encode_key, key)) + bytes([END])
+            return bytes([TUPLE, *b"".join(encode_key(item, depth + 1) for item in key), END])
     raise complaints.unsupported_key(key)
 
 

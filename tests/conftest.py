@@ -1,0 +1,103 @@
+"""Every test runs under a blocking-call detector, and must leave no temporary folder behind."""
+
+import asyncio
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from blockbuster import blockbuster_ctx
+from hypothesis import HealthCheck, settings
+
+import amr
+from benchmarks.local_cluster import LocalCluster, stay_on_loopback
+from tests.servers import s3_server
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+settings.register_profile(
+    "amr",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("AMR_TEST_EXAMPLES", 40)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("amr")
+
+
+@pytest.fixture(autouse=True)
+def no_blocking():
+    with blockbuster_ctx("amr") as detector:
+        # With a sync client these run on Dask's own loop, where Dask takes its own locks.
+        for name in "threading.Lock.acquire", "threading.Lock.acquire_lock":
+            detector.functions[name].can_block_in("amr/_executors/dask.py", "_submit")
+        yield detector
+
+
+@pytest.fixture(autouse=True)
+def temp_dir(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("temp")
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.setenv("TMPDIR", str(folder))
+    yield folder
+    assert not list(folder.glob("amr-*"))
+
+
+@pytest.fixture(scope="session")
+def pool():
+    pool = amr.ProcessPool(2)
+    yield pool
+    asyncio.run(pool.aclose())
+
+
+@pytest.fixture(scope="session")
+def dask():
+    distributed = pytest.importorskip("distributed")
+    stay_on_loopback()
+    with LocalCluster(2) as cluster, distributed.Client(cluster.address) as client:
+        client.wait_for_workers(2)
+        yield amr.DaskExecutor(client)
+
+
+@pytest.fixture(scope="session")
+def threads():
+    return "threads"
+
+
+@pytest.fixture(params=["threads", "pool", "dask"])
+def executor(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["threads", "pool"])
+def local_executor(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """The `storage_options` of a server that has the bucket `data`."""
+    pytest.importorskip("s3fs")
+    with s3_server(tmp_path_factory.mktemp("s3")) as options:
+        yield options
+
+
+@pytest.fixture
+def shared():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the outside data, ../shared/data, is not here")
+    return folder
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Writes a file, and gives its path."""
+
+    def write(content, name="input.txt"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return str(path)
+
+    return write

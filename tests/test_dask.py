@@ -1,0 +1,143 @@
+"""What is particular to a cluster. The other files run on Dask too, through `executor`."""
+
+import asyncio
+import os
+import signal
+
+import pytest
+
+import amr
+from benchmarks.local_cluster import LocalCluster, stay_on_loopback
+from tests.support import first_time, listed, records_of, reference, until, wait_until, words
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture
+def own_cluster():
+    stay_on_loopback()
+    with LocalCluster(0) as cluster:
+        yield cluster
+
+
+def task_count(dask):
+    return dask.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+
+
+def test_s3_to_s3_with_a_worker_killed_in_each_phase(own_cluster, s3, tmp_path):
+    import s3fs
+
+    lines = [f"{n % 40} {n}" for n in range(4000)]
+    s3fs.S3FileSystem(**s3).pipe("data/cluster/in.txt", "\n".join(lines).encode())
+
+    def count_and_die_once(phase, now):
+        amr.increment(phase)
+        if now and first_time(tmp_path, phase):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def mapper(line):
+        count_and_die_once("map", line == lines[3000])
+        yield tuple(line.split())
+
+    def reducer(key, values):
+        count_and_die_once("reduce", key == "7")
+        return list(values)
+
+    for _ in range(4):
+        own_cluster.add_worker()
+    with distributed.Client(own_cluster.address) as client:
+        client.wait_for_workers(4)
+        source = amr.lines("s3://data/cluster/in.txt", storage_options=s3)
+        job = amr.Job(source, mapper, reducer, executor=amr.DaskExecutor(client), split_size=3000)
+        to = "s3://data/cluster/out/{partition}.jsonl"
+        stats = asyncio.run(amr.write(job, to=to, storage_options=s3))
+    assert sum(worker.poll() is not None for worker in own_cluster.workers) == 2
+    assert stats.counters == {"map": 4000, "reduce": 40}
+    rows = asyncio.run(records_of(amr.jsonl("s3://data/cluster/out", storage_options=s3)))
+    expected = reference(lines, lambda line: [tuple(line.split())], listed)
+    assert sorted((row["key"], row["value"]) for row in rows) == expected
+
+
+def test_tasks_grow_more_slowly_than_maps_times_partitions(dask, file):
+    def ever():
+        return dask.client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+
+    def mapper(line):
+        return [(key, line) for key in range(64)]
+
+    lines, before = [f"{n:02}" for n in range(64)], ever()
+    job = amr.Job(file("\n".join(lines)), mapper, listed, split_size=3, partitions=64)
+    result = asyncio.run(amr.run(job, partitioner=lambda key, n: key, executor=dask))
+    assert result == dict.fromkeys(range(64), lines)
+    assert ever() - before < 64 * 64 / 2
+
+
+def test_shuffle_data_stays_on_the_cluster(dask, tmp_path):
+    import tracemalloc
+
+    def mapper(n):
+        return ((key, os.urandom(10_000)) for key in range(1000))
+
+    job = amr.Job(amr.items(range(6)), mapper, lambda key, values: sum(map(len, values)))
+    tracemalloc.start()
+    try:
+        result = asyncio.run(amr.run(job, executor=dask))
+        assert tracemalloc.get_traced_memory()[1] < 3_000_000
+    finally:
+        tracemalloc.stop()
+    assert sum(result.values()) == 60_000_000
+
+
+async def test_cancelling_releases_everything(dask, tmp_path):
+    def reducer(key, values):
+        (tmp_path / "reducing").touch()
+        wait_until((tmp_path / "cancelled").exists)
+
+    task = asyncio.create_task(amr.run(amr.items("abcdefgh"), words, reducer, executor=dask))
+    await until((tmp_path / "reducing").exists)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    (tmp_path / "cancelled").touch()
+    await until(lambda: task_count(dask) == 0)
+    await until(
+        lambda: not any(dask.client.run(lambda dask_worker: len(dask_worker.data)).values())
+    )
+
+
+async def test_an_async_client(dask):
+    async with distributed.Client(dask.client.scheduler.address, asynchronous=True) as client:
+        result = await amr.run(
+            amr.items("aba"), words, amr.Sum(), executor=amr.DaskExecutor(client)
+        )
+    assert result == {"a": 2, "b": 1}
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [("raise ImportError", "has no amr"), ("__version__ = '0.0'", "has amr 0.0")],
+)
+def test_a_worker_with_the_wrong_amr(own_cluster, file, tmp_path, version, message):
+    file(version, "other/amr/_model/version.py")
+    file("", "other/amr/__init__.py")
+    own_cluster.add_worker(PYTHONPATH=os.pathsep.join([str(tmp_path / "other"), os.getcwd()]))
+    with distributed.Client(own_cluster.address) as client:
+        client.wait_for_workers(1)
+        with pytest.raises(amr.Error, match=f"the worker at tcp://127.0.0.1.* {message}; install"):
+            asyncio.run(amr.run(amr.items("a"), words, listed, executor=amr.DaskExecutor(client)))
+
+
+def test_no_workers_and_no_scheduler(own_cluster):
+    with distributed.Client(own_cluster.address, timeout=2) as client:
+        job = amr.Job(amr.items("a"), words, listed, executor=amr.DaskExecutor(client))
+        with pytest.raises(amr.Error, match="has no workers"):
+            asyncio.run(amr.run(job))
+        own_cluster.scheduler.kill()
+        with pytest.raises(amr.Error, match="scheduler"):
+            asyncio.run(amr.run(job))
+
+
+@pytest.mark.parametrize("option", [{"timeout": 1}, {"checkpoint": amr.Checkpoint("saved")}])
+async def test_options_that_cannot_work_there(dask, option):
+    with pytest.raises(ValueError, match="Dask"):
+        await amr.run(amr.items("a"), words, listed, executor=dask, **option)

@@ -1,0 +1,117 @@
+"""The compiled kernel against its twin. Each must read what the other wrote."""
+
+import gc
+import os
+import random
+import sys
+import tracemalloc
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import amr
+from amr._io.runs import Spool
+from amr._kernel import KERNEL_NAME, twin
+from amr._kernel.codec import Codec
+from amr._model.gauge import new_gauge
+from tests import strategies
+from tests.support import itself, listed, rank, reference, same
+
+compiled = pytest.importorskip("amr._kernel.compiled")
+many = settings(max_examples=10 * settings.default.max_examples)
+
+
+@many
+@given(strategies.keys, strategies.keys)
+def test_byte_order_is_key_order(a, b):
+    x, y = compiled.encode_key(a), compiled.encode_key(b)
+    assert (x, y) == (twin.encode_key(a), twin.encode_key(b))
+    assert (x == y, x < y) == (rank(a) == rank(b), rank(a) < rank(b))
+
+
+@many
+@given(strategies.values | st.sets(st.integers()))
+def test_values_have_one_encoding(value):
+    assert compiled.encode_value(value, Codec()) == twin.encode_value(value, Codec())
+
+
+def runs_of(kernel, pairs, budget, codec):
+    spool = Spool(None, 0)
+    table = kernel.Table(spool, codec, budget, 3, None, None, None)
+    table.feed(itself, pairs, new_gauge())
+    table.drain()
+    return spool.runs
+
+
+def read(kernel, runs, codec):
+    return [(key, list(values)) for key, values in kernel.Merge([r.pages for r in runs], codec)]
+
+
+@given(strategies.pairs(strategies.values), st.sampled_from([1, 10**6]))
+def test_each_reads_the_others_runs(pairs, budget):
+    codec, homes = Codec(), []
+    for writer, reader in (compiled, twin), (twin, compiled):
+        runs = runs_of(writer, pairs, budget, codec)
+        assert same(read(reader, runs, codec), reference(pairs, itself, listed))
+        homes.append(
+            {twin.encode_key(k): r.partition for r in runs for k, _ in read(reader, [r], codec)}
+        )
+    assert homes[0] == homes[1]
+
+
+@pytest.mark.parametrize("prefix", ["", "é" * 7, "https://example.org/" * 9])
+def test_many_keys_with_a_common_start(prefix):
+    rng = random.Random(0)
+    pairs = [(prefix + "".join(rng.choices("ab\0", k=rng.randrange(20))), n) for n in range(30_000)]
+    pairs += [("a" * length, 0) for length in range(3000)] + [("hot", "x" * 50)] * 5000
+    runs = runs_of(compiled, pairs, 10**6, codec := Codec())
+    assert read(compiled, runs, codec) == reference(pairs, itself, listed)
+
+
+@pytest.mark.parametrize("kernel", [compiled, twin])
+def test_deep_and_circular_values(kernel):
+    circle = []
+    circle += [circle, circle]
+    copy = kernel.copy_value(circle, Codec())
+    assert copy[0] is copy[1] is copy is not circle
+    deep = ()
+    for _ in range(100):
+        deep = [deep]
+    assert kernel.copy_value(deep, Codec()) == deep
+    for _ in range(200_000):
+        deep = (deep,)
+    with pytest.raises(ValueError, match="nested more than 100 deep"):
+        kernel.encode_key(deep)
+
+
+@pytest.mark.skipif(KERNEL_NAME != "compiled", reason="the twin has only Python's memory")
+async def test_repeated_jobs_do_not_leak():
+    key, value = strategies.Point("a" * 40, 1.5), "v" * 100
+
+    def mapper(n):
+        yield key, value
+        yield f"{n}é" * 20, (value, [n, 2.5], {"k": None})
+        if n < 0:
+            yield [], 0
+
+    async def jobs(count):
+        for _ in range(count):
+            for reducer in listed, amr.Count(), amr.TopK(2, key=repr):
+                await amr.run(amr.items(range(2000)), mapper, reducer, memory="2MB")
+            with pytest.raises(amr.TaskError):
+                await amr.run(amr.items([*range(2000), -1]), mapper, listed)
+        gc.collect()
+        counts = sys.getrefcount(key), sys.getrefcount(value)
+        return counts, tracemalloc.get_traced_memory()[0], psutil.Process().memory_info().rss
+
+    tracemalloc.start()
+    try:
+        before, after = await jobs(5), await jobs(15)
+    finally:
+        tracemalloc.stop()
+    assert after[0] == before[0]
+    assert after[1] - before[1] < 200_000
+    if "asan" not in os.environ.get("LD_PRELOAD", ""):  # which holds freed memory back
+        assert after[2] - before[2] < 10_000_000  # the tables' buffers would come to 60 MB

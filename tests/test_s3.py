@@ -1,0 +1,72 @@
+"""Reading and writing against a real S3 server."""
+
+import asyncio
+import gzip
+from uuid import uuid4
+
+import pytest
+
+import amr
+from tests.support import listed, records_of, words
+
+
+@pytest.fixture
+def store(s3):
+    import s3fs
+
+    return s3fs.S3FileSystem(**s3, use_listings_cache=False)
+
+
+@pytest.fixture
+def folder():
+    return f"s3://data/{uuid4().hex}"
+
+
+def test_a_listing_of_more_than_a_thousand(pool, s3, store, folder):
+    store.pipe(
+        {f"{folder}/{n % 2}/{n:04}.txt": f"{n}\n".encode() for n in range(1100)}, batch_size=16
+    )
+    store.pipe({f"{folder}/_SUCCESS": b"marker", f"{folder}/0/.crc": b"hidden"})
+    lines = asyncio.run(records_of(amr.lines(folder, storage_options=s3), executor=pool))
+    assert lines == [str(n) for start in (0, 1) for n in range(start, 1100, 2)]
+    some = amr.files(f"{folder}/*/000[12].txt", storage_options=s3)
+    result = asyncio.run(amr.run(some, lambda f: [(f.path, f.open("rb").read())], listed))
+    assert result == {f"{folder}/0/0002.txt": [b"2\n"], f"{folder}/1/0001.txt": [b"1\n"]}
+
+
+async def test_ranges_and_archives(executor, s3, store, folder):
+    table = b"n,t\n" + b"".join(b'%d,"a\nb"\n' % n for n in range(300))
+    store.pipe({f"{folder}/a.csv": table, f"{folder}/b.csv.gz": gzip.compress(table)})
+    rows = await records_of(amr.csv(folder, storage_options=s3), executor=executor, split_size=700)
+    assert rows == [{"n": str(n), "t": "a\nb"} for n in range(300)] * 2
+
+
+async def test_writing(executor, s3, store, folder):
+    options = {"to": f"{folder}/{{partition}}.tsv", "storage_options": s3, "executor": executor}
+    job = amr.Job(amr.items("aba"), words, amr.Sum(), partitions=2, partitioner=lambda key, n: 0)
+    await amr.write(job, **options)
+    with pytest.raises(amr.Error, match="overwrite=True"):
+        await amr.write(job, **options)
+    with pytest.raises(amr.TaskError):
+        await amr.write(job, **options, overwrite=True, format=lambda key, value: 1 / 0)
+    contents = lambda: {path[-5:]: store.cat(path) for path in store.find(folder)}  # noqa: E731
+    assert contents() == {"0.tsv": b"a\t2\nb\t1\n", "1.tsv": b""}
+    await amr.write(job, **options, overwrite=True, format=lambda key, value: key)
+    assert contents() == {"0.tsv": b"a\nb\n", "1.tsv": b""}
+
+
+async def test_a_checkpoint_follows_the_etag(s3, store, folder, tmp_path):
+    job = amr.Job(amr.lines(folder, storage_options=s3), words, amr.Sum(), workers=1)
+    store.pipe(f"{folder}/kept", b"kept")
+    for text, reused in ("old", 0), ("new", 1):
+        store.pipe(f"{folder}/changed", text.encode())
+        result = await amr.run(job, checkpoint=amr.Checkpoint(tmp_path))
+        assert (result, result.stats.reused) == ({"kept": 1, text: 1}, reused)
+
+
+async def test_nothing_there(s3, folder):
+    for url in folder, f"{folder}/*.txt", "s3://no-such-bucket/a":
+        with pytest.raises(amr.InputError, match="check the URL"):
+            await records_of(amr.lines(url, storage_options=s3))
+    with pytest.raises(amr.Error, match="no such bucket"):
+        await amr.write(amr.items("a"), words, to="s3://no-such-bucket/a.tsv", storage_options=s3)
