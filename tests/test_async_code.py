@@ -200,15 +200,14 @@ async def test_a_rate_limit_is_shared_and_weighted():
     limit, granted = amr.RateLimit(10, per=0.1), []
 
     async def mapper(cost):
-        before = time.monotonic()
         await limit.acquire(cost)
-        granted.append((before, time.monotonic(), cost))
+        granted.append((time.monotonic(), cost))
 
-    job = amr.Job(amr.items([1, 4, 5] * 3), mapper, listed, timeout=0.2)  # less than the waits
+    job = amr.Job(amr.items([1, 4, 5] * 3), mapper, amr.Sum(), timeout=0.2)  # less than the waits
     began = time.monotonic()
     await asyncio.gather(amr.run(job), amr.run(job))
     spent = 0
-    for _, at, cost in granted:
+    for at, cost in granted:
         spent += cost
         assert spent <= 10 * (1 + (at - began) // 0.1)
     assert spent == 60

@@ -114,7 +114,7 @@ def test_many_runs_and_partitions_with_few_descriptors(tmp_path, place):
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         job = amr.Job(
             "in", lambda line: ((key, int(line)) for key in range(128)), amr.Collect(),
-            partitions=128, partitioner=lambda key, n: key, split_size=4, memory=10_000, workers=2,
+            partitions=128, partitioner=lambda key, n: key, split_size=4, memory="500KB", workers=2,
         )
         result = asyncio.run(amr.run(job, executor="{place}"))
         print(result == dict.fromkeys(range(128), list(range(500))), result.stats.spilled > 0)
@@ -133,7 +133,7 @@ def test_many_runs_and_partitions_with_few_descriptors(tmp_path, place):
 )
 def test_a_full_disk(tmp_path, place, options, message):
     """A limit on the size of files fails a write as a full disk does, and needs no privilege."""
-    (tmp_path / "in").write_text("a\n")
+    (tmp_path / "in").write_text("a")
     code = f"""
         import asyncio, resource, amr
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))

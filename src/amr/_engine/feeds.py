@@ -173,6 +173,6 @@ class Pace:
     def records(self) -> int:
         return max(self._records // self._batch, 1) * self._batch
 
-    def note(self, records: int, seconds: float) -> None:
-        fits = int(records * self._seconds / max(seconds, 1e-6))
+    def note(self, records: int, busy: float) -> None:
+        fits = int(records * self._seconds / max(busy, 1e-6))
         self._records = max(1, min(fits, 4 * self.records, self._most))

@@ -22,7 +22,7 @@ from amr._model.stats import absorb
 from amr._tasks.mapping import read_chunks
 from amr._tasks.task import MapChunks, MapFiles, MapResults, Outcome, Task
 
-MAX_ITEMS = 10_000  # in one task; of their size nothing is known
+_MAX_ITEMS = 10_000  # in one task; of their size nothing is known
 _MAX_LINES = 200_000
 
 
@@ -32,10 +32,13 @@ async def run_map_phase(
     """`prompt` means that someone waits for the pairs: they go in input order, and soon."""
     async with context.reporter.phase(stage, "map") as phase:
         work = await _plan(context, stage, upstream, phase, prompt)
+        most = _MAX_ITEMS if isinstance(stage.job.source, ItemSource) else _MAX_LINES
+        pace = Pace(0.025 if prompt else 0.2, most, stage.job.source.batch)
 
         async def accept(number: int, task: Task, outcome: Outcome) -> None:
             absorb(stage.stats, outcome.stats, stage.settings.max_errors)
             phase.advance(outcome.stats.records, outcome.stats.bytes)
+            pace.note(task.size, outcome.seconds)
             await receive(number, outcome.runs)
 
         scheduler = Scheduler(context, stage, accept, in_order=prompt)
@@ -46,7 +49,7 @@ async def run_map_phase(
             if is_async(stage.job.mapper):
                 await map_on_loop(context, stage, feed, phase, receive, prompt)
             else:
-                await _map_from_feed(stage, feed, scheduler, prompt)
+                await _map_from_feed(stage, feed, scheduler, pace)
         stage.stats.bytes = phase.done[BYTES]
 
 
@@ -79,15 +82,10 @@ async def _plan(
     return chunk_feed(chunks, phase.done, prompt=(prompt or on_loop) and not source.batch)
 
 
-async def _map_from_feed(stage: Stage, feed: Feed, scheduler: Scheduler, prompt: bool) -> None:
-    source = stage.job.source
-    most = MAX_ITEMS if isinstance(source, ItemSource) else _MAX_LINES
-    pace = Pace(0.025 if prompt else 0.2, most, source.batch)
-
+async def _map_from_feed(stage: Stage, feed: Feed, scheduler: Scheduler, pace: Pace) -> None:
     async def next_task() -> Task | None:
         chunks = await feed.take(pace.records)
         size = sum(len(chunk.records) for chunk in chunks)
         return Task(stage.number, MapChunks(chunks), size=size) if chunks else None
 
-    scheduler.on_timing = lambda task, seconds: pace.note(task.size, seconds)
     await scheduler.run_as_they_come(next_task)

@@ -37,7 +37,6 @@ class Scheduler:
         self._running = 0
         self._all_queued = False
         self._paces: list[float] = []
-        self.on_timing: Callable[[Task, float], None] = lambda task, seconds: None
 
     async def run(self, tasks: list[Task]) -> None:
         tasks = await self._context.executor.route(tasks)
@@ -98,7 +97,6 @@ class Scheduler:
             self._race(task) if self._stage.settings.speculate else self._attempt(task)
         )
         seconds = time.perf_counter() - began
-        self.on_timing(task, seconds)
         if self._stage.settings.speculate:
             self._paces = [*self._paces[-99:], seconds / max(task.size, 1)]
         if checkpoints:

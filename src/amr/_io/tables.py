@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec, module_from_spec
-from itertools import chain, repeat
+from itertools import chain, dropwhile, repeat
+from operator import not_
 from typing import Any, NamedTuple
 
 from amr._io.text import Unreadable, too_long
@@ -35,6 +36,7 @@ Row = list[str] | Unreadable
 class Header(NamedTuple):
     names: list[str]
     delimiter: str
+    width: int  # with the unnamed columns at the end, which spreadsheets pad rows with
 
 
 class Rows:
@@ -92,7 +94,7 @@ class Rows:
         if (line := self._next_with_text(0)) is None:
             return
         self._put_back = [line]
-        if any(len(_first_row([line], delimiter)[0]) > 1 for delimiter in _DELIMITERS):
+        if any(_unpadded(_first_row([line], delimiter)[0])[1:] for delimiter in _DELIMITERS):
             raise Unreadable(
                 f"the header {brief(header.names[0])} has one column but this row has more; "
                 f"{_SKIP}, or else delimiter="
@@ -151,11 +153,17 @@ def _parse_header(lines: list[str], given: str | None) -> tuple[Header, int]:
     if most > 1 and len(best) > 1:
         raise Unreadable(f"the header splits on {best[0]!r} and {best[1]!r} alike; pass delimiter=")
     names, used = tried[best[0]]
-    return Header(names, best[0]), used
+    return Header(_unpadded(names), best[0], len(names)), used
+
+
+def _unpadded(cells: list[str]) -> list[str]:
+    return list(dropwhile(not_, reversed(cells)))[::-1]
 
 
 def _check_names(names: list[str]) -> None:
-    if names[0].lower() == "sep=":
+    if not names:
+        raise Unreadable(f"the header names no column; {_SKIP}")
+    if names[0].lower().removesuffix(",") == "sep=":
         raise Unreadable("this is Excel's `sep=` line, not the header; pass skip=1")
     if "\0" in "".join(names):
         raise Unreadable('the header holds NUL characters; try encoding="utf-16-le"')
@@ -170,7 +178,7 @@ def as_dicts(header: Header, rows: list[Any]) -> list[dict[str, str]]:
     for row in rows:
         if type(row) is Unreadable:
             raise row
-        if len(row) != width:
+        if len(row) != width and (len(row) != header.width or any(row[width:])):
             raise Unreadable(
                 f"the row has {len(row)} cells but the header has {width}, split on "
                 f"{header.delimiter!r}; check delimiter= and the row's quotes or, {_SKIP}"

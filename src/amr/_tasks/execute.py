@@ -1,5 +1,7 @@
 """The one function that runs a task, on a thread, in a worker process or on a cluster."""
 
+import time
+
 from amr._io.splits import survey
 from amr._model.counters import current_counters
 from amr._model.errors import Error, Halt, caused_by
@@ -28,9 +30,10 @@ def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
             case Write() as target:
                 return run_write(task, target, runtime, guard)
             case _:
+                began = time.perf_counter()
                 outcome = run_map(task, runtime, guard)
                 outcome.stats.bytes = gauge[BYTES]
-                return outcome
+                return outcome._replace(seconds=time.perf_counter() - began)
     except Halt as halt:
         return halt.error
     except Error as error:

@@ -63,3 +63,4 @@ class Outcome(NamedTuple):
     stats: Stats
     runs: list[Run]
     value: Any = None  # a survey, the name of a written file, or whether a fold failed in a map
+    seconds: float = 0  # that a map task took where it ran
