@@ -122,13 +122,12 @@ async def test_other_files_in_the_folder_are_kept(run, file):
 
 
 async def test_bad_records_are_remembered_but_failed_calls_are_tried_again(run, file):
-    job = amr.Job(
-        amr.jsonl([file("1\nbroken", "a"), file("0", "b")]), lambda n: [(1 / n, 1)], listed
-    )
+    paths = [file("1\nbroken", "a"), file("0", "b")]
+    job = amr.Job(amr.jsonl(paths), lambda n: [(1 / n, 1)], listed)
     first, second = [(await run(job, max_errors=2)).stats for _ in range(2)]
     assert (second.reused, list(map(str, second.errors))) == (1, list(map(str, first.errors)))
     with pytest.raises(amr.InputError, match="line 2"):
-        await run(job)
+        await run(amr.jsonl(paths[0]), job.mapper, listed)
 
 
 calls = []  # a global, since what is bound to a function is part of its identity

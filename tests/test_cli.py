@@ -85,7 +85,7 @@ def test_count(amr, file):
         assert amr("count", "--field", field, "a.csv").stdout == "Oslo\t2\n"
     assert amr("count", "--field", "user.id", "a.jsonl").stdout == "1\t1\ntrue\t1\n"
     assert amr("count", "--field", "2", "-", input="a  b\n\nc b\n").stdout == "b\t2\n"
-    assert amr("count", "--field", "town", "a.csv", code=1).stderr == (
+    assert amr("count", "--field", "town", "a.csv", "--workers=1", code=1).stderr == (
         "amr: a.csv, line 2: there is no field 'town'; the names are 'name', 'city'\n"
     )
 

@@ -105,6 +105,14 @@ async def test_cancelling_releases_everything(dask, tmp_path):
     )
 
 
+def test_the_clients_own_futures_outlive_jobs(dask, file):
+    mine = dask.client.scatter("mine")
+    for partitions in range(1, 9):
+        job = amr.Job(file("a b\nc d\n" * 4), words, amr.Sum(), partitions=partitions)
+        assert asyncio.run(amr.run(job, executor=dask)) == dict.fromkeys("abcd", 4)
+    assert mine.result() == "mine"
+
+
 async def test_an_async_client(dask):
     async with distributed.Client(dask.client.scheduler.address, asynchronous=True) as client:
         result = await amr.run(

@@ -45,8 +45,12 @@ class Partition:
             self._runs[index] = number, run._replace(pages=OnDisk(path, offset))
             offset += run.size
         try:
-            async with aiofiles.open(path, "wb", executor=self._context.spill_threads) as file:
+            # Not `async with`, which would close the file on the host's default pool.
+            file = await aiofiles.open(path, "wb", executor=self._context.spill_threads)
+            try:
                 await file.writelines(pages)
+            finally:
+                await file.close()
         except OSError as error:
             raise cannot_spill(folder, error).error from error
         self._stats.spilled += offset

@@ -218,8 +218,10 @@ class DaskJob(Executor):
 
     async def close(self) -> None:
         async def release() -> list[bytes | None]:
-            async with asyncio.timeout(_PATIENCE):
-                await self._client.cancel(list(self._futures))
+            # Not `client.cancel`: it fails an assertion in the scheduler, which then drops the
+            # whole client, when a future's dependent has already been released.
+            for future in list(self._futures):
+                future.release()
             ended = await self._client.run(dask_side.end_job, self._id, on_error="ignore")
             return list(ended.values())
 
