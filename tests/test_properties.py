@@ -122,16 +122,22 @@ def test_lines_at_any_split_size(local_executor, file, text, split_size, located
     assert seen == ([(path, *line) for line in enumerate(expected, 1)] if located else expected)
 
 
-cells = st.text('a,;"\r\né', max_size=5).map(lambda text: '"' + text.replace('"', '""') + '"')
+cells = st.text('a ,;"\r\né', max_size=5).map(lambda text: '"' + text.replace('"', '""') + '"')
 rows = st.lists(
     st.tuples(cells | st.sampled_from(["x", '5" disk']), cells | st.just('y"')), max_size=8
 )
 
 
-@given(rows, st.sampled_from(",;\t|"), st.sampled_from(["\n", "\r\n", "\r"]), st.integers(1, 30))
-def test_csv_at_any_split_size(local_executor, file, rows, delimiter, end, split_size):
-    text = end.join(delimiter.join(row) for row in [("a", '"b\nc"'), *rows])
-    reader = csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter)
+@given(
+    rows,
+    st.sampled_from([",", ";", "\t", "|", ", ", ";  "]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.integers(1, 30),
+)
+def test_csv_at_any_split_size(local_executor, file, rows, between, end, split_size):
+    text = end.join(between.join(row) for row in [("a", '"b\nc"'), *rows])
+    dialect = {"delimiter": between[0], "skipinitialspace": len(between) > 1}
+    reader = csv.DictReader(io.StringIO(text, newline=""), **dialect)
     expected = [row for row in reader if "".join(row.values()).strip()]
     source = amr.csv(file(text))
     assert (

@@ -149,6 +149,8 @@ async def test_a_row_is_never_cut_inside_quotes(local_executor, file):
         ("\n\na\tb\r1\t2,5\r", {}),
         ("a;b;;\n1;2,5;;\n", {}),
         ("a|b\n1|2,5\n", {}),
+        ('a, b\n1,  "2,5"\n', {}),
+        ('"a"; "b"\n 1;2,5\n', {}),
         ('A "title\n\na§b\n1§2,5\n', {"skip": 1, "delimiter": "§"}),
     ],
 )

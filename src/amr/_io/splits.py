@@ -113,8 +113,8 @@ def survey(piece: Piece, reading: Reading, gauge: Gauge) -> Survey:
             line_ends += text.count_line_ends(block)
             at += len(block)
             if piece.header is not None:
-                mark = _undecoded(piece.header, reading)
-                after = {state: ends_in_quotes(block, state, mark) for state in set(states)}
+                marks = _marks(piece.header, reading)
+                after = {state: ends_in_quotes(block, state, *marks) for state in set(states)}
                 states = after[states[0]], after[states[1]]
     except text.Unreadable as error:
         raise unreadable(
@@ -133,7 +133,7 @@ def settle(pieces: list[Piece], surveys: Iterable[Survey], reading: Reading) -> 
         if not starts or found.start > starts[-1][0]:
             skipped: tuple[int, int] | None = (0, 0)
             if inside and header is not None:
-                skipped = _rest_of_row(file, found.start, _undecoded(header, reading), reading)
+                skipped = _rest_of_row(file, found.start, header, reading)
             if skipped is None:  # a quote is never closed, as the reader of that row will say
                 break
             starts.append((found.start + skipped[0], line + skipped[1]))
@@ -147,22 +147,24 @@ def settle(pieces: list[Piece], surveys: Iterable[Survey], reading: Reading) -> 
 
 
 def _rest_of_row(
-    file: InputFile, start: int, mark: str, reading: Reading
+    file: InputFile, start: int, header: Header, reading: Reading
 ) -> tuple[int, int] | None:
     """The bytes and lines from a line that starts inside quotes to the next row."""
-    size = 0
+    size, marks = 0, _marks(header, reading)
     with _reading_at(file, start, reading), closing(text.byte_lines(file, start, reading)) as lines:
         for count, line in enumerate(lines, 1):
             size += len(line)
-            if not ends_in_quotes(line, True, mark):
+            if not ends_in_quotes(line, True, *marks):
                 return size, count
             if size > 4 * reading.max_record:
                 break
     return None
 
 
-def _undecoded(header: Header, reading: Reading) -> str:
-    return header.delimiter.encode(reading.encoding).removeprefix(b"\xef\xbb\xbf").decode("latin-1")
+def _marks(header: Header, reading: Reading) -> tuple[str, bool]:
+    """What may stand before an opening quote, in text that has one character for each byte."""
+    delimiter = header.delimiter.encode(reading.encoding).removeprefix(b"\xef\xbb\xbf")
+    return delimiter.decode("latin-1"), header.spaced
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec, module_from_spec
 from itertools import chain, dropwhile, repeat
@@ -37,6 +37,7 @@ class Header(NamedTuple):
     names: list[str]
     delimiter: str
     width: int  # with the unnamed columns at the end, which spreadsheets pad rows with
+    spaced: bool  # typed as `a, b`, so that the spaces before a cell are not part of it
 
 
 class Rows:
@@ -77,10 +78,10 @@ class Rows:
             return None
         taken = [line]
         for mark in given or _DELIMITERS:
-            inside = ends_in_quotes("".join(taken), False, mark)
+            inside = ends_in_quotes("".join(taken), False, mark, spaced=True)
             while inside and (line := next(self._lines, None)) is not None:
                 taken.append(line)
-                inside = ends_in_quotes(line, True, mark)
+                inside = ends_in_quotes(line, True, mark, spaced=True)
         header, used = _parse_header(taken, given)
         _check_names(header.names)
         self.line += used
@@ -103,7 +104,7 @@ class Rows:
     def read(self, header: Header) -> Iterator[tuple[list[Row], list[int]]]:
         """The rows that are not blank, and their lines, a block at a time."""
         source = chain(self._put_back, self._lines)
-        reader = _csv.reader(source, delimiter=header.delimiter, strict=True)
+        reader = _reader(source, header.delimiter, header.spaced)
         first = flushed = self.line
         rows: list[Row] = []
         lines: list[int] = []
@@ -135,9 +136,13 @@ def _bad_quote(error: Exception) -> Unreadable:
     )
 
 
-def _first_row(lines: list[str], delimiter: str) -> tuple[list[str], int]:
+def _reader(lines: Iterable[str], delimiter: str, spaced: bool) -> Any:
+    return _csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+
+
+def _first_row(lines: list[str], delimiter: str, spaced: bool = False) -> tuple[list[str], int]:
     """Its cells, none if it is not valid, and the lines it takes."""
-    reader = _csv.reader(lines, delimiter=delimiter, strict=True)
+    reader = _reader(lines, delimiter, spaced)
     with suppress(_csv.Error):
         return next(reader), reader.line_num
     return [], 0
@@ -153,7 +158,10 @@ def _parse_header(lines: list[str], given: str | None) -> tuple[Header, int]:
     if most > 1 and len(best) > 1:
         raise Unreadable(f"the header splits on {best[0]!r} and {best[1]!r} alike; pass delimiter=")
     names, used = tried[best[0]]
-    return Header(_unpadded(names), best[0], len(names)), used
+    typed = _first_row(lines, best[0], spaced=best[0] != " ")
+    if spaced := any(typed[0][1:2]) and typed[0][1] != names[1]:
+        names, used = typed
+    return Header(_unpadded(names), best[0], len(names), spaced), used
 
 
 def _unpadded(cells: list[str]) -> list[str]:
@@ -186,13 +194,15 @@ def as_dicts(header: Header, rows: list[Any]) -> list[dict[str, str]]:
     return list(map(dict, map(zip, repeat(header.names), rows)))
 
 
-def ends_in_quotes(lines: str, inside: bool, delimiter: str) -> bool:
+def ends_in_quotes(lines: str, inside: bool, delimiter: str, spaced: bool) -> bool:
     """Whether whole lines end inside a quoted field, given whether they start inside one.
 
     Counting quotes would not do: to the parser, one in the middle of a field (5" disk) is text.
     """
     if '"' not in lines:
         return inside
+    if spaced:
+        lines = re.sub(rf'(\A|[\r\n]|{re.escape(delimiter)}) ++"', r'\1"', lines)
     rest = r'[^"]*+(?:""[^"]*+)*+"'
     mid_field = rf'(?<!\A")(?<![\r\n]")(?<!{re.escape(delimiter)}")'
     outside = rf'[^"]*+(?:"(?:{mid_field}|{rest})[^"]*+)*+'
