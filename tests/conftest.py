@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from benchmarks.local_cluster import LocalCluster, stay_on_loopback
 from tests.servers import s3_server
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A shell's background job ignores SIGINT, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "amr",
     derandomize=True,

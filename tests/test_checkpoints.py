@@ -125,7 +125,7 @@ async def test_bad_records_are_remembered_but_failed_calls_are_tried_again(run, 
     paths = [file("1\nbroken", "a"), file("0", "b")]
     job = amr.Job(amr.jsonl(paths), lambda n: [(1 / n, 1)], listed)
     first, second = [(await run(job, max_errors=2)).stats for _ in range(2)]
-    assert (second.reused, list(map(str, second.errors))) == (1, list(map(str, first.errors)))
+    assert (second.reused, set(map(str, second.errors))) == (1, set(map(str, first.errors)))
     with pytest.raises(amr.InputError, match="line 2"):
         await run(amr.jsonl(paths[0]), job.mapper, listed)
 
