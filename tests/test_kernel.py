@@ -103,6 +103,7 @@ async def test_repeated_jobs_do_not_leak():
             with pytest.raises(amr.TaskError):
                 await amr.run(amr.items([*range(2000), -1]), mapper, listed)
         gc.collect()
+        gc.collect()  # without the GIL, the first only queues what other threads made
         counts = sys.getrefcount(key), sys.getrefcount(value)
         return counts, tracemalloc.get_traced_memory()[0], psutil.Process().memory_info().rss
 

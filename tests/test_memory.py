@@ -3,6 +3,7 @@
 import gzip
 import os
 import stat
+import sysconfig
 
 import pytest
 
@@ -71,7 +72,9 @@ def test_the_budget_holds(tmp_path, archive, shape):
     definitions = f"""def mapper(line):
             {body}
         job = amr.Job(sys.argv[1], mapper, {reducer}, {options})"""
-    assert growth_in_mb(tmp_path, archive, definitions) < 40
+    # Free-threaded Python's allocator holds on to freed objects, in a heap for each thread.
+    held_back = shape == "growing states" and sysconfig.get_config_var("Py_GIL_DISABLED")
+    assert growth_in_mb(tmp_path, archive, definitions) < (100 if held_back else 40)
 
 
 @compiled_only
