@@ -17,7 +17,18 @@ cdef extern from *:
         if (size >= 4 << 20) madvise((char *)data - skipped, size + skipped, MADV_HUGEPAGE);
     #endif
     }
+    /* An int of one digit, which is read without a call. */
+    #if PY_VERSION_HEX >= 0x030C0000
+    #define amr_is_compact(n) PyUnstable_Long_IsCompact((PyLongObject *)(n))
+    #define amr_compact_value(n) PyUnstable_Long_CompactValue((PyLongObject *)(n))
+    #else
+    #define amr_is_compact(n) ((size_t)(Py_SIZE(n) + 1) < 3)
+    #define amr_compact_value(n) (Py_SIZE(n) * (int64_t)((PyLongObject *)(n))->ob_digit[0])
+    #endif
     """
+    ctypedef unsigned long long uint128_t "__uint128_t"
+    bint is_compact "amr_is_compact"(object) noexcept
+    int64_t compact_value "amr_compact_value"(object) noexcept
     void prefer_huge_pages "amr_prefer_huge_pages"(void*, size_t) noexcept nogil
     uint64_t mix "amr_mix"(uint64_t, uint64_t) noexcept nogil
     uint64_t swap_bytes "__builtin_bswap64"(uint64_t) noexcept nogil
@@ -26,6 +37,8 @@ cdef extern from *:
     void prefetch "__builtin_prefetch"(const void*) noexcept nogil
 
 cdef extern from "Python.h":
+    ctypedef struct PyASCIIObject:
+        pass
     bint PyUnicode_IS_ASCII(object)
     bint PyUnicode_IS_COMPACT_ASCII(object)
     int PyUnicode_KIND(object)
@@ -92,6 +105,16 @@ cdef inline int put_bytes(Buffer* buffer, const void* data, size_t size) except 
 
 cdef inline bytes as_bytes(const uint8_t* data, size_t size):
     return PyBytes_FromStringAndSize(<const char*>data, size)
+
+
+cdef inline bint as_int64(object number, int64_t* whole) except -1:
+    """Whether an int fits."""
+    cdef int overflow = 0
+    if is_compact(number):
+        whole[0] = compact_value(number)
+    else:
+        whole[0] = PyLong_AsLongLongAndOverflow(number, &overflow)
+    return not overflow
 
 
 cdef inline uint8_t* write_varint(uint8_t* out, uint64_t number) noexcept nogil:

@@ -6,11 +6,15 @@ cdef enum:
     MAX_KEY_DEPTH = 100
 
 
-cdef inline int put_key(Buffer* buffer, object key, int depth=0) except -1:
+cdef inline int put_key(Buffer* buffer, object key, int depth) except -1:
     """Append the key. Returns 1 if it is not plain, and so must travel with its original."""
-    if type(key) is str:
-        return 0 if put_short_ascii_key(buffer, key) else put_text_key(buffer, key)
-    return put_other_key(buffer, key, depth)
+    cdef uint64_t[2] words
+    cdef size_t size = short_ascii_key(key, words)
+    if size:
+        memcpy(reserve(buffer, 16), words, 16)
+        buffer.size += size
+        return 0
+    return put_text_key(buffer, key) if type(key) is str else put_other_key(buffer, key, depth)
 
 
 cdef inline uint64_t needs_escape(uint64_t word) noexcept nogil:
@@ -18,34 +22,34 @@ cdef inline uint64_t needs_escape(uint64_t word) noexcept nogil:
     return (word - 0x0202020202020202ULL) & ~word & 0x8080808080808080ULL
 
 
-cdef inline int put_short_ascii_key(Buffer* buffer, object text) except -1:
-    """The commonest key of all, as two words. Returns whether this is one."""
+cdef uint64_t[4] ONES_THEN_ZEROS = [<uint64_t>-1, <uint64_t>-1, 0, 0]
+
+
+cdef inline size_t short_ascii_key(object text, uint64_t* words) noexcept:
+    """The commonest key of all, as two words. Returns its size, or 0 if this is not one."""
+    if type(text) is not str or not PyUnicode_IS_COMPACT_ASCII(text):
+        return 0
     cdef size_t length = PyUnicode_GET_LENGTH(text)
-    if length > 14 or not PyUnicode_IS_COMPACT_ASCII(text):
-        return False
-    # The characters follow the object's header, so words that end in them are safe to load.
-    cdef const uint8_t* data = <uint8_t*>PyUnicode_DATA(text)
-    cdef size_t head = min(length, <size_t>8), tail = length - head
-    cdef uint64_t a = load(data + head - 8) >> 4 * (8 - head) >> 4 * (8 - head)
-    cdef uint64_t b = load(data + length - 8) >> 4 * (8 - tail) >> 4 * (8 - tail)
-    if needs_escape(a | ~low_bytes(head)) | needs_escape(b | ~low_bytes(tail)):
-        return False
-    cdef uint8_t* out = reserve(buffer, 16)
-    a, b = a << 8 | K_TEXT, b << 8 | a >> 56
-    memcpy(out, &a, 8)
-    memcpy(out + 8, &b, 8)
-    buffer.size += length + 2
-    return True
+    if length > 14:
+        return 0
+    # The characters follow the object's header, so the 16 bytes that end in them are safe to load.
+    cdef const uint8_t* end = <uint8_t*>(<PyASCIIObject*><void*>text + 1) + length
+    cdef const uint8_t* header = <uint8_t*>ONES_THEN_ZEROS + length
+    cdef uint64_t a = load(end - 16) | load(header), b = load(end - 8) | load(header + 8)
+    if needs_escape(a) | needs_escape(b):
+        return 0
+    cdef uint128_t both = (<uint128_t>b << 64 | a) >> 8 * (15 - length)
+    words[0], words[1] = <uint64_t>both ^ 255 ^ K_TEXT, <uint64_t>(both >> 64)
+    return length + 2
 
 
 cdef int put_other_key(Buffer* buffer, object key, int depth) except -1:
-    cdef int overflow = 0, lossy
+    cdef int lossy
     cdef int64_t whole
     cdef uint8_t* out
     cdef Py_ssize_t i
     if isinstance(key, int):
-        whole = PyLong_AsLongLongAndOverflow(key, &overflow)
-        if not overflow:
+        if as_int64(key, &whole):
             put_number(buffer, whole < 0, -<uint64_t>whole if whole < 0 else <uint64_t>whole, 0)
             return type(key) is not int
     elif isinstance(key, tuple):
@@ -229,7 +233,7 @@ cdef inline uint32_t partition_of(const uint8_t* key, size_t size, uint32_t coun
 def encode_key(key):
     cdef Buffer buffer = Buffer(NULL, 0, 0)
     try:
-        put_key(&buffer, key)
+        put_key(&buffer, key, 0)
         return as_bytes(buffer.data, buffer.size)
     finally:
         release(&buffer)

@@ -61,11 +61,11 @@ cdef class Capture(Sink):
     cdef int emit(self, object key, object value) except -1:
         self.scratch.size = 0
         if self.keyed:
-            put_key(&self.scratch, key)
+            put_key(&self.scratch, key, 0)
         else:
             key = copy_value(key, self.codec)
         if self.sort_key is not None:
-            put_key(&self.scratch, self.sort_key(value))
+            put_key(&self.scratch, self.sort_key(value), 0)
         self.held.append((key, copy_value(value, self.codec)))
         return 0
 
@@ -97,7 +97,7 @@ cdef class Writer(Sink):
 
     def add(self, key, value):
         self.scratch.size = 0
-        cdef bint lossy = put_key(&self.scratch, key)
+        cdef bint lossy = put_key(&self.scratch, key, 0)
         cdef size_t key_size = self.scratch.size
         if lossy:
             put_value(&self.scratch, key, self.codec)

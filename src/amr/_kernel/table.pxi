@@ -30,9 +30,10 @@ ctypedef struct Slot:
     uint32_t tally  # the number of values, above the kind of the state
 
 ctypedef struct Staged:
-    uint64_t a, b, hash
+    uint64_t[2] words  # as `a` and `b` in its slot
+    uint64_t hash
     Number value
-    size_t offset, key, suffix
+    size_t offset, key, suffix  # the offset in `staged_keys`, which only a long key needs
     int kind
     bint lossy
 
@@ -134,16 +135,16 @@ cdef class Table(Sink):
     # Taking pairs
 
     cdef int emit(self, object key, object value) except -1:
-        cdef Staged* pair = self.stage(key)
-        if self.fold != COLLECT:
-            self.stage_addend(pair, value)
-        else:
-            if self.sort_key is not None:
-                self.commit(pair)  # the key's empty first entry: see table.py
-                pair = self.stage(key)
-                put_key(&self.staged_keys, self.sort_key(value))
-                pair.suffix = self.staged_keys.size - pair.offset - pair.key
+        cdef Staged* pair = self.batch + self.staged
+        pair.key, pair.suffix, pair.lossy = short_ascii_key(key, pair.words), 0, False
+        if self.sort_key is not None:
+            pair = self.stage_with_suffix(pair, key, value)
+        elif not pair.key:
+            self.stage_key(pair, key)
+        if self.fold == COLLECT:
             self.log_value(pair, value)
+        else:
+            self.stage_addend(pair, value)
         self.commit(pair)
         if self.staged >= BATCH or self.bulk() > self.probed_bulk + PAGE_SIZE:
             self.probe_batch()
@@ -151,22 +152,44 @@ cdef class Table(Sink):
                 self.drain()
         return 0
 
-    cdef inline Staged* stage(self, object key) except NULL:
-        cdef Staged* pair = self.batch + self.staged
+    cdef int stage_key(self, Staged* pair, object key) except -1:
         pair.offset = self.staged_keys.size
-        pair.lossy = put_key(&self.staged_keys, key)
-        pair.key = self.staged_keys.size - pair.offset
-        pair.suffix = 0
-        pair.kind = NOTHING
+        pair.lossy = put_key(&self.staged_keys, key, 0)
+        pair.key, pair.suffix = self.staged_keys.size - pair.offset, 0
         if pair.lossy:
             self.staged_originals[self.staged] = key
+        return self.summarise(pair)
+
+    cdef Staged* stage_with_suffix(self, Staged* pair, object key, object value) except NULL:
+        self.stage_key(pair, key)
+        pair.kind = NOTHING
+        self.commit(pair)  # the key's empty first entry: see table.py
+        pair += 1
+        self.stage_key(pair, key)
+        put_key(&self.staged_keys, self.sort_key(value), 0)
+        pair.suffix = self.staged_keys.size - pair.offset - pair.key
+        self.summarise(pair)
         return pair
+
+    cdef inline int summarise(self, Staged* pair) except -1:
+        """Fill in the two words that stand for a staged key in its slot."""
+        cdef const uint8_t* key = self.staged_keys.data + pair.offset
+        cdef size_t at, size = pair.key + pair.suffix
+        if size > MAX_BUDGET:
+            raise complaints.too_large("key")
+        pair.words[0], pair.words[1] = word_at(key, size, 0), word_at(key, size, 8)
+        for at in range(INLINE, size, 8):
+            pair.words[1] = self.hash(pair.words[1], word_at(key, size, at))
+        return 0
 
     cdef inline int log_value(self, Staged* pair, object value) except -1:
         cdef size_t start = self.log.size
-        reserve(&self.log, sizeof(Logged))
-        self.log.size += sizeof(Logged)
-        put_value(&self.log, value, self.codec)
+        cdef uint8_t* out = reserve(&self.log, sizeof(Logged) + 11) + sizeof(Logged)
+        if type(value) is int and is_compact(value):
+            self.log.size = write_int(out, compact_value(value)) - self.log.data
+        else:
+            self.log.size += sizeof(Logged)
+            put_value(&self.log, value, self.codec)
         cdef size_t size = self.log.size - start - sizeof(Logged)
         if size > MAX_BUDGET:
             raise complaints.too_large("value")
@@ -176,14 +199,13 @@ cdef class Table(Sink):
         return 0
 
     cdef inline int stage_addend(self, Staged* pair, object value) except -1:
-        cdef int overflow = 0
         if self.fold == COUNT:
             pair.kind, pair.value.whole = WHOLE, 1
             return 0
         if self.fold != GENERIC:
             if type(value) is int or type(value) is bool and self.fold in (SUM, MEAN):
-                pair.kind, pair.value.whole = WHOLE, PyLong_AsLongLongAndOverflow(value, &overflow)
-                if not overflow:
+                pair.kind = WHOLE
+                if as_int64(value, &pair.value.whole):
                     return 0
             elif type(value) is float:
                 pair.kind, pair.value.real = REAL, PyFloat_AS_DOUBLE(value)
@@ -200,20 +222,10 @@ cdef class Table(Sink):
         pair.kind = OBJECT
         return 0
 
-    cdef inline int commit(self, Staged* pair) except -1:
-        cdef const uint8_t* key = self.staged_keys.data + pair.offset
-        cdef size_t at, size = pair.key + pair.suffix
-        pair.a = word_at(key, size, 0)
-        pair.b = word_at(key, size, 8)
-        if size > INLINE:
-            if size > MAX_BUDGET:
-                raise complaints.too_large("key")
-            for at in range(16, size, 8):
-                pair.b = self.hash(pair.b, word_at(key, size, at))
-        pair.hash = self.hash(pair.a, pair.b)
+    cdef inline void commit(self, Staged* pair) noexcept:
+        pair.hash = self.hash(pair.words[0], pair.words[1])
         prefetch(self.slots + (pair.hash & self.mask))
         self.staged += 1
-        return 0
 
     cdef inline uint64_t hash(self, uint64_t a, uint64_t b) noexcept nogil:
         return mix(mix(a ^ self.seeds[0], b ^ self.seeds[1]), 0x9E3779B97F4A7C15ULL)
@@ -258,7 +270,7 @@ cdef class Table(Sink):
         cdef Slot* slot = self.slots + at
         cdef Name name
         while slot.entry:
-            if slot.a == pair.a and slot.b == pair.b:
+            if slot.a == pair.words[0] and slot.b == pair.words[1]:
                 if size <= INLINE:
                     return slot
                 name = self.name_of(slot.entry - 1)
@@ -268,15 +280,23 @@ cdef class Table(Sink):
                     return slot
             at = (at + 1) & self.mask
             slot = self.slots + at
+        self.occupy(slot, pair, index)
+        return slot
+
+    cdef int occupy(self, Slot* slot, Staged* pair, int index) except -1:
+        cdef size_t size = pair.key + pair.suffix
         cdef Entry entry = Entry(self.names.size, pair.key, pair.suffix, 0)
-        put_bytes(&self.names, self.staged_keys.data + pair.offset, size)
+        if size <= INLINE:
+            put_bytes(&self.names, pair.words, size)
+        else:
+            put_bytes(&self.names, self.staged_keys.data + pair.offset, size)
         if pair.lossy:
             put_value(&self.names, self.staged_originals[index], self.codec)
             entry.original = self.names.size - entry.offset - size
         put_bytes(&self.entries, &entry, sizeof(Entry))
         self.count += 1
-        slot.a, slot.b, slot.entry = pair.a, pair.b, self.count
-        return slot
+        slot.a, slot.b, slot.entry = pair.words[0], pair.words[1], self.count
+        return 0
 
     cdef inline Name name_of(self, uint32_t index) noexcept nogil:
         cdef Entry* entry = <Entry*>self.entries.data + index

@@ -27,10 +27,13 @@ cdef inline int put_sized(Buffer* buffer, uint8_t tag, bytes data) except -1:
     return put_bytes(buffer, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
 
 
-cdef inline int put_int(Buffer* buffer, int64_t whole) except -1:
+cdef inline uint8_t* write_int(uint8_t* out, int64_t whole) noexcept:
+    """Takes up to 11 bytes."""
     if 0 <= whole < 256 - V_SMALL_INT:
-        return put_byte(buffer, V_SMALL_INT + whole)
-    return put_head(buffer, V_INT, <uint64_t>whole << 1 ^ <uint64_t>(whole >> 63))
+        out[0] = V_SMALL_INT + whole
+        return out + 1
+    out[0] = V_INT
+    return write_varint(out + 1, <uint64_t>whole << 1 ^ <uint64_t>(whole >> 63))
 
 
 cdef inline int put_float(Buffer* buffer, double number) except -1:
@@ -40,13 +43,13 @@ cdef inline int put_float(Buffer* buffer, double number) except -1:
 
 cdef int put_nested(Buffer* buffer, object value, object codec, int depth) except -1:
     """Append the value. Returns 1 if it is nested too deep."""
-    cdef int overflow = 0
     cdef int64_t whole
     cdef Py_ssize_t i
     if type(value) is int:
-        whole = PyLong_AsLongLongAndOverflow(value, &overflow)
-        if not overflow:
-            return put_int(buffer, whole)
+        if as_int64(value, &whole):
+            end = write_int(reserve(buffer, 11), whole)
+            buffer.size = end - buffer.data
+            return 0
     elif type(value) is str:
         if not PyUnicode_IS_ASCII(value):
             return put_sized(buffer, V_TEXT, (<str>value).encode("utf-8", "surrogatepass"))
