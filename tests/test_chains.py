@@ -94,3 +94,11 @@ async def test_a_join_with_sorted_values_and_either_kind_of_reducer(executor, re
     for reducer in on_loop, lambda key, *sides: list(map(list, sides)):
         job = amr.join(left, right, reducer=reducer, sort_values=True, retries=retries)
         assert await amr.run(job, executor=executor) == {"k": [[1, 2], [2, 1]], "l": [[0], []]}
+
+
+async def test_sorted_values_under_keys_of_every_short_length(local_executor):
+    """The kernel compares sixteen bytes at once, and a key may end anywhere around them."""
+    keys = ["k" * length for length in range(20)]
+    job = amr.Job(amr.items([3, 1, 2, 0]), lambda n: [(key, n) for key in keys], listed)
+    result = await amr.run(job, sort_values=True, executor=local_executor)
+    assert result == {key: [0, 1, 2, 3] for key in keys}

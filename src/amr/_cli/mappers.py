@@ -54,7 +54,7 @@ def count_position(position: int, delimiter: str | None, line: str) -> list[tupl
 def count_field(field: str, record: Any) -> list[tuple[Any, int]]:
     value = _pick(field, record)
     # As keys, true and 1 would be one, and a list could not be.
-    return [(cell(value) if isinstance(value, bool | list | dict) else value, 1)]
+    return [(cell(value) if isinstance(value, (bool, list, dict)) else value, 1)]
 
 
 def _pick(field: str, record: Any) -> Any:

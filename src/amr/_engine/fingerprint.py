@@ -12,6 +12,8 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Simpl
 from typing import Any
 from uuid import UUID
 
+from amr._model.folds import Fold
+
 _SAID_BY_REPR = (
     *(type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, type(...)),
     *(date, time, timedelta, tzinfo, Decimal, Fraction, UUID, PurePath, Enum),
@@ -41,6 +43,8 @@ def describe(thing: Any, within: tuple[int, ...] = ()) -> str:
         case CodeType():
             names = thing.co_names, thing.co_varnames, thing.co_argcount
             return parts(thing.co_code, thing.co_exceptiontable, thing.co_consts, names)
+        case FunctionType() if thing.__module__ == Fold.__module__:
+            return thing.__name__  # so that tuning a built-in fold does not void checkpoints
         case FunctionType():
             cells = [_contents(cell) for cell in thing.__closure__ or ()]
             return parts(thing.__code__, thing.__defaults__, thing.__kwdefaults__, cells)

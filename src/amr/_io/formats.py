@@ -47,13 +47,13 @@ def choose_format(format: str | Line | None, path: str, escape_formulas: bool) -
 
 
 def _for_json(value: Any) -> Any:
-    if isinstance(value, date | time):
+    if isinstance(value, (date, time)):
         return value.isoformat()
-    if isinstance(value, UUID | Decimal | os.PathLike):
+    if isinstance(value, (UUID, Decimal, os.PathLike)):
         return str(value)
     if isinstance(value, Enum):
         return value.value
-    if isinstance(value, set | frozenset):
+    if isinstance(value, (set, frozenset)):
         try:
             return sorted(value)
         except TypeError:
@@ -75,7 +75,7 @@ def cell(value: Any) -> str:
         return str(value)
     if value is None:
         return ""
-    if not isinstance(value, str | int | float | list | tuple | dict):
+    if not isinstance(value, (str, int, float, list, tuple, dict)):
         value = _for_json(value)
     return str.__str__(value) if isinstance(value, str) else _json(value)
 
@@ -104,7 +104,7 @@ def _safe_csv_line(key: Any, value: Any) -> str:
 
 def _as_text(value: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running text. Numbers stay numbers."""
-    if isinstance(value, int | float | Decimal):
+    if isinstance(value, (int, float, Decimal)):
         return value
     text = cell(value)
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text

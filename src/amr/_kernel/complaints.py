@@ -48,7 +48,7 @@ def check_result(result: object) -> None:
     check_not_async(result)
     if isinstance(result, Mapping):
         raise TypeError("it returned a mapping; write `return mapping.items()`")
-    if isinstance(result, str | bytes) or not isinstance(result, Iterable):
+    if isinstance(result, (str, bytes)) or not isinstance(result, Iterable):
         raise TypeError(
             f"it returned {brief(result)}; write `yield key, value`, "
             "or return an iterable of such pairs, or None"

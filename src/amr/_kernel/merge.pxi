@@ -1,27 +1,30 @@
 # Reading sorted runs as one, through a tournament tree. merge.py explains the interface.
 
 ctypedef struct Cursor:
-    uint64_t a, b  # the first 16 bytes of the entry's key and suffix, the first one highest
+    uint128_t prefix  # the first 16 bytes of the entry's key and suffix, the first one highest
     Name name
     const uint8_t* values
     const uint8_t* next  # the end of the entry
     const uint8_t* end  # the end of the page
+    bint is_long  # whether an equal prefix can belong to another key or suffix
     bint done
 
 
 cdef inline bint wins(Cursor* cursors, uint32_t left, uint32_t right) noexcept nogil:
+    """Short keys take no branch, since who wins cannot be predicted."""
     cdef Cursor* x = cursors + left
     cdef Cursor* y = cursors + right
-    cdef int order = 0
-    if x.a != y.a:
-        return x.a < y.a
-    if x.b != y.b:
-        return x.b < y.b
-    if x.name.key + x.name.suffix >= 16 and not x.done:
+    cdef int order
+    if x.is_long and x.prefix == y.prefix:
         order = compare(
             x.name.data, x.name.key + x.name.suffix, y.name.data, y.name.key + y.name.suffix
         )
-    return order < 0 if order else left < right
+        return order < 0 if order else left < right
+    return x.prefix < y.prefix + (left < right)
+
+
+cdef inline uint128_t prefix_at(const uint8_t* data, size_t size) noexcept nogil:
+    return <uint128_t>swap_bytes(word_at(data, size, 0)) << 64 | swap_bytes(word_at(data, size, 8))
 
 
 @cython.final
@@ -35,6 +38,7 @@ cdef class Merge:
 
     cdef Buffer current  # the current key and its original, which outlive their page
     cdef Name name
+    cdef uint128_t prefix
     cdef readonly uint32_t run
     cdef size_t generation  # counts keys, so that an earlier key's `Values` reads no further
     cdef bint inside  # whether the winning entry belongs to the current key
@@ -97,8 +101,7 @@ cdef class Merge:
             memset(tail, 0, 16)
             memcpy(tail, at, sorted_size)
             at = tail
-        cursor.a = swap_bytes(word_at(at, sorted_size, 0))
-        cursor.b = swap_bytes(word_at(at, sorted_size, 8))
+        cursor.prefix, cursor.is_long = prefix_at(at, sorted_size), sorted_size >= 16
         return 0
 
     cdef int turn_page(self, uint32_t run) except -1:
@@ -113,10 +116,12 @@ cdef class Merge:
     cdef inline int pop(self) except -1:
         """Drop the winning entry."""
         cdef uint32_t winner = self.losers[0], match = (winner + self.size) >> 1
+        cdef uint32_t rival, swap
         self.advance(winner)
         while match:
-            if wins(self.cursors, self.losers[match], winner):
-                winner, self.losers[match] = self.losers[match], winner
+            rival = self.losers[match]
+            swap = (rival ^ winner) & -<uint32_t>wins(self.cursors, rival, winner)
+            winner, self.losers[match] = winner ^ swap, rival ^ swap
             match >>= 1
         self.losers[0] = winner
         return 0
@@ -128,6 +133,7 @@ cdef class Merge:
         put_bytes(&self.current, top.name.data, top.name.key)
         put_bytes(&self.current, top.values - top.name.original, top.name.original)
         self.name = Name(self.current.data, top.name.key, 0, top.name.original)
+        self.prefix = prefix_at(self.name.data, self.name.key)
         self.run = self.losers[0]
         self.generation += 1
         self.inside, self.at, self.end = True, top.values, top.next
@@ -138,9 +144,11 @@ cdef class Merge:
         self.inside, self.at = False, self.end
         self.pop()
         cdef Cursor* top = self.top()
+        if top.done or top.name.key != self.name.key:
+            return 0
         if (
-            not top.done and top.name.key == self.name.key
-            and memcmp(top.name.data, self.name.data, self.name.key) == 0
+            top.prefix == self.prefix if self.name.key <= 16 and not top.name.suffix
+            else memcmp(top.name.data, self.name.data, self.name.key) == 0
         ):
             self.inside, self.at, self.end = True, top.values, top.next
         return 0
@@ -186,7 +194,8 @@ cdef class Merge:
 
 
 cdef inline int finish(Cursor* cursor) noexcept:
-    cursor.done, cursor.a, cursor.b = True, <uint64_t>-1, <uint64_t>-1  # no key starts with 0xFF
+    cursor.done, cursor.is_long = True, False
+    cursor.prefix = <uint128_t>255 << 120  # no key starts with 0xFF
     return 0
 
 

@@ -69,7 +69,7 @@ def _add(total: Any, value: Any) -> Any:
     if total is not NotImplemented:
         return total + value
     # Like sum(), count True as 1 and refuse text; unlike it, take timedeltas and Counters.
-    return sum([value]) if isinstance(value, bool | str | bytes) else value
+    return sum([value]) if isinstance(value, (bool, str, bytes)) else value
 
 
 class Sum(Fold[Any]):

@@ -42,7 +42,7 @@ class SortedMapping(Mapping[K, R]):
         try:
             return self._index[key]
         except KeyError:
-            if self._index and not isinstance(key, float | tuple):  # which may be or hold a NaN
+            if self._index and not isinstance(key, (float, tuple)):  # which may be or hold a NaN
                 raise
         self._searches += 1
         if self._searches > len(self) // 16 + 16 and not self._index:
