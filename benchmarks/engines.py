@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import ExitStack, nullcontext
 from importlib.util import find_spec
+from itertools import chain
 
 from benchmarks import by_hand, data, peers
 from benchmarks.jobs import JOBS, SUM
@@ -39,6 +40,10 @@ def amr_job(name, inputs):
 async def trial(engine, name, scale, watch_loop=False, options=None):
     """Process pools start inside the timing. A peer's or a cluster's start is shown apart."""
     job, inputs, figures = JOBS[name], inputs_of(name, scale), {}
+    for path in chain(*inputs):  # so that no engine pays for an empty page cache
+        with open(path, "rb") as file:
+            while file.read(2**20):
+                pass
     with ExitStack() as stack:
         with Stopwatch() as starting:
             run = HAND_WRITTEN.get(engine)

@@ -3,13 +3,16 @@
 import asyncio
 import random
 import statistics
-import time
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack, suppress
-from importlib import import_module
+from functools import partial
 
-from benchmarks import data
+from benchmarks import by_hand, data
 from benchmarks.engines import amr_job, inputs_of, trial
-from benchmarks.jobs import words
+from benchmarks.jobs import SUM, words
 from benchmarks.measure import Stopwatch, fresh
 
 CONCURRENCY, LATENCY = 500, 0.05
@@ -51,6 +54,14 @@ async def many_calls(count, uneven):
     return {"times the ideal": watch.seconds / (sum(waits) / CONCURRENCY)}
 
 
+async def on_warm_pool(pool, paths):
+    send = partial(asyncio.get_running_loop().run_in_executor, pool, by_hand.group, words, SUM)
+    totals = Counter()
+    for part in await asyncio.gather(*(send([path]) for path in paths)):
+        totals.update(part)
+    return sorted(totals.items())
+
+
 async def small_job(executor):
     import amr
 
@@ -58,17 +69,20 @@ async def small_job(executor):
     async with AsyncExitStack() as stack:
         if executor == "pool":
             executor = await stack.enter_async_context(amr.ProcessPool())
+        job = partial(amr.run, paths, words, amr.Sum(), executor=executor)
+        if executor == "by hand":
+            job = partial(on_warm_pool, stack.enter_context(ProcessPoolExecutor()), paths)
         for _ in range(100):
             with Stopwatch() as watch:
-                await amr.run(paths, words, amr.Sum(), executor=executor)
+                await job()
             times.append(watch.seconds)
     return {"ms": statistics.median(times) * 1000}
 
 
-def importing():
-    began = time.perf_counter()
-    import_module("amr")
-    return {"ms": (time.perf_counter() - began) * 1000}
+def importing(module, after):
+    code = f"import time, {after}; began = time.perf_counter(); import {module}; "
+    code += "print(time.perf_counter() - began)"
+    return {"ms": float(subprocess.check_output([sys.executable, "-c", code])) * 1000}
 
 
 def suite(run):
@@ -92,6 +106,8 @@ def suite(run):
             "the same, uneven, the first very slow": median(many_calls, calls, True),
             "three 1 KB files, threads": median(small_job, "threads"),
             "three 1 KB files, warm pool": median(small_job, "pool"),
-            "import amr, after asyncio": median(importing),
+            "three 1 KB files, by hand on a warm pool": median(small_job, "by hand"),
+            "import asyncio": median(importing, "asyncio", "sys"),
+            "import amr, after asyncio": median(importing, "amr", "asyncio"),
         }
     }

@@ -6,7 +6,6 @@ import random
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from difflib import get_close_matches
 from typing import Any, Literal, TypedDict
 
 from amr._model.errors import brief
@@ -94,6 +93,8 @@ class Settings:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         for name in options.keys() - Options.__annotations__.keys():
+            from difflib import get_close_matches  # on demand: every worker imports this module
+
             close = get_close_matches(name, Options.__annotations__, n=1)
             hint = f"; did you mean {close[0]!r}?" if close else ""
             raise TypeError(f"there is no option {name!r}{hint}")
