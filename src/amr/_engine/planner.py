@@ -20,7 +20,7 @@ _PROMPT_SPLIT = 2**20  # where someone waits for the first pairs
 async def plan_files(context: Context, stage: Stage, files: list[InputFile]) -> list[Task]:
     reading = stage.job.source.reading
     total = sum(file.size or 0 for file in files)
-    size = stage.settings.split_size or splits.default_split_size(total, context.workers)
+    size = _split_size(context, stage, total)
     checkpoints = context.checkpoints
 
     def cut() -> list[list[Piece]]:
@@ -40,6 +40,11 @@ async def plan_files(context: Context, stage: Stage, files: list[InputFile]) -> 
     most = 1 if checkpoints else max(len(files) // (_FILES_PER_WORKER * context.workers), 1)
     pieces = [piece for pieces in by_file for piece in pieces]
     return [_file_task(stage, split) for split in splits.pack(pieces, size, most)]
+
+
+def _split_size(context: Context, stage: Stage, total: int) -> int:
+    default = splits.default_split_size(total, context.workers, stage.settings.speculate)
+    return stage.settings.split_size or default
 
 
 def _file_task(stage: Stage, split: list[Piece]) -> Task:
@@ -74,7 +79,7 @@ async def _settled(context: Context, stage: Stage, by_file: list[list[Piece]]) -
 
 def plan_results(context: Context, stage: Stage, runs: list[Run], prompt: bool) -> list[Task]:
     """Input order is the parent's key order, so a split is a range of keys from all partitions."""
-    size = stage.settings.split_size or splits.default_split_size(total_size(runs), context.workers)
+    size = _split_size(context, stage, total_size(runs))
     size = min(size, _PROMPT_SPLIT) if prompt else size
     parts: list[tuple[MapResults, list[list[Run]]]] = []
     if stage.parents[0].keyed:

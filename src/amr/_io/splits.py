@@ -40,8 +40,10 @@ class Survey(NamedTuple):
     ends_in_quotes: tuple[bool, bool]  # if it starts outside a quoted field, and if inside
 
 
-def default_split_size(total: int, workers: int) -> int:
+def default_split_size(total: int, workers: int, speculate: bool) -> int:
     """A few splits for each worker, to even out the end; one each, for a small input."""
+    if speculate:  # a backup starts its task over, so short tasks lose least
+        return min(max(total // (workers * 2 * _SPLITS_PER_WORKER), 1), _LARGEST_SPLIT)
     least = min(_SMALL_SPLIT, math.ceil(total / workers))
     return min(max(total // (workers * _SPLITS_PER_WORKER), least, 1), _LARGEST_SPLIT)
 
