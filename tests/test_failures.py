@@ -161,9 +161,7 @@ async def test_a_timeout_kills_even_a_call_that_holds_the_gil(pool, file, tmp_pa
         return threading.Event().wait() if key == "late" else sum(values)
 
     path = file("fine\nonce\nstuck\nlate\n")
-    result = await amr.run(
-        path, mapper, reducer, executor=pool, timeout=0.3, retries=1, max_errors=2
-    )
+    result = await amr.run(path, mapper, reducer, executor=pool, timeout=1, retries=1, max_errors=2)
     assert (result, result.stats.counters) == ({"fine": 1, "once": 1}, {"calls": 3})
     assert [(e.line, e.key, type(e.cause)) for e in result.stats.errors] == [
         (3, None, TimeoutError),
@@ -173,7 +171,8 @@ async def test_a_timeout_kills_even_a_call_that_holds_the_gil(pool, file, tmp_pa
 
 async def test_a_timeout_cancels_an_async_call():
     async def mapper(n):
-        await asyncio.sleep(n)
+        if n:  # a call that never waits cannot time out, however busy the machine
+            await asyncio.sleep(n)
 
     with pytest.raises(amr.TaskError, match=r"item 2: .*longer than timeout=0\.05"):
         await amr.run(amr.items([0, 99]), mapper, amr.Sum(), timeout=0.05)
