@@ -6,6 +6,7 @@ import random
 import re
 import signal
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -128,6 +129,17 @@ async def test_parser_mapper_and_reducer_failures_are_all_listed(executor, file)
     ]
     with pytest.raises(amr.TaskError, match="max_errors=2"):
         await amr.run(job, executor=executor, max_errors=2, split_size=9)
+
+
+async def test_failures_are_listed_by_place_whichever_task_ends_first(executor, file):
+    def mapper(line):
+        time.sleep(0.2 if line == "slow" else 0)
+        raise ValueError(line)
+
+    path = file("slow\n" + "fast\n" * 11)
+    options = {"executor": executor, "max_errors": None, "split_size": 5}
+    result = await amr.run(path, mapper, listed, **options)
+    assert [error.line for error in result.stats.errors] == list(range(1, 13))
 
 
 async def test_bad_rows_can_be_skipped_but_an_open_quote_cannot(file):

@@ -20,7 +20,7 @@ from amr._io.runs import Run, delete, files_of
 from amr._io.scratch import Scratch, default_memory
 from amr._io.storage import StorageOptions
 from amr._kernel.codec import Codec
-from amr._model.errors import Place
+from amr._model.errors import Place, by_place
 from amr._model.functions import is_async, is_manager, unwrap
 from amr._model.job import Job
 from amr._model.options import Settings
@@ -66,6 +66,7 @@ class Context:
         """The totals so far."""
         total = Stats(stages=self._stats.stages)
         for stage in self.stages:
+            stage.stats.errors.sort(key=by_place)  # they came in the order that tasks ended
             absorb(total, stage.stats)
         total.keys = self.last.stats.keys
         vars(self._stats).update(vars(total))

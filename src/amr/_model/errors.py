@@ -67,6 +67,12 @@ class Halt(BaseException):
         self.error = error or Error("the task was stopped")
 
 
+def by_place(error: Error) -> tuple[bool, str, int, str]:
+    """A sort key: records by path and line, then keys by message."""
+    of_a_key = error.path is None and error.line is None
+    return of_a_key, error.path or "", error.line or 0, str(error)
+
+
 def caused_by(error: Error, cause: BaseException | None) -> Error:
     error.__cause__ = cause
     return error
