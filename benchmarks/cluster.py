@@ -6,7 +6,7 @@ import time
 
 from benchmarks.engines import amr_job, inputs_of, is_installed
 from benchmarks.local_cluster import LocalCluster, stay_on_loopback
-from benchmarks.measure import Stopwatch, digest, fresh, in_turn
+from benchmarks.measure import Stopwatch, digest, fresh, in_turn, medians
 from benchmarks.peers import dask_client
 
 
@@ -104,5 +104,5 @@ def suite(run):
     return {
         "written on Dask": memory,
         "a worker ten times slower, seconds": slow,
-        "costs on Dask": {"two workers": fresh(costs, run.scale)},
+        "costs on Dask": {"two workers": medians(run.repeats, costs, run.scale)},
     }

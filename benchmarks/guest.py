@@ -13,7 +13,7 @@ from functools import partial
 from benchmarks import by_hand, data
 from benchmarks.engines import amr_job, inputs_of, trial
 from benchmarks.jobs import SUM, words
-from benchmarks.measure import Stopwatch, fresh
+from benchmarks.measure import Stopwatch, medians
 
 CONCURRENCY, LATENCY = 500, 0.05
 
@@ -90,11 +90,8 @@ def suite(run):
     calls = int(20_000 * max(run.scale, 0.05))
 
     def median(*call):
-        results = [fresh(*call) for _ in range(run.repeats)]
-        shown = results[0].keys() & {"ms", "times the ideal", "lag_p99_ms", "lag_max_ms"}
-        return {
-            name: statistics.median(result[name] for result in results) for name in sorted(shown)
-        }
+        figures = medians(run.repeats, *call)
+        return {name: value for name, value in figures.items() if not name.endswith("seconds")}
 
     return {
         "in an event loop": {

@@ -2,13 +2,12 @@
 
 import asyncio
 import shutil
-import statistics
 import tempfile
 from pathlib import Path
 
 from benchmarks import data
 from benchmarks.engines import amr_job, inputs_of
-from benchmarks.measure import Stopwatch, digest, fresh, in_turn
+from benchmarks.measure import Stopwatch, digest, fresh, in_turn, medians
 
 
 def under_one_key(line):
@@ -91,12 +90,9 @@ def suite(run):
     for scale in run.scale, 10 * run.scale:
         inputs_of("sort", scale)
     inputs_of("wordcount", run.scale)
-    usual = [fresh(sort_to_files, run.scale, memory=True) for _ in range(run.repeats)]
     memory = {
         "one key, 1.5 GB of values, memory=128MB": fresh(hot_key, 10 * run.scale, memory=True),
-        "sort to files, memory=256MB": {
-            key: statistics.median(r[key] for r in usual) for key in usual[0]
-        },
+        "sort to files, memory=256MB": medians(run.repeats, sort_to_files, run.scale, memory=True),
         "the same, ten times the size": fresh(sort_to_files, 10 * run.scale, memory=True),
     }
     half = fresh(word_count, run.scale, 0)["seconds"] / 2

@@ -38,6 +38,13 @@ def fresh(trial, *arguments, memory=False, python=sys.executable):
         return json.load(answer) | peaks
 
 
+def medians(repeats, trial, *arguments, **options):
+    """The median of each figure over several fresh runs."""
+    results = [fresh(trial, *arguments, **options) for _ in range(repeats)]
+    figures = (name for name in results[0] if name != "digest")
+    return {name: statistics.median(result[name] for result in results) for name in figures}
+
+
 def in_turn(trials, repeats):
     """The median seconds of each named trial. They take turns, so that drift hits all alike."""
     rounds = [{name: fresh(*trial) for name, trial in trials.items()} for _ in range(repeats)]
