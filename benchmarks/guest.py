@@ -86,7 +86,8 @@ def importing(module, after):
 
 
 def suite(run):
-    inputs_of("index", run.scale)
+    for name in "index", "wordcount":
+        inputs_of(name, run.scale)
     calls = int(20_000 * max(run.scale, 0.05))
 
     def median(*call):
@@ -97,6 +98,7 @@ def suite(run):
         "in an event loop": {
             "index job, processes": median(trial, "amr-processes", "index", run.scale, True),
             "index job, threads": median(trial, "amr-threads", "index", run.scale, True),
+            "word count, threads": median(trial, "amr-threads", "wordcount", run.scale, True),
             "slowest cancel, processes": median(cancel, "processes", run.scale),
             "slowest cancel, threads": median(cancel, "threads", run.scale),
             f"{calls:,} calls of 50 ms": median(many_calls, calls, False),

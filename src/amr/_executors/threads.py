@@ -1,9 +1,7 @@
 """Tasks on threads of the caller's process."""
 
-import sys
-
 from amr._executors.executor import Executor, cores
-from amr._executors.waiting import in_thread
+from amr._executors.waiting import has_gil, in_thread
 from amr._model.errors import Error
 from amr._model.gauge import new_gauge
 from amr._tasks.execute import execute
@@ -18,8 +16,7 @@ class ThreadExecutor(Executor):
 
     async def default_workers(self) -> int:
         # Under the GIL, each busy thread adds to the loop's wait for its turn and gains nothing.
-        has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-        return min(max(cores(), 2), 4) if has_gil else cores()
+        return min(max(cores(), 2), 4) if has_gil() else cores()
 
     async def open(self, program: Program) -> None:
         self.runtime = Runtime(program, self.codec)

@@ -5,6 +5,7 @@ amr cancels its own tasks as asyncio does, once, so that async user code can cle
 
 import asyncio
 import math
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 import anyio.to_thread
 
 from amr._model.errors import Halt
-from amr._model.gauge import STOP, Gauge
+from amr._model.gauge import SHARES_GIL, STOP, Gauge
 
 with suppress(ImportError):  # anyio would import this at its first use, stalling the loop
     import anyio._backends._asyncio
@@ -38,6 +39,10 @@ async def to_the_end(work: Awaitable[T], hurry: Callable[[], object] | None = No
     return task.result()
 
 
+def has_gil() -> bool:
+    return getattr(sys, "_is_gil_enabled", lambda: True)()
+
+
 async def in_thread(function: Callable[..., T], *arguments: Any, gauge: Gauge | None = None) -> T:
     """Call a function on a thread. If cancelled, set the gauge's stop flag and wait for it."""
 
@@ -52,6 +57,8 @@ async def in_thread(function: Callable[..., T], *arguments: Any, gauge: Gauge | 
         if gauge is not None:
             gauge[STOP] = 1
 
+    if gauge is not None:
+        gauge[SHARES_GIL] = has_gil()
     # The default limiter is shared with the host's web framework. Callers bound themselves.
     limiter = anyio.CapacityLimiter(math.inf)
     return await to_the_end(anyio.to_thread.run_sync(call, limiter=limiter), stop)

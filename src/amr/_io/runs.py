@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from amr._io.storage import reason
 from amr._model.errors import Error, Halt, caused_by
-from amr._model.gauge import BYTES, STOP, Gauge
+from amr._model.gauge import STOP, Gauge, count_read
 
 _WRITE_SIZE = 2**20
 
@@ -61,7 +61,7 @@ def read_pages(run: Run, gauge: Gauge) -> Iterator[bytes]:
     for page in run.pages if isinstance(run.pages, list) else _from_disk(run.pages, run.sizes):
         if gauge[STOP]:
             raise Halt
-        gauge[BYTES] += len(page)
+        count_read(gauge, len(page))
         yield page
 
 

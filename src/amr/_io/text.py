@@ -19,7 +19,7 @@ from amr._io.storage import (
     through_compression,
 )
 from amr._model.errors import Halt
-from amr._model.gauge import BYTES, STOP, Gauge, new_gauge
+from amr._model.gauge import STOP, Gauge, count_read, new_gauge
 from amr._model.sources import Reading
 
 BLOCK_SIZE = 64 * 1024
@@ -50,7 +50,7 @@ class _Window(io.RawIOBase):
             if self._left and not data:
                 raise Unreadable("the file shrank while the job ran; run it again")
             self._left -= len(data)
-        self._gauge[BYTES] += len(data)
+        count_read(self._gauge, len(data))
         return data
 
 

@@ -4,6 +4,7 @@ They are plain memory, mapped into both processes where there are two, so that t
 at them for every record and the driver can read them after a worker has died.
 """
 
+import time
 from typing import TypeAlias
 
 Gauge: TypeAlias = memoryview
@@ -12,9 +13,23 @@ STOP = 0  # set by the driver to end the task
 RECORDS = 1  # records mapped, or keys reduced
 BYTES = 2  # bytes read
 CALL = 3  # the number of the call of user code that is being timed
+SHARES_GIL = 4  # set by the driver if the task and the event loop take turns at one GIL
 
 GAUGE_SIZE = 128  # more than a cache line, so that two threads' gauges never share one
+_TURN = 64 * 1024
 
 
 def new_gauge() -> Gauge:
     return memoryview(bytearray(GAUGE_SIZE)).cast("q")
+
+
+def count_read(gauge: Gauge, size: int) -> None:
+    """Count bytes that were read, and now and then give the event loop a turn at the GIL.
+
+    A read from the page cache frees the GIL too briefly for a waiting thread to wake and take it,
+    yet restarts the 5 ms after which that thread may demand it. Quick reads would starve the loop.
+    """
+    before = gauge[BYTES]
+    gauge[BYTES] = after = before + size
+    if after // _TURN > before // _TURN and gauge[SHARES_GIL]:
+        time.sleep(1e-5)
