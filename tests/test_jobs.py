@@ -59,6 +59,17 @@ async def test_a_result_of_many_batches(local_executor):
     assert repr(result).endswith("6: 3, ... 39,996 more})")
 
 
+async def test_a_result_of_many_megabytes(executor):
+    """Without the GIL, several threads build it."""
+    pairs = [(f"{n * 7919 % 6000:04}", str(n) * 300) for n in range(6000)]
+    result = await amr.run(
+        amr.items(pairs), lambda pair: [pair], listed, executor=executor, partitions=3
+    )
+    assert list(result.items()) == [(key, [value]) for key, value in sorted(pairs)]
+    alone = await amr.run(amr.items(pairs), lambda pair: [pair], listed, partitions=3, workers=1)
+    assert result.partitions == alone.partitions
+
+
 async def test_no_input(executor, file):
     for source in file(""), [], amr.items([]):
         assert await amr.run(source, words, listed, executor=executor) == {}

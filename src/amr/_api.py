@@ -65,7 +65,7 @@ async def run(source: Any, mapper: Any = None, reducer: Any = None, **options: A
     async def collect(batch: Batch) -> None:
         result._extend(batch)
 
-    await Driver(deliver(context, collect, ordered=True)).wait()
+    await Driver(deliver(context, collect, ordered=True, kept=True)).wait()
     result._partition_count = context.last.partitions
     return result
 

@@ -1,25 +1,19 @@
 """A job from start to end: map, reduce, deliver."""
 
-from array import array
-from collections.abc import Awaitable, Callable
-
 from amr._engine.context import Context
+from amr._engine.decoding import Emit, decode
 from amr._engine.map_phase import run_map_phase
 from amr._engine.partitions import Partitions, Receiver, fetched
 from amr._engine.progress import timed
 from amr._engine.reduce_phase import run_reduce_phase, task_over
 from amr._engine.scheduler import Scheduler
 from amr._engine.stages import Stage
-from amr._executors.waiting import in_thread
+from amr._executors.executor import cores
+from amr._executors.waiting import has_gil, in_thread
 from amr._io.destination import PLACEHOLDER, Destination
 from amr._io.runs import Run
 from amr._model.functions import is_async
-from amr._model.gauge import new_gauge
-from amr._model.result import Batch
-from amr._tasks.merging import merge_of, take
 from amr._tasks.task import Outcome, Task, Write
-
-Emit = Callable[[Batch], Awaitable[None]]
 
 
 async def run_stage(context: Context, stage: Stage, receive: Receiver, prompt: bool) -> None:
@@ -51,36 +45,27 @@ async def stored(context: Context, stage: Stage) -> Partitions:
     return results
 
 
-async def deliver(context: Context, emit: Emit, ordered: bool) -> None:
-    """Run the job and give its results to `emit`, which holds the job back while it waits."""
+async def deliver(context: Context, emit: Emit, ordered: bool, kept: bool = False) -> None:
+    """Run the job and give its results to `emit`, which holds the job back while it waits.
+
+    Results that are all `kept` anyway may be decoded ahead of `emit`.
+    """
     stage = context.last
 
-    async def decode(number: int, runs: list[Run]) -> None:
+    async def receive(number: int, runs: list[Run], threads: int = 1) -> None:
         runs = await fetched(context, stage, runs)
-        homes, gauge = [run.partition for run in runs], new_gauge()
-        merge = None
-
-        def next_batch() -> tuple[Batch, bool]:
-            nonlocal merge
-            merge = merge or merge_of(runs, context.codec, gauge)
-            keys, values, sources = take(merge)
-            partitions = array("H", map(homes.__getitem__, sources))
-            return Batch(tuple(keys), tuple(values), partitions), merge.peek() is None
-
-        ended = not runs
-        while not ended:
-            batch, ended = await in_thread(next_batch, gauge=gauge)
-            await emit(batch)
+        await decode(runs, context.codec, emit, threads)
         await context.release(runs)
 
     async with context.opened():
         # Any partition may hold the first key, so ordered results wait for every reduce task.
         if ordered and stage.keyed and not is_async(stage.job.reducer):
             results = await stored(context, stage)
+            threads = min(context.workers, cores()) if kept and not has_gil() else 1
             with timed(stage, "deliver"):
-                await decode(0, results.all_runs())
+                await receive(0, results.all_runs(), threads)
         else:
-            await run_stage(context, stage, decode, prompt=True)
+            await run_stage(context, stage, receive, prompt=True)
 
 
 async def write_files(context: Context, to: str, overwrite: bool) -> None:

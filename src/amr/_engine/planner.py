@@ -1,14 +1,13 @@
 """From files, or another job's results, to map tasks."""
 
-from collections.abc import Iterator
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby
 
 from amr._engine.context import Context
 from amr._engine.scheduler import Scheduler
 from amr._engine.stages import Stage
 from amr._executors.waiting import in_thread
 from amr._io import splits
-from amr._io.runs import Run, total_size
+from amr._io.runs import Run, key_ranges, total_size
 from amr._io.splits import Piece, Survey
 from amr._io.storage import InputFile
 from amr._tasks.task import MapFiles, MapResults, Outcome, SurveyPiece, Task
@@ -83,9 +82,7 @@ def plan_results(context: Context, stage: Stage, runs: list[Run], prompt: bool) 
     size = min(size, _PROMPT_SPLIT) if prompt else size
     parts: list[tuple[MapResults, list[list[Run]]]] = []
     if stage.parents[0].keyed:
-        for low, high in pairwise([b"", *_boundaries(runs, size), None]):
-            within = [run.between(low or b"", high) for run in runs]
-            parts.append((MapResults(low or b"", high), [[run for run in within if run.sizes]]))
+        parts = [(MapResults(low, high), [within]) for within, low, high in key_ranges(runs, size)]
     else:
         starts = accumulate((run.size for run in runs), initial=0)
         for _, group in groupby(runs, key=lambda _: next(starts) // size):
@@ -96,14 +93,3 @@ def plan_results(context: Context, stage: Stage, runs: list[Run], prompt: bool) 
         for (action, inputs), size in zip(parts, sizes, strict=True)
         if size
     ]
-
-
-def _boundaries(runs: list[Run], size: int) -> Iterator[bytes]:
-    """Keys with about `size` bytes of pages between one and the next."""
-    pages = sorted(page for run in runs for page in zip(run.first_keys, run.sizes, strict=True))
-    gathered = 0
-    for key, page_size in pages:
-        if gathered >= size:
-            yield key
-            gathered = 0
-        gathered += page_size

@@ -56,6 +56,20 @@ def total_size(runs: Iterable[Run]) -> int:
     return sum(run.size for run in runs)
 
 
+def key_ranges(runs: list[Run], size: int) -> Iterator[tuple[list[Run], bytes, bytes | None]]:
+    """Cut results into ranges of about `size` bytes: each one's pages, low key and high key."""
+    pages = sorted(page for run in runs for page in zip(run.first_keys, run.sizes, strict=True))
+    cuts, gathered = [], 0
+    for key, page_size in pages:
+        if gathered >= size:
+            cuts.append(key)
+            gathered = 0
+        gathered += page_size
+    for low, high in zip([b"", *cuts], [*cuts, None], strict=True):
+        within = (run.between(low, high) for run in runs)
+        yield [run for run in within if run.sizes], low, high
+
+
 def read_pages(run: Run, gauge: Gauge) -> Iterator[bytes]:
     assert not isinstance(run.pages, Remote), "a run must be fetched before it is read"
     for page in run.pages if isinstance(run.pages, list) else _from_disk(run.pages, run.sizes):
