@@ -27,7 +27,7 @@ from libc.string cimport memcmp, memcpy, memset
 
 import os
 from math import nan
-from types import GeneratorType
+from types import GeneratorType, SimpleNamespace
 
 from amr._kernel import complaints
 from amr._kernel.keys import encode_key as encode_rare_key

@@ -48,7 +48,7 @@ cdef class Merge:
     def __init__(self, runs, codec, low=b"", high=None):
         cdef uint32_t i
         self.runs = [iter(pages) for pages in runs] or [iter(())]
-        self.codec, self.low, self.high = codec, low, high
+        self.codec, self.low, self.high = unshared(codec), low, high
         self.size = len(self.runs)
         self.pages = [None] * self.size
         self.cursors = <Cursor*>allocate(self.size, sizeof(Cursor))

@@ -56,7 +56,7 @@ cdef class Capture(Sink):
 
     def __init__(self, codec, keyed, sort_key):
         self.held = []
-        self.codec, self.keyed, self.sort_key = codec, keyed, sort_key
+        self.codec, self.keyed, self.sort_key = unshared(codec), keyed, sort_key
 
     cdef int emit(self, object key, object value) except -1:
         self.scratch.size = 0
@@ -84,7 +84,7 @@ cdef class Writer(Sink):
     cdef size_t limit
 
     def __init__(self, output, codec, fine=False):
-        self.output, self.codec = output, codec
+        self.output, self.codec = output, unshared(codec)
         self.limit = 64 if fine else PAGE_SIZE
 
     def __dealloc__(self):

@@ -112,7 +112,7 @@ cdef class Table(Sink):
     cdef list staged_originals, staged_values
 
     def __init__(self, output, codec, budget, partitions, partitioner, combiner, sort_key):
-        self.writer, self.codec = Writer(output, codec), codec
+        self.writer, self.codec = Writer(output, codec), unshared(codec)
         self.budget = min(budget, MAX_BUDGET)
         self.partitions, self.partitioner, self.sort_key = partitions, partitioner, sort_key
         if combiner is not None:

@@ -7,6 +7,11 @@ cdef enum:
     MAX_DEPTH = 32
 
 
+cdef object unshared(object codec):
+    """A handle of one's own. Without the GIL, cores would fight over one reference count."""
+    return SimpleNamespace(dumps=codec.dumps, loads=codec.loads)
+
+
 cdef inline int put_value(Buffer* buffer, object value, object codec) except -1:
     cdef size_t start = buffer.size
     if put_nested(buffer, value, codec, 0):
