@@ -56,7 +56,7 @@ cdef class Capture(Sink):
 
     def __init__(self, codec, keyed, sort_key):
         self.held = []
-        self.codec, self.keyed, self.sort_key = unshared(codec), keyed, sort_key
+        self.codec, self.keyed, self.sort_key = codec, keyed, sort_key
 
     cdef int emit(self, object key, object value) except -1:
         self.scratch.size = 0
