@@ -45,9 +45,11 @@ def medians(repeats, trial, *arguments, **options):
     return {name: statistics.median(result[name] for result in results) for name in figures}
 
 
-def in_turn(trials, repeats):
+def in_turn(trials, repeats, **options):
     """The median seconds of each named trial. They take turns, so that drift hits all alike."""
-    rounds = [{name: fresh(*trial) for name, trial in trials.items()} for _ in range(repeats)]
+    rounds = [
+        {name: fresh(*trial, **options) for name, trial in trials.items()} for _ in range(repeats)
+    ]
     digests = {result.get("digest") for round in rounds for result in round.values()} - {None}
     if len(digests) > 1:
         raise RuntimeError(f"the results differ: {rounds}")

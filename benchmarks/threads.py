@@ -7,7 +7,7 @@ import sysconfig
 
 from benchmarks.engines import inputs_of, trial
 from benchmarks.jobs import CORE_JOBS
-from benchmarks.measure import fresh
+from benchmarks.measure import in_turn
 
 
 def suite(run):
@@ -17,14 +17,8 @@ def suite(run):
     rows = {}
     for name in filter(CORE_JOBS.__contains__, run.jobs):
         inputs_of(name, run.scale)
-        rounds = [
-            [
-                fresh(trial, "amr-threads", name, run.scale, False, {"workers": n}, python=python)
-                for n in (1, 2)
-            ]
-            for _ in range(run.repeats)
-        ]
-        one, two = (statistics.median(round[i]["seconds"] for round in rounds) for i in (0, 1))
+        trials = {n: (trial, "amr-threads", name, run.scale, False, {"workers": n}) for n in (1, 2)}
+        one, two = in_turn(trials, run.repeats, python=python).values()
         rows[name] = {"one worker": one, "two workers": two, "ratio": one / two}
     mean = statistics.geometric_mean(row["ratio"] for row in rows.values())
     return {"without the GIL, seconds": {**rows, "geometric mean": {"ratio": mean}}}
