@@ -277,3 +277,11 @@ async def test_the_published_answers_for_the_books(executor, shared):
     last = sorted(index.items(), key=lambda entry: len(entry[1]))[-10:]
     tail = [f"{word}: {len(books)} {','.join(books)}" for word, books in last]
     assert tail == (expected / "index-tail.txt").read_text().splitlines()
+
+
+async def test_one_call_with_many_batches_of_pairs_loses_none(executor):
+    def numbers(n):
+        return ((i, i) for i in range(n))
+
+    stream = amr.stream(amr.items([50_000]), numbers, executor=executor)
+    assert [pair async for pair in stream] == list(numbers(50_000))

@@ -45,14 +45,12 @@ async def _decode_range(
     homes, gauge = [run.partition for run in runs], new_gauge()
     merge = None
 
-    def next_batch() -> tuple[Batch, bool]:
+    def next_batch() -> Batch:
         nonlocal merge
         merge = merge or merge_of(runs, codec, gauge, low, high)
         keys, values, sources = take(merge)
         partitions = array("H", map(homes.__getitem__, sources))
-        return Batch(tuple(keys), tuple(values), partitions), merge.peek() is None
+        return Batch(tuple(keys), tuple(values), partitions)
 
-    ended = not runs
-    while not ended:
-        batch, ended = await in_thread(next_batch, gauge=gauge)
+    while runs and (batch := await in_thread(next_batch, gauge=gauge)).keys:
         await emit(batch)
