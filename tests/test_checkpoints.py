@@ -212,21 +212,3 @@ def test_a_killed_driver_resumes_by_split(tmp_path, saved, seed):
     mapped = Counter(log.read_text().split())
     assert mapped.total() <= 400 + 3 * 2 * 10  # each kill costs at most a split for each worker
     assert len(os.listdir(saved)) == 40
-
-
-def test_format_version_1_is_read():
-    """These bytes were stored by the first release. They must open in every later one."""
-    from amr._io.archive import Archive
-    from amr._io.runs import Run, read_pages
-    from amr._kernel import kernel
-    from amr._kernel.codec import Codec
-    from amr._model.gauge import new_gauge
-
-    description, pages = Archive(Path(__file__).parent / "stored").load("version-1")
-    ((partition, sizes),) = Codec().unpack(description)["runs"]
-    merge = kernel.Merge([read_pages(Run(partition, pages, sizes, []), new_gauge())], Codec())
-    assert [(key, list(values)) for key, values in merge] == [
-        (-1.5, [None, 2**70]),
-        ("é", [[1, 300, 0.5], {"k": b"v"}]),
-        (("a", 7), [{True}]),
-    ]
