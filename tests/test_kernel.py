@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import amr
-from amr._io.runs import Spool
 from amr._kernel import KERNEL_NAME, twin
 from amr._kernel.codec import Codec
 from amr._model.gauge import new_gauge
+from amr._runs.runs import Spool
 from tests import strategies
 from tests.support import itself, listed, rank, reference, same
 

@@ -8,8 +8,8 @@ import sysconfig
 import pytest
 
 import amr
-from amr._io.scratch import default_memory
 from amr._kernel import KERNEL_NAME
+from amr._model.machine import default_memory
 from tests.support import listed, reference, run_script, words
 
 SHAPES = {

@@ -33,11 +33,11 @@ async def test_a_version_1_checkpoint_is_reused_whole(stored):
 
 
 def test_version_1_pages_are_read():
-    from amr._io.archive import Archive
-    from amr._io.runs import Run, read_pages
+    from amr._checkpoint.archive import Archive
     from amr._kernel import kernel
     from amr._kernel.codec import Codec
     from amr._model.gauge import new_gauge
+    from amr._runs.runs import Run, read_pages
 
     description, pages = Archive(STORED).load("pages")
     ((partition, sizes),) = Codec().unpack(description)["runs"]

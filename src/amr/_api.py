@@ -6,17 +6,17 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from amr._engine.context import Context
 from amr._engine.driver import Driver
-from amr._engine.live import Live
 from amr._engine.pipeline import deliver, write_files
-from amr._engine.stream import Stream
-from amr._io.destination import PLACEHOLDER
-from amr._io.formats import choose_format
 from amr._kernel import kernel
-from amr._model.folds import Fold
+from amr._model.fold import Fold
 from amr._model.job import Job, Mapper, SourceLike, Values, Yields, as_job
 from amr._model.options import Options, StrPath, check_count
 from amr._model.result import Batch, Result
 from amr._model.stats import Stats
+from amr._outputs.live import Live
+from amr._outputs.stream import Stream
+from amr._writers.destination import PLACEHOLDER
+from amr._writers.formats import choose_format
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -9,9 +9,9 @@ from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
 from amr._cli.mappers import FieldError
-from amr._io.formats import cell
 from amr._model.errors import Error, TaskError
 from amr._model.stats import Stats
+from amr._writers.formats import cell
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _ERRORS_SHOWN = 3

@@ -15,7 +15,7 @@ from amr._cli import display
 from amr._cli.arguments import build_parser
 from amr._cli.commands import build_job
 from amr._cli.printing import print_results, top_of
-from amr._executors.dask import DaskExecutor
+from amr._executors.dask.executor import DaskExecutor
 from amr._model.errors import Error
 from amr._model.job import Job, as_job
 from amr._model.sources import items

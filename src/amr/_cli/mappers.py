@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 from unicodedata import category, normalize
 
-from amr._io.formats import cell
 from amr._model.sources import Located
+from amr._writers.formats import cell
 
 _ASCII_WORD = re.compile("[A-Za-z]+")
 _CANDIDATE = re.compile(r"[^\s!-@\[-`{-~]+")

@@ -8,12 +8,12 @@ from typing import IO, Any
 
 from amr._api import stream
 from amr._cli.display import Table, escape_controls
-from amr._executors.waiting import task_group
-from amr._io.formats import choose_format
 from amr._model.errors import Error
 from amr._model.job import Job
 from amr._model.stats import Stats
-from amr._tasks.writing import as_lines
+from amr._operators.writing import as_lines
+from amr._waiting import task_group
+from amr._writers.formats import choose_format
 
 _BATCH = 1000
 

@@ -7,20 +7,20 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from amr._engine.calls import Call, Caller
 from amr._engine.context import Context
 from amr._engine.feeds import Feed
 from amr._engine.partitions import Receiver
-from amr._engine.progress import Phase
-from amr._engine.stages import Stage
-from amr._executors.waiting import in_thread
-from amr._io.records import Chunk
+from amr._executors.loop.calls import Call, Caller
 from amr._kernel import kernel
 from amr._model.errors import Error
 from amr._model.gauge import new_gauge
 from amr._model.stats import tolerate
-from amr._tasks.guard import FAILED
-from amr._tasks.mapping import Calls, MapOutput, as_calls
+from amr._observers.progress import Phase
+from amr._operators.guard import FAILED
+from amr._operators.mapping import Calls, MapOutput, as_calls
+from amr._plan.plan import Stage
+from amr._readers.records import Chunk
+from amr._waiting import in_thread
 
 Pairs = list[tuple[Any, Any]]
 

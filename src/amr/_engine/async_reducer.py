@@ -8,19 +8,19 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, Self
 
-from amr._engine.calls import Call, Caller
 from amr._engine.context import Context
 from amr._engine.partitions import Receiver
-from amr._engine.progress import Phase
-from amr._engine.stages import Stage
-from amr._executors.waiting import in_thread
-from amr._io.runs import Run, Spool, read_pages
+from amr._executors.loop.calls import Call, Caller
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
 from amr._model.errors import Place
 from amr._model.gauge import new_gauge
-from amr._tasks.guard import FAILED
-from amr._tasks.merging import NoValues, groups, hold, merge_of, values_of
+from amr._observers.progress import Phase
+from amr._operators.guard import FAILED
+from amr._plan.plan import Stage
+from amr._runs.merging import NoValues, groups, hold, merge_of, values_of
+from amr._runs.runs import Run, Spool, read_pages
+from amr._waiting import in_thread
 
 _END: Any = object()
 

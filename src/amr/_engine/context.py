@@ -6,27 +6,28 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from functools import cache
 from typing import Any
 
-from amr._engine.checkpoints import Checkpoints
-from amr._engine.progress import Reporter
-from amr._engine.stages import check_stages, claim_iterators, list_stages
-from amr._executors.dask import DaskExecutor, DaskJob
+from amr._checkpoint.checkpoints import Checkpoints
+from amr._executors.dask.executor import DaskExecutor, DaskJob
 from amr._executors.executor import Executor
-from amr._executors.pool import ProcessPool
-from amr._executors.processes import ProcessExecutor
+from amr._executors.processes.executor import ProcessExecutor
+from amr._executors.processes.pool import ProcessPool
 from amr._executors.threads import ThreadExecutor
-from amr._executors.waiting import in_thread, to_the_end
-from amr._io.formats import Format
-from amr._io.runs import Run, delete, files_of
-from amr._io.scratch import Scratch, default_memory
-from amr._io.storage import StorageOptions
 from amr._kernel.codec import Codec
 from amr._model.errors import Place, by_place
 from amr._model.functions import is_async, is_manager, unwrap
 from amr._model.job import Job
+from amr._model.machine import default_memory
 from amr._model.options import Settings
 from amr._model.stats import Stats, absorb
-from amr._tasks.failures import blame
-from amr._tasks.program import Program, Runtime, Space
+from amr._observers.progress import Reporter
+from amr._operators.failures import blame
+from amr._operators.program import Program, Runtime, Space
+from amr._plan.plan import check_stages, claim_iterators, list_stages
+from amr._runs.runs import Run, delete, files_of
+from amr._runs.scratch import Scratch
+from amr._storage import StorageOptions
+from amr._waiting import in_thread, to_the_end
+from amr._writers.formats import Format
 
 _PIPE_SIZE = 256 * 1024  # a worker process hands over more than this faster through a file
 _CHECKPOINT_PARTITIONS = 16  # the same on any machine, since saved runs are partitioned

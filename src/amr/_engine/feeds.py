@@ -15,10 +15,10 @@ from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from typing import Any, Protocol
 
-from amr._executors.waiting import in_thread, task_group
-from amr._io.records import Chunk
 from amr._model.errors import InputError
 from amr._model.gauge import STOP, Gauge, new_gauge
+from amr._readers.records import Chunk
+from amr._waiting import in_thread, task_group
 
 LINGER = 0.03  # how long a partial batch waits for more, where someone is waiting for it
 
@@ -46,11 +46,11 @@ class ChunkFeed:
             chunk, self._rest = self._rest or next(self._chunks, None), None
             if chunk is None:
                 break
-            if len(chunk.records) > count:
+            if len(chunk) > count:
                 chunk, self._rest = chunk.part(0, count), chunk.part(count, None)
-            if chunk.records:
+            if len(chunk):
                 taken.append(chunk)
-                count -= len(chunk.records)
+                count -= len(chunk)
         return taken
 
 

@@ -8,19 +8,19 @@ from amr._engine.context import Context
 from amr._engine.feeds import LINGER, Feed, Pace, chunk_feed, item_feed
 from amr._engine.partitions import Receiver, fetched
 from amr._engine.planner import plan_files, plan_results
-from amr._engine.progress import Phase
 from amr._engine.scheduler import Scheduler
-from amr._engine.stages import Stage
-from amr._executors.waiting import in_thread
-from amr._io.listing import list_files
-from amr._io.runs import Run, total_size
-from amr._io.splits import whole
 from amr._model.functions import is_async
 from amr._model.gauge import BYTES
 from amr._model.sources import FileSource, ItemSource
 from amr._model.stats import absorb
-from amr._tasks.mapping import read_chunks
-from amr._tasks.task import MapChunks, MapFiles, MapResults, Outcome, Task
+from amr._observers.progress import Phase
+from amr._operators.mapping import read_chunks
+from amr._operators.task import MapChunks, MapFiles, MapResults, Outcome, Task
+from amr._plan.plan import Stage
+from amr._readers.listing import list_files
+from amr._readers.splits import whole
+from amr._runs.runs import Run, total_size
+from amr._waiting import in_thread
 
 _MAX_ITEMS = 10_000  # in one task; of their size nothing is known
 _MAX_LINES = 200_000
@@ -85,7 +85,7 @@ async def _plan(
 async def _map_from_feed(stage: Stage, feed: Feed, scheduler: Scheduler, pace: Pace) -> None:
     async def next_task() -> Task | None:
         chunks = await feed.take(pace.records)
-        size = sum(len(chunk.records) for chunk in chunks)
+        size = sum(len(chunk) for chunk in chunks)
         return Task(stage.number, MapChunks(chunks), size=size) if chunks else None
 
     await scheduler.run_as_they_come(next_task)

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 import aiofiles
 
 from amr._engine.context import Context
-from amr._engine.stages import Stage
-from amr._executors.waiting import to_the_end
-from amr._io.runs import OnDisk, Run, cannot_spill, new_file
+from amr._plan.plan import Stage
+from amr._runs.runs import OnDisk, Run, cannot_spill, new_file
+from amr._waiting import to_the_end
 
 # Takes the runs of one task, and that task's place in input order.
 Receiver = Callable[[int, list[Run]], Awaitable[None]]

@@ -1,19 +1,19 @@
 """A job from start to end: map, reduce, deliver."""
 
 from amr._engine.context import Context
-from amr._engine.decoding import Emit, decode
 from amr._engine.map_phase import run_map_phase
 from amr._engine.partitions import Partitions, Receiver, fetched
-from amr._engine.progress import timed
 from amr._engine.reduce_phase import run_reduce_phase, task_over
 from amr._engine.scheduler import Scheduler
-from amr._engine.stages import Stage
-from amr._executors.executor import cores
-from amr._executors.waiting import has_gil, in_thread
-from amr._io.destination import PLACEHOLDER, Destination
-from amr._io.runs import Run
 from amr._model.functions import is_async
-from amr._tasks.task import Outcome, Task, Write
+from amr._model.machine import cores
+from amr._observers.progress import timed
+from amr._operators.task import Outcome, Task, Write
+from amr._outputs.decoding import Emit, decode
+from amr._plan.plan import Stage
+from amr._runs.runs import Run
+from amr._waiting import has_gil, in_thread
+from amr._writers.destination import PLACEHOLDER, Destination
 
 
 async def run_stage(context: Context, stage: Stage, receive: Receiver, prompt: bool) -> None:

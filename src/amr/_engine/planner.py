@@ -4,13 +4,14 @@ from itertools import accumulate, groupby
 
 from amr._engine.context import Context
 from amr._engine.scheduler import Scheduler
-from amr._engine.stages import Stage
-from amr._executors.waiting import in_thread
-from amr._io import splits
-from amr._io.runs import Run, key_ranges, total_size
-from amr._io.splits import Piece, Survey
-from amr._io.storage import InputFile
-from amr._tasks.task import MapFiles, MapResults, Outcome, SurveyPiece, Task
+from amr._operators.task import MapFiles, MapResults, Outcome, SurveyPiece, Task
+from amr._plan.plan import Stage
+from amr._readers import splits
+from amr._readers.reader import reader_for
+from amr._readers.splits import Piece, Survey
+from amr._runs.runs import Run, key_ranges, total_size
+from amr._storage import InputFile
+from amr._waiting import in_thread
 
 _FILES_PER_WORKER = 8  # with no more files than this, each starts in its own turn by length
 _PROMPT_SPLIT = 2**20  # where someone waits for the first pairs
@@ -24,8 +25,8 @@ async def plan_files(context: Context, stage: Stage, files: list[InputFile]) -> 
 
     def cut() -> list[list[Piece]]:
         return [
-            splits.cut(
-                file, checkpoints.split_size(stage, file, size) if checkpoints else size, reading
+            reader_for(reading).cut(
+                file, checkpoints.split_size(stage, file, size) if checkpoints else size
             )
             for file in files
         ]
@@ -33,7 +34,7 @@ async def plan_files(context: Context, stage: Stage, files: list[InputFile]) -> 
     is_quick = len(files) < 100 and total // size < 100 and reading.format != "csv"
     by_file = cut() if is_quick else await in_thread(cut)
     # Otherwise a line's number is worked out only if it fails, by reading up to it.
-    if reading.located or reading.format == "csv" or stage.settings.max_errors != 0:
+    if reader_for(reading).needs_survey(stage.settings.max_errors != 0):
         by_file = await _settled(context, stage, by_file)
     # A checkpoint keeps output by file, so it cannot have several files in one task.
     most = 1 if checkpoints else max(len(files) // (_FILES_PER_WORKER * context.workers), 1)
@@ -69,7 +70,9 @@ async def _settled(context: Context, stage: Stage, by_file: list[list[Piece]]) -
         found = (surveys[number] for number in range(len(cut)))
         reading = stage.job.source.reading
         return [
-            splits.settle(pieces, [next(found) for _ in pieces], reading) if pieces[1:] else pieces
+            reader_for(reading).settle(pieces, [next(found) for _ in pieces])
+            if pieces[1:]
+            else pieces
             for pieces in by_file
         ]
 

@@ -4,11 +4,11 @@ from amr._engine.async_reducer import reduce_on_loop
 from amr._engine.context import Context
 from amr._engine.partitions import Partitions, Receiver, fetched
 from amr._engine.scheduler import Scheduler
-from amr._engine.stages import Stage
-from amr._io.runs import Run, total_size
 from amr._model.functions import is_async
 from amr._model.stats import absorb
-from amr._tasks.task import Action, MergeRuns, Outcome, Reduce, Task
+from amr._operators.task import Action, MergeRuns, Outcome, Reduce, Task
+from amr._plan.plan import Stage
+from amr._runs.runs import Run, total_size
 
 
 async def run_reduce_phase(

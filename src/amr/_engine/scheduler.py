@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 
 from amr._engine.context import Context
-from amr._engine.stages import Stage
 from amr._executors.executor import WorkerLost
-from amr._executors.waiting import task_group
 from amr._model.errors import Error, Place, TaskError
-from amr._tasks.task import MapChunks, MapFiles, Outcome, Reduce, SurveyPiece, Task
+from amr._operators.task import MapChunks, MapFiles, Outcome, Reduce, SurveyPiece, Task
+from amr._plan.plan import Stage
+from amr._waiting import task_group
 
 Accept = Callable[[int, Task, Outcome], Awaitable[None]]
 

@@ -1,17 +1,17 @@
 """What the engine asks of a place that runs tasks."""
 
-import os
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from amr._io.runs import Run
 from amr._kernel.codec import Codec
 from amr._model.errors import Error, InputError
 from amr._model.functions import name_of
 from amr._model.gauge import Gauge
-from amr._tasks.program import Program
-from amr._tasks.task import Outcome, Task
+from amr._operators.program import Program
+from amr._operators.task import Outcome, Task
+from amr._runs.runs import Run
 
 
 class WorkerLost(Exception):
@@ -26,6 +26,9 @@ class Executor(ABC):
     """One job's use of some workers. The engine owns order and retries."""
 
     local = True  # whether tasks see the caller's temporary folder
+    can_kill = False  # whether it can end a plain call that runs out of time
+    can_back_up = False  # whether a second try at a slow task could overtake it
+    hand_over = math.inf  # bytes of runs beyond which a task's output goes faster through a file
 
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
@@ -89,7 +92,3 @@ def pack(task: Task, codec: Codec) -> bytes:
             f"an item cannot be sent to another process ({error}); "
             'pass plain data, or use executor="threads"'
         ) from error
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -9,10 +9,10 @@ from amr._kernel.codec import Codec
 from amr._model.errors import Error, Place, caused_by
 from amr._model.functions import is_manager, unwrap
 from amr._model.gauge import Gauge
-from amr._tasks.execute import execute
-from amr._tasks.failures import blame, portable
-from amr._tasks.program import Runtime
-from amr._tasks.task import MapChunks, MapFiles, MapResults, Outcome, Reduce, Task
+from amr._operators.execute import execute
+from amr._operators.failures import blame, portable
+from amr._operators.program import Runtime
+from amr._operators.task import MapChunks, MapFiles, MapResults, Outcome, Reduce, Task
 
 
 class Guest:

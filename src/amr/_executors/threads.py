@@ -1,12 +1,13 @@
 """Tasks on threads of the caller's process."""
 
-from amr._executors.executor import Executor, cores
-from amr._executors.waiting import has_gil, in_thread
+from amr._executors.executor import Executor
 from amr._model.errors import Error
 from amr._model.gauge import new_gauge
-from amr._tasks.execute import execute
-from amr._tasks.program import Program, Runtime
-from amr._tasks.task import Outcome, Task
+from amr._model.machine import cores
+from amr._operators.execute import execute
+from amr._operators.program import Program, Runtime
+from amr._operators.task import Outcome, Task
+from amr._waiting import has_gil, in_thread
 
 
 class ThreadExecutor(Executor):

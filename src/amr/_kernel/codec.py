@@ -19,6 +19,8 @@ import cloudpickle
 from tblib import pickling_support
 
 _Definition = tuple[str, str, bytes | None]  # module, qualified name, the class by value
+# Checkpoints of format 1 name `File` and `InputFile` by these modules.
+_MOVED = {"amr._io.records": "amr._readers.file", "amr._io.storage": "amr._storage"}
 
 
 class Codec:
@@ -35,7 +37,7 @@ class Codec:
         return file.getvalue()
 
     def loads(self, data: bytes) -> Any:
-        if _class_for.__name__.encode() not in data:
+        if _class_for.__name__.encode() not in data and b"amr._io." not in data:
             return pickle.loads(data)
         unpickler = _TokenUnpickler(io.BytesIO(data))
         unpickler.codec = self
@@ -170,4 +172,4 @@ class _TokenUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, _class_for.__name__):
             return self.codec.resolve
-        return super().find_class(module, name)
+        return super().find_class(_MOVED.get(module, module), name)

@@ -56,6 +56,10 @@ class TaskError(Error):
     traceback = ""
 
 
+class BadRecord(Exception):
+    """The record in hand is at fault, not the user's code: it is an `InputError`, never retried."""
+
+
 class Halt(BaseException):
     """Ends a task from anywhere in it, with an error or because it was told to stop.
 

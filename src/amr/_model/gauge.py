@@ -14,6 +14,7 @@ RECORDS = 1  # records mapped, or keys reduced
 BYTES = 2  # bytes read
 CALL = 3  # the number of the call of user code that is being timed
 SHARES_GIL = 4  # set by the driver if the task and the event loop take turns at one GIL
+ATTEMPT = 5  # changes when that call is tried again
 
 GAUGE_SIZE = 128  # more than a cache line, so that two threads' gauges never share one
 _TURN = 64 * 1024

@@ -16,7 +16,7 @@ from types import MappingProxyType
 from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
 
 from amr._model.errors import brief
-from amr._model.folds import Fold
+from amr._model.fold import Fold
 from amr._model.functions import name_of
 from amr._model.options import Options, Settings
 from amr._model.result import Result

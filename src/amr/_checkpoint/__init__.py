@@ -1,0 +1,1 @@
+"""Finished work, kept for later runs."""

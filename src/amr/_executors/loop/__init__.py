@@ -1,0 +1,1 @@
+"""Tasks whose function is async, on the caller's loop."""

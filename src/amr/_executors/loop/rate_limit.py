@@ -1,0 +1,48 @@
+"""Pacing for async user code."""
+
+import asyncio
+import time
+from collections import deque
+
+from amr._executors.loop.calls import current_deadline
+from amr._model.options import check_positive
+
+
+class RateLimit:
+    """Lets through a cost of at most `n` in any `per` seconds, first come, first served.
+
+    Share one between jobs to pace them together.
+    """
+
+    def __init__(self, n: float, per: float = 1.0) -> None:
+        self._n, self._per = check_positive("n", n), check_positive("per", per)
+        self._recent: deque[tuple[float, float]] = deque()  # when each cost stops counting
+        self._spent = 0.0
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def acquire(self, cost: float = 1) -> None:
+        """Wait until `cost` fits. The wait is not part of `timeout`; cancelled, it is free."""
+        if cost != 0 and check_positive("cost", cost) > self._n:
+            raise ValueError(f"a cost of {cost} can never fit a limit of {self._n}")
+        if self._loop is not asyncio.get_running_loop():  # a lock is tied to its first loop
+            self._loop, self._line = asyncio.get_running_loop(), asyncio.Lock()
+        if deadline := current_deadline.get():
+            deadline.pause()
+        try:
+            async with self._line:
+                while (wait := self._wait_for(cost)) > 0:
+                    await asyncio.sleep(wait)
+                self._recent.append((time.monotonic() + self._per, cost))
+                self._spent += cost
+        finally:
+            if deadline:
+                deadline.resume()
+
+    def _wait_for(self, cost: float) -> float:
+        now = time.monotonic()
+        while self._recent and self._recent[0][0] <= now:
+            self._spent -= self._recent.popleft()[1]
+        return self._recent[0][0] - now if self._recent and self._spent + cost > self._n else 0
+
+    def __repr__(self) -> str:
+        return f"amr.RateLimit({self._n}, per={self._per})"

@@ -1,0 +1,92 @@
+"""Tasks in worker processes, of a pool made for the job or one that is shared."""
+
+import os
+from itertools import count
+
+from amr._executors.executor import Executor, WorkerLost, pack, ship
+from amr._executors.processes.child import Child, import_path
+from amr._executors.processes.pool import ProcessPool
+from amr._executors.processes.worker import Request, Setup
+from amr._kernel.codec import Codec
+from amr._model.errors import Error
+from amr._model.functions import is_manager
+from amr._operators.program import Program
+from amr._operators.task import MapChunks, MapFiles, Outcome, Task
+from amr._waiting import in_thread, task_group
+
+_job_ids = count()
+_SMALL = 32 * 1024  # pickling this little takes less time than handing it to a thread
+
+
+class ProcessExecutor(Executor):
+    can_kill = can_back_up = True
+    hand_over = 256 * 1024
+
+    def __init__(self, codec: Codec, pool: ProcessPool, owned: bool) -> None:
+        super().__init__(codec)
+        self._pool, self._owned = pool, owned
+        self._id = next(_job_ids)
+        self._has_managers = False
+
+    async def default_workers(self) -> int:
+        return self._pool.workers
+
+    async def open(self, program: Program) -> None:
+        def setup() -> Setup:
+            return Setup(ship(program, self.codec), import_path(), os.getcwd())
+
+        self._setup = await in_thread(setup)
+        self._has_managers = any(
+            is_manager(step.mapper) or is_manager(step.reducer) for step in program.steps
+        )
+
+    async def run(self, task: Task) -> Outcome | Error:
+        if _is_small(task):
+            message = pack(task, self.codec)
+        else:
+            message = await in_thread(pack, task, self.codec)
+        async with self._pool._lease() as child:
+            setup = None if self._id in child.jobs else self._setup
+            child.jobs.add(self._id)
+            with self.watching(child.gauge):
+                reply = await child.ask(Request(self._id, message, setup))
+        outcome: Outcome | Error = (
+            self.codec.unpack(reply)
+            if len(reply) < _SMALL
+            else await in_thread(self.codec.unpack, reply)
+        )
+        return outcome
+
+    async def close(self) -> None:
+        try:
+            async with task_group() as group:
+                for child in self._pool._children:
+                    if self._id in child.jobs:
+                        child.jobs.remove(self._id)
+                        group.create_task(self._leave(child))
+        finally:
+            if self._owned:
+                await self._pool.aclose()
+
+    async def _leave(self, child: Child) -> None:
+        """Wait for `__exit__` to run, but not for a worker that is busy with another job."""
+        idle = child in self._pool._idle
+        if not (self._has_managers and idle and self._pool._free and child.alive):
+            child.ended_jobs.append(self._id)
+            if idle:
+                child.tell_of_ended_jobs()
+            return
+        async with self._pool._lease(child):
+            try:
+                error = self.codec.unpack(await child.ask(Request(self._id, None)))
+            except WorkerLost as lost:
+                raise Error(f"a worker process {lost} in a function's __exit__") from None
+        if error is not None:
+            raise error
+
+
+def _is_small(task: Task) -> bool:
+    if isinstance(task.action, MapFiles):
+        return len(task.action.pieces) < 32
+    runs = sum(map(len, task.inputs))
+    return not isinstance(task.action, MapChunks) and task.size < _SMALL and runs < 32

@@ -1,0 +1,59 @@
+"""A job's code and limits, as workers get them: once."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from amr._kernel.codec import Codec
+from amr._model.fold import Fold
+from amr._model.options import Retry
+from amr._model.sources import Reading
+from amr._runs.runs import Spool
+from amr._storage import StorageOptions
+from amr._writers.formats import Format
+
+
+class Step(NamedTuple):
+    """What the tasks of one stage need. Async functions are left out: they stay on the loop."""
+
+    mapper: Callable[[Any], Any] | None
+    reducer: Callable[..., Any] | None
+    combiner: Fold[Any] | None  # the reducer, if map tasks run its `add`
+    reading: Reading
+    batch: int | None
+    keyed: bool  # False where pairs are passed on as they come, without grouping
+    partitions: int
+    partitioner: Callable[[Any, int], int] | None
+    sort_key: Callable[[Any], Any] | None
+    retry: Retry
+    timeout: float | None
+    max_errors: int | None
+
+    @property
+    def guarded(self) -> bool:
+        """Whether the job can outlive a failed call, which must then leave no trace."""
+        return bool(self.retry.n or self.timeout) or self.max_errors != 0
+
+
+class Space(NamedTuple):
+    """One task's share of the memory budget, and where the excess goes."""
+
+    folder: str | None
+    table: int  # bytes of pairs being grouped
+    keep: int  # bytes of finished runs
+
+    def spool(self, indexed: bool = False) -> Spool:
+        return Spool(self.folder, self.keep, indexed)
+
+
+class Program(NamedTuple):
+    steps: list[Step]
+    space: Space
+    format: Format | None = None
+    storage_options: StorageOptions = None
+
+
+class Runtime(NamedTuple):
+    """A program in one process."""
+
+    program: Program
+    codec: Codec

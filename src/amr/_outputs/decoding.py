@@ -1,0 +1,56 @@
+"""From runs of results to batches of Python objects, in order."""
+
+from array import array
+from collections.abc import Awaitable, Callable
+
+from amr._kernel.codec import Codec
+from amr._model.gauge import new_gauge
+from amr._model.result import Batch
+from amr._runs.merging import merge_of, take
+from amr._runs.runs import Run, key_ranges, total_size
+from amr._waiting import in_thread, task_group
+
+Emit = Callable[[Batch], Awaitable[None]]
+
+_WORTH_A_THREAD = 2**20
+
+
+async def decode(runs: list[Run], codec: Codec, emit: Emit, threads: int) -> None:
+    """Several threads take a range of keys each, and emit nothing until all are done."""
+    threads = min(threads, total_size(runs) // _WORTH_A_THREAD)
+    if threads <= 1:
+        await _decode_range(codec, emit, runs)
+        return
+
+    async def gather(within: list[Run], low: bytes, high: bytes | None) -> list[Batch]:
+        batches: list[Batch] = []
+
+        async def keep(batch: Batch) -> None:
+            batches.append(batch)
+
+        await _decode_range(codec, keep, within, low, high)
+        return batches
+
+    ranges = key_ranges(runs, total_size(runs) // threads)
+    async with task_group() as group:
+        tasks = [group.create_task(gather(*each)) for each in ranges]
+    for task in tasks:
+        for batch in task.result():
+            await emit(batch)
+
+
+async def _decode_range(
+    codec: Codec, emit: Emit, runs: list[Run], low: bytes = b"", high: bytes | None = None
+) -> None:
+    homes, gauge = [run.partition for run in runs], new_gauge()
+    merge = None
+
+    def next_batch() -> Batch:
+        nonlocal merge
+        merge = merge or merge_of(runs, codec, gauge, low, high)
+        keys, values, sources = take(merge)
+        partitions = array("H", map(homes.__getitem__, sources))
+        return Batch(tuple(keys), tuple(values), partitions)
+
+    while runs and (batch := await in_thread(next_batch, gauge=gauge)).keys:
+        await emit(batch)

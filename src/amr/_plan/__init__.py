@@ -1,0 +1,1 @@
+"""What a job will do, decided before any work."""

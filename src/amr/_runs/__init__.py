@@ -1,0 +1,1 @@
+"""Storing runs, and reading many as one."""

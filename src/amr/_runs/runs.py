@@ -1,0 +1,176 @@
+"""Runs: where their pages are kept, and how they are written and read back."""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from amr._model.errors import Error, Halt, caused_by
+from amr._model.gauge import STOP, Gauge, count_read
+from amr._storage import reason
+
+_WRITE_SIZE = 2**20
+
+
+class OnDisk(NamedTuple):
+    path: str
+    offset: int
+
+
+class Remote(NamedTuple):
+    """A run, or the part of it with some keys, that a cluster holds."""
+
+    holder: Any
+    slot: Any
+    low: bytes = b""
+    high: bytes | None = None
+
+
+class Run(NamedTuple):
+    partition: int
+    pages: list[bytes] | OnDisk | Remote
+    sizes: list[int]  # of each page
+    first_keys: list[bytes]  # of each page, in a run of results
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    def between(self, low: bytes, high: bytes | None) -> "Run":
+        """The pages that may hold keys from `low` up to `high`."""
+        if not low and high is None:
+            return self
+        start = max(bisect_right(self.first_keys, low) - 1, 0)
+        stop = None if high is None else bisect_left(self.first_keys, high)
+        pages = self.pages
+        if isinstance(pages, OnDisk):
+            pages = OnDisk(pages.path, pages.offset + sum(self.sizes[:start]))
+        elif isinstance(pages, Remote):
+            pages = pages._replace(low=low, high=high)
+        else:
+            pages = pages[start:stop]
+        return Run(self.partition, pages, self.sizes[start:stop], self.first_keys[start:stop])
+
+
+def total_size(runs: Iterable[Run]) -> int:
+    return sum(run.size for run in runs)
+
+
+def key_ranges(runs: list[Run], size: int) -> Iterator[tuple[list[Run], bytes, bytes | None]]:
+    """Cut results into ranges of about `size` bytes: each one's pages, low key and high key."""
+    pages = sorted(page for run in runs for page in zip(run.first_keys, run.sizes, strict=True))
+    cuts, gathered = [], 0
+    for key, page_size in pages:
+        if gathered >= size:
+            cuts.append(key)
+            gathered = 0
+        gathered += page_size
+    for low, high in zip([b"", *cuts], [*cuts, None], strict=True):
+        within = (run.between(low, high) for run in runs)
+        yield [run for run in within if run.sizes], low, high
+
+
+def read_pages(run: Run, gauge: Gauge) -> Iterator[bytes]:
+    assert not isinstance(run.pages, Remote), "a run must be fetched before it is read"
+    for page in run.pages if isinstance(run.pages, list) else _from_disk(run.pages, run.sizes):
+        if gauge[STOP]:
+            raise Halt
+        count_read(gauge, len(page))
+        yield page
+
+
+def _from_disk(place: OnDisk, sizes: list[int]) -> Iterator[bytes]:
+    """The file is open only during a read, so any number of runs can be merged."""
+    path, offset = place
+    for size in sizes:
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                page = os.pread(descriptor, size, offset)
+            finally:
+                os.close(descriptor)
+            if len(page) != size:
+                raise OSError("it was cut short")
+        except OSError as error:
+            problem = Error(f"a temporary file cannot be read: {reason(error)}", path)
+            raise Halt(caused_by(problem, error)) from None
+        offset += size
+        yield page
+
+
+def new_file(folder: str) -> str:
+    return os.path.join(folder, os.urandom(8).hex())
+
+
+def cannot_spill(folder: str, error: OSError) -> Halt:
+    message = f"cannot write temporary files: {reason(error)}; make room there, or pass temp_dir="
+    return Halt(caused_by(Error(message, os.path.dirname(folder)), error))
+
+
+class Spool:
+    """Takes pages from the kernel. The first `keep` bytes stay in memory; the rest go to a file."""
+
+    def __init__(self, folder: str | None, keep: int, indexed: bool = False) -> None:
+        self._folder, self._keep, self._indexed = folder, keep, indexed
+        self._write_size = min(keep, _WRITE_SIZE)
+        self._start()
+
+    def _start(self) -> None:
+        self.runs: list[Run] = []
+        self.spilled = 0
+        self._room, self._path = self._keep, ""
+        self._start_run()
+
+    def hand_over(self) -> tuple[list[Run], int]:
+        """Between runs: give up those so far, with their file, and say how much was spilled."""
+        finished = self.runs, self.spilled
+        self._start()
+        return finished
+
+    def _start_run(self) -> None:
+        self._pages: list[bytes] = []
+        self._sizes: list[int] = []
+        self._first_keys: list[bytes] = []
+        self._offset, self._waiting = self.spilled, 0
+
+    def write(self, page: bytes, first_key: bytes) -> None:
+        self._pages.append(page)
+        self._sizes.append(len(page))
+        if self._indexed:
+            self._first_keys.append(first_key)
+        self._room -= len(page)
+        self._waiting += len(page)
+        if self._room < 0 and self._waiting >= self._write_size:
+            self._spill()
+
+    def end_run(self, partition: int) -> None:
+        if not self._sizes:
+            return
+        if self._room < 0:
+            self._spill()
+        pages = OnDisk(self._path, self._offset) if self._path else self._pages
+        self.runs.append(Run(partition, pages, self._sizes, self._first_keys))
+        self._start_run()
+
+    def _spill(self) -> None:
+        if self._folder is None:  # on a cluster, which manages its own memory
+            return
+        self._path = self._path or new_file(self._folder)
+        try:
+            with open(self._path, "ab") as file:
+                file.writelines(self._pages)
+        except OSError as error:
+            raise cannot_spill(self._folder, error) from None
+        self.spilled += self._waiting
+        self._pages, self._waiting = [], 0
+
+
+def files_of(runs: Iterable[Run], folder: str | None) -> set[str]:
+    """The temporary files that hold these runs. A checkpoint's files are not among them."""
+    paths = {run.pages.path for run in runs if isinstance(run.pages, OnDisk)}
+    return {path for path in paths if os.path.dirname(path) == folder}
+
+
+def delete(paths: Iterable[str]) -> None:
+    for path in paths:
+        os.unlink(path)
