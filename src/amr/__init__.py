@@ -12,12 +12,13 @@ from amr._executors.dask.executor import DaskExecutor
 from amr._executors.loop.rate_limit import RateLimit
 from amr._executors.processes.pool import ProcessPool
 from amr._folds.basic import Collect, Count, Distinct, Max, Mean, Min, Sum, TopK
+from amr._model.checkpoint import Checkpoint
 from amr._model.counters import increment
 from amr._model.errors import Error, InputError, TaskError
 from amr._model.fold import Fold
 from amr._model.job import Job, join
-from amr._model.options import Checkpoint, Retry
 from amr._model.result import Result
+from amr._model.retry import Retry
 from amr._model.sources import Located, Source, csv, files, items, jsonl, lines
 from amr._model.stats import Progress, Stats
 from amr._model.version import __version__ as __version__

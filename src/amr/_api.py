@@ -8,9 +8,10 @@ from amr._engine.context import Context
 from amr._engine.driver import Driver
 from amr._engine.pipeline import deliver, write_files
 from amr._kernel import kernel
+from amr._model.checks import StrPath, check_count
 from amr._model.fold import Fold
 from amr._model.job import Job, Mapper, SourceLike, Values, Yields, as_job
-from amr._model.options import Options, StrPath, check_count
+from amr._model.options import Options
 from amr._model.result import Batch, Result
 from amr._model.stats import Stats
 from amr._outputs.live import Live

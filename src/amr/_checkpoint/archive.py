@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 
+from amr._model.checks import StrPath
 from amr._model.errors import Error
-from amr._model.options import StrPath
 from amr._runs.runs import OnDisk
 from amr._storage import reason
 

@@ -7,9 +7,9 @@ from typing import Any
 from amr._checkpoint.archive import Archive
 from amr._checkpoint.fingerprint import describe
 from amr._kernel.codec import Codec
+from amr._model.checkpoint import Checkpoint
 from amr._model.errors import InputError
 from amr._model.gauge import new_gauge
-from amr._model.options import Checkpoint
 from amr._model.stats import Stats
 from amr._operators.task import MapFiles, Outcome, Task
 from amr._plan.plan import Stage

@@ -11,9 +11,9 @@ from amr._cli import mappers
 from amr._cli.arguments import JOB_OPTIONS, SOURCE_OPTIONS
 from amr._folds.basic import Distinct, Sum
 from amr._model import sources
+from amr._model.checkpoint import Checkpoint
 from amr._model.errors import Error, Place
 from amr._model.job import Job, as_job
-from amr._model.options import Checkpoint
 from amr._model.sources import FileSource, Source
 from amr._operators.failures import blame
 from amr._storage import compression_of

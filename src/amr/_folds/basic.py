@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
+from amr._model.checks import check_count
 from amr._model.fold import Fold
-from amr._model.options import check_count
 
 T = TypeVar("T")
 

@@ -1,70 +1,19 @@
 """A job's options: their names, defaults and checks."""
 
-import math
 import os
-import random
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypedDict
 
+from amr._model.checkpoint import Checkpoint
+from amr._model.checks import StrPath, check_count, check_positive, check_type, parse_size
 from amr._model.errors import brief
 from amr._model.functions import is_async
+from amr._model.retry import Retry
 from amr._model.stats import Progress
-
-StrPath = str | os.PathLike[str]
-
-_MAX_BACKOFF = 60
 
 
 class Cluster:
     """Workers that outlive a job: a `ProcessPool` or a `DaskExecutor`."""
-
-
-@dataclass(frozen=True)
-class Retry:
-    """Try a failed call up to `n` more times, if it raised one of `on`.
-
-    The first wait is `backoff` seconds. Each later one is twice as long, up to a minute, and each
-    is stretched by up to a quarter so that calls that failed together do not return together.
-    """
-
-    n: int
-    _: KW_ONLY
-    on: type[BaseException] | tuple[type[BaseException], ...] = Exception
-    backoff: float = 0.0
-
-    def __post_init__(self) -> None:
-        check_count("retries", self.n, least=0)
-        kinds = self.on if isinstance(self.on, tuple) else (self.on,)
-        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
-            raise TypeError(f"on must be an exception class or a tuple of them, not {self.on!r}")
-        if self.backoff != 0:
-            check_positive("backoff", self.backoff)
-
-
-def retry_delay(retry: Retry, error: BaseException, attempt: int) -> float | None:
-    """How long to wait after attempt number `attempt` (from 0), or `None` to give up."""
-    if attempt >= retry.n or not isinstance(error, retry.on):
-        return None
-    delay = min(math.ldexp(retry.backoff, min(attempt, 32)), max(retry.backoff, _MAX_BACKOFF))
-    return delay * random.SystemRandom().uniform(1, 1.25)  # the host's seeded sequence is not ours
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """A folder in which finished work is kept for later runs. Trust it as you would a pickle.
-
-    Change `version` when something changes that the mapper uses but does not contain.
-    """
-
-    folder: StrPath
-    _: KW_ONLY
-    version: str | int = ""
-
-    def __post_init__(self) -> None:
-        _check_type("a checkpoint's folder", self.folder, str | os.PathLike, "a path")
-        _check_type("version", self.version, str | int, "a string or an integer")
 
 
 class Options(TypedDict, total=False):
@@ -104,7 +53,7 @@ class Settings:
             return default if value is None else check(name, value)
 
         def of_type(kind: Any, wanted: str) -> Callable[[str, Any], Any]:
-            return lambda name, value: _check_type(name, value, kind, wanted)
+            return lambda name, value: check_type(name, value, kind, wanted)
 
         flag = of_type(bool, "True or False")
         self.executor: str | Cluster = option("executor", _executor, "threads")
@@ -129,40 +78,6 @@ class Settings:
         self.progress: bool | Callable[[Progress], object] = option(
             "progress", of_type(bool | Callable, "True or a callback"), False
         )
-
-
-def _check_type(name: str, value: Any, kind: Any, wanted: str) -> Any:
-    if not isinstance(value, kind):
-        raise TypeError(f"{name} must be {wanted}, not {brief(value)}")
-    return value
-
-
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int):
-        raise TypeError(f"{name} must be an integer, not {brief(value)}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return value
-
-
-def check_positive(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise TypeError(f"{name} must be a number, not {brief(value)}")
-    if not 0 < value < math.inf:
-        raise ValueError(f"{name} must be above 0 and finite, not {value}")
-    return value
-
-
-def parse_size(name: str, size: Any) -> int:
-    """Bytes, from a number or from text such as "512MB" (powers of 1000) or "1.5 GiB" (of 1024)."""
-    if not isinstance(size, str):
-        return check_count(name, size)
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", size, re.IGNORECASE)
-    if not match:
-        raise ValueError(f'{name} must be a number of bytes or a size like "512MB", not {size!r}')
-    number, unit, binary = match.groups()
-    scale = (1024 if binary else 1000) ** " kmgt".index((unit or " ").lower())
-    return check_count(name, int(float(number) * scale))
 
 
 def _memory(name: str, value: Any) -> int:

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Ma
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
 
+from amr._model.checks import StrPath, check_count, parse_size
 from amr._model.errors import brief
-from amr._model.options import StrPath, check_count, parse_size
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from amr._model.counters import add_counts, current_counters
 from amr._model.errors import Error, Halt, Place
 from amr._model.fold import Fold
 from amr._model.gauge import CALL, STOP, Gauge
-from amr._model.options import retry_delay
+from amr._model.retry import retry_delay
 from amr._model.stats import Stats, tolerate
 from amr._operators.failures import blame
 from amr._operators.program import Step

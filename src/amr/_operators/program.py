@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from amr._kernel.codec import Codec
 from amr._model.fold import Fold
-from amr._model.options import Retry
+from amr._model.retry import Retry
 from amr._model.sources import Reading
 from amr._runs.runs import Spool
 from amr._storage import StorageOptions

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from contextlib import suppress
 
-from amr._model.options import StrPath
+from amr._model.checks import StrPath
 from amr._runs.runs import cannot_spill
 
 _NAME = re.compile(r"amr-job-[0-9a-f]{16}")

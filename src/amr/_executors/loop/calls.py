@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from amr._engine.context import Context
 from amr._model.counters import add_counts, current_counters
 from amr._model.errors import Halt, Place
-from amr._model.options import retry_delay
+from amr._model.retry import retry_delay
 from amr._model.stats import tolerate
 from amr._operators.failures import blame
 from amr._operators.guard import FAILED, out_of_time

@@ -5,7 +5,7 @@ import time
 from collections import deque
 
 from amr._executors.loop.calls import current_deadline
-from amr._model.options import check_positive
+from amr._model.checks import check_positive
 
 
 class RateLimit:

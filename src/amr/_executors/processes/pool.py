@@ -10,9 +10,10 @@ from typing import Self
 from amr._executors.executor import WorkerLost
 from amr._executors.processes.child import Child
 from amr._executors.processes.worker import Request
+from amr._model.checks import check_count
 from amr._model.errors import Error
 from amr._model.machine import cores
-from amr._model.options import Cluster, check_count
+from amr._model.options import Cluster
 from amr._waiting import in_thread, task_group, to_the_end
 
 
