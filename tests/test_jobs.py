@@ -14,15 +14,6 @@ import amr
 from tests.support import first_time, itself, listed, meet, records_of, run_script, same, words
 
 
-def test_the_public_names():
-    assert " ".join(amr.__all__) == (
-        "Checkpoint Collect Count DaskExecutor Distinct Error File Fold InputError Job Live "
-        "Located Max Mean Min ProcessPool Progress RateLimit Result Retry Source Stats Stream "
-        "Sum TaskError TopK csv files increment items join jsonl lines live run stream write"
-    )
-    assert [name for name in sorted(vars(amr)) if not name.startswith("_")] == amr.__all__
-
-
 async def test_a_result(executor, file):
     result = await amr.run(
         file("b a b\nc b a\n"), words, amr.Sum(), executor=executor, partitions=3

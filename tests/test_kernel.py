@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import amr
 from amr._kernel import KERNEL_NAME, twin
 from amr._kernel.codec import Codec
-from amr._model.gauge import new_gauge
+from amr._model.gauge import CALL, RECORDS, new_gauge
 from amr._runs.runs import Spool
 from tests import strategies
 from tests.support import itself, listed, rank, reference, same
@@ -84,6 +84,47 @@ def test_deep_and_circular_values(kernel):
         deep = (deep,)
     with pytest.raises(ValueError, match="nested more than 100 deep"):
         kernel.encode_key(deep)
+
+
+@pytest.mark.parametrize("kernel", [compiled, twin])
+@pytest.mark.parametrize("kind", ["writer", "table", "sorted"])
+def test_a_failed_call_leaves_no_trace(kernel, kind):
+    codec, gauge, pending, counters = Codec(), new_gauge(), {}, {}
+
+    def mapper(n):
+        assert gauge[CALL] == 100 + n
+        pending["calls"] = 1
+        for at in range(3000 if n % 10 < 2 else n % 5):
+            yield (at % 7 * 0.5, "long" * 9) if at % 2 else f"{at}", (n, "x" * 30)
+        if n % 3 == 0:
+            yield "not a pair"
+
+    def pairs_after(feed):
+        spool, order = Spool(None, 0), (lambda value: -value[0]) if kind == "sorted" else None
+        if kind == "writer":
+            feed(sink := kernel.Writer(spool, codec))
+            sink.end_run(0)
+            return sink.pairs, b"".join(page for run in spool.runs for page in run.pages)
+        feed(sink := kernel.Table(spool, codec, 200_000, 3, None, None, order))
+        sink.drain()
+        return sink.pairs, read(kernel, spool.runs, codec)
+
+    def guarded(sink):
+        start = 0
+        while start < 23:
+            try:
+                sink.feed_guarded(mapper, list(range(23)), start, 23, gauge, 100, pending, counters)
+            except TypeError:
+                assert (sink.position % 3, gauge[CALL], pending) == (0, 0, {})
+            start = sink.position + 1
+        assert (gauge[RECORDS], counters) == (15, {"calls": 15})
+
+    def plain(sink):
+        for n in range(23):
+            gauge[CALL] = 100 + n
+            sink.extend(mapper(n) if n % 3 else None, gauge)
+
+    assert pairs_after(guarded) == pairs_after(plain)
 
 
 @pytest.mark.skipif(KERNEL_NAME != "compiled", reason="the twin has only Python's memory")

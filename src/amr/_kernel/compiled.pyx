@@ -31,6 +31,7 @@ from types import GeneratorType, SimpleNamespace
 
 from amr._kernel import complaints
 from amr._kernel.keys import encode_key as encode_rare_key
+from amr._model.counters import add_counts
 from amr._model.errors import Halt
 
 import_datetime()

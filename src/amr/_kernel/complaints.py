@@ -7,7 +7,7 @@ from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 
-from amr._model.errors import Error, Halt, brief
+from amr._model.errors import Error, Halt, TaskError, brief, caused_by
 
 _INSTEAD: list[tuple[type | tuple[type, ...], str]] = [
     (list, "tuple(key)"),
@@ -70,6 +70,19 @@ def key_too_deep(limit: int) -> ValueError:
 
 def too_large(what: str) -> ValueError:
     return ValueError(f"a {what} is over the limit of 1 GiB; emit it in parts")
+
+
+def too_much_held() -> ValueError:
+    return ValueError(
+        "with retries, timeout or max_errors a call's pairs are held until it ends, and these "
+        "are over the limit of 2 GiB; give the mapper smaller records"
+    )
+
+
+def not_stored(cause: BaseException) -> Halt:
+    """What fails between calls cannot be undone, so it must be neither retried nor tolerated."""
+    error = TaskError(f"the pairs could not be stored: {type(cause).__name__}: {cause}")
+    return Halt(caused_by(error, cause))
 
 
 def values_returned() -> TypeError:

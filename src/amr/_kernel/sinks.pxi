@@ -4,12 +4,14 @@ cdef enum:
     PAGE_SIZE = 64 * 1024
     STOP = 0  # places in a gauge
     RECORDS = 1
+    CALL = 3
 
 
 cdef class Sink:
     cdef readonly Py_ssize_t pairs, position
     cdef object codec
     cdef Buffer scratch
+    cdef bint holding  # whether the pairs since `mark` may yet be undone
 
     def __dealloc__(self):
         release(&self.scratch)
@@ -23,6 +25,39 @@ cdef class Sink:
             self.take(mapper(record), dials)
             dials[<int>RECORDS] += 1
             self.position += 1
+
+    def feed_guarded(
+        self, mapper, list records not None, Py_ssize_t start, Py_ssize_t stop,
+        int64_t[::1] gauge not None, int64_t first_call, dict pending not None, counters,
+    ):
+        cdef volatile int64_t* dials = &gauge[0]
+        cdef Py_ssize_t i, pairs = self.pairs
+        if start < 0 or stop > len(records):
+            raise IndexError("no such record")
+        try:
+            for i in range(start, stop):
+                if dials[<int>STOP]:
+                    raise Halt
+                self.position, pairs, self.holding = i, self.pairs, True
+                self.mark()
+                dials[<int>CALL] = first_call + i
+                self.take(mapper(records[i]), dials)
+                dials[<int>CALL] = 0
+                self.holding = False
+                dials[<int>RECORDS] += 1
+                self.settle()
+                if pending:
+                    add_counts(counters, pending)
+                    pending.clear()
+        except BaseException as error:
+            dials[<int>CALL] = 0
+            if self.holding:
+                self.pairs, self.holding = pairs, False
+                self.undo()
+                pending.clear()
+            elif isinstance(error, Exception):
+                raise complaints.not_stored(error) from None
+            raise
 
     def extend(self, result, int64_t[::1] gauge not None):
         self.take(result, &gauge[0])
@@ -42,6 +77,15 @@ cdef class Sink:
         return 0
 
     cdef int emit(self, object key, object value) except -1:
+        raise NotImplementedError
+
+    cdef void mark(self) noexcept:
+        pass
+
+    cdef int undo(self) except -1:
+        raise NotImplementedError
+
+    cdef int settle(self) except -1:
         raise NotImplementedError
 
 
@@ -81,11 +125,13 @@ cdef class Writer(Sink):
     cdef object output
     cdef bytes first_key
     cdef Buffer page
-    cdef size_t limit
+    cdef size_t limit, marked
+    cdef list full  # pages that wait for the end of a call
 
     def __init__(self, output, codec, fine=False):
         self.output, self.codec = output, unshared(codec)
         self.limit = 64 if fine else PAGE_SIZE
+        self.full = []
 
     def __dealloc__(self):
         release(&self.page)
@@ -94,6 +140,23 @@ cdef class Writer(Sink):
         self.scratch.size = 0
         put_value(&self.scratch, key, self.codec)
         return self.finish_pair(0, value)
+
+    cdef void mark(self) noexcept:
+        self.marked = self.page.size
+
+    cdef int undo(self) except -1:
+        if self.full:
+            memcpy(self.page.data, PyBytes_AS_STRING(self.full[0]), self.marked)
+            self.full.clear()
+        self.page.size = self.marked
+        return 0
+
+    cdef int settle(self) except -1:
+        if self.full:
+            for page in self.full:
+                self.output.write(page, b"")
+            self.full.clear()
+        return 0
 
     def add(self, key, value):
         self.scratch.size = 0
@@ -143,7 +206,11 @@ cdef class Writer(Sink):
 
     cdef int flush(self) except -1:
         if self.page.size:
-            self.output.write(as_bytes(self.page.data, self.page.size), self.first_key)
+            page = as_bytes(self.page.data, self.page.size)
+            if self.holding:
+                self.full.append(page)
+            else:
+                self.output.write(page, self.first_key)
             self.page.size = 0
             self.limit = min(self.limit + self.limit // 2, <size_t>PAGE_SIZE)
         return 0

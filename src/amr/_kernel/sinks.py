@@ -5,7 +5,7 @@ key, the suffix for `sort_values`, the original key (unless it is plain), and so
 values. A key with many values has many entries, so no page need be large.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,8 +13,9 @@ from amr._kernel import complaints
 from amr._kernel.codec import Codec
 from amr._kernel.keys import encode_key, is_plain
 from amr._kernel.values import copy_value, encode_value, varint
+from amr._model.counters import add_counts
 from amr._model.errors import Halt
-from amr._model.gauge import RECORDS, STOP, Gauge
+from amr._model.gauge import CALL, RECORDS, STOP, Gauge
 
 if TYPE_CHECKING:
     from amr._kernel.merge import Merge
@@ -40,8 +41,52 @@ class Sink:
             self.extend(mapper(record), gauge)
             gauge[RECORDS] += 1
 
+    def feed_guarded(
+        self,
+        mapper: Callable[[Any], Any],
+        records: list[Any],
+        start: int,
+        stop: int,
+        gauge: Gauge,
+        first_call: int,
+        pending: dict[str, float],
+        counters: dict[str, float],
+    ) -> None:
+        """Like `feed`, but a call that raises leaves no pairs and no counts, and the sink usable.
+
+        `pending` is where `amr.increment` counts. Folding and writing happen between calls, and
+        a failure there is a `Halt`.
+        """
+        for position in range(start, stop):
+            if gauge[STOP]:
+                raise Halt
+            self.position = position
+            gauge[CALL] = first_call + position
+            try:
+                staged = list(self._staged(mapper(records[position]), gauge))
+            except BaseException:
+                pending.clear()
+                raise
+            finally:
+                gauge[CALL] = 0
+            gauge[RECORDS] += 1
+            try:
+                self._keep_all(staged)
+            except Exception as error:
+                raise complaints.not_stored(error) from None
+            add_counts(counters, pending)
+            pending.clear()
+
     def extend(self, result: Any, gauge: Gauge) -> None:
         """Take the pairs of one call."""
+        self._keep_all(self._staged(result, gauge))
+
+    def _keep_all(self, staged: Iterable[Any]) -> None:
+        for pair in staged:
+            self._keep(pair)
+            self.pairs += 1
+
+    def _staged(self, result: Any, gauge: Gauge) -> Iterator[Any]:
         if result is None:
             return
         if not isinstance(result, GeneratorType | list):
@@ -51,10 +96,13 @@ class Sink:
                 raise Halt
             if not isinstance(pair, tuple) or len(pair) != 2:
                 raise complaints.not_a_pair(pair, result)
-            self._emit(*pair)
-            self.pairs += 1
+            yield self._stage(*pair)
 
-    def _emit(self, key: Any, value: Any) -> None:
+    def _stage(self, key: Any, value: Any) -> Any:
+        """The pair, checked and copied. The sink does not change."""
+        raise NotImplementedError
+
+    def _keep(self, staged: Any) -> None:
         raise NotImplementedError
 
 
@@ -65,14 +113,17 @@ class Capture(Sink):
         self.held: list[tuple[Any, Any]] = []
         self._codec, self._keyed, self._sort_key = codec, keyed, sort_key
 
-    def _emit(self, key: Any, value: Any) -> None:
+    def _stage(self, key: Any, value: Any) -> Any:
         if self._keyed:
             encode_key(key)
         else:
             key = copy_value(key, self._codec)
         if self._sort_key is not None:
             encode_key(self._sort_key(value))
-        self.held.append((key, copy_value(value, self._codec)))
+        return key, copy_value(value, self._codec)
+
+    def _keep(self, staged: Any) -> None:
+        self.held.append(staged)
 
 
 class Writer(Sink):
@@ -84,8 +135,11 @@ class Writer(Sink):
         self._page, self._first_key = bytearray(), b""
         self._limit = 64 if fine else PAGE_SIZE
 
-    def _emit(self, key: Any, value: Any) -> None:
-        self.entry(b"", b"", encode_value(key, self._codec), encode_value(value, self._codec))
+    def _stage(self, key: Any, value: Any) -> Any:
+        return encode_value(key, self._codec), encode_value(value, self._codec)
+
+    def _keep(self, staged: Any) -> None:
+        self.entry(b"", b"", *staged)
 
     def add(self, key: Any, value: Any) -> None:
         original = b"" if is_plain(key) else encode_value(key, self._codec)

@@ -1,7 +1,8 @@
 # The grouping table: open addressing, with short keys and numeric states in the slot itself.
 #
 # A look-up is a cache miss, so pairs are staged in batches: each one's slot is prefetched when it
-# is emitted and probed when the batch is full.
+# is emitted and probed when the batch is full. The pairs of a call that may be undone stay staged
+# until it ends, however many they are.
 
 cdef enum:
     BATCH = 32
@@ -10,6 +11,8 @@ cdef enum:
     MAX_BUDGET = 1 << 30  # offsets are 32 bits wide
     MAX_PAIRS = 1 << 28  # and so is a slot's count, with its kind
     KIND_BITS = 3
+
+cdef size_t MAX_HELD = <size_t>2 << 30  # with a full table, it stays within those offsets
 
 cdef enum:  # what a slot's state, or a staged value, is
     NOTHING, WHOLE, REAL, OBJECT, LOGGED, FAILED
@@ -36,6 +39,9 @@ ctypedef struct Staged:
     size_t offset, key, suffix  # the offset in `staged_keys`, which only a long key needs
     int kind
     bint lossy
+
+ctypedef struct Mark:  # how much was staged when a call began
+    size_t staged, keys, log, charged
 
 ctypedef struct Logged:  # comes before each value in the log
     uint32_t entry, size
@@ -105,8 +111,9 @@ cdef class Table(Sink):
     cdef size_t taken  # values since the last drain
     cdef size_t charged  # a ceiling on the memory of `states`: that of all values added to them
 
-    cdef Staged[BATCH + 1] batch
-    cdef int staged
+    cdef Staged* batch
+    cdef int staged, room  # the batch has a place more than `room`, for a key's empty first entry
+    cdef Mark marked
     cdef size_t probed_bulk
     cdef Buffer staged_keys
     cdef list staged_originals, staged_values
@@ -118,8 +125,8 @@ cdef class Table(Sink):
         if combiner is not None:
             self.start, self.add, native, self.failed = combiner
             self.fold = NATIVE_FOLDS.get(native, GENERIC)
-        self.staged_originals = [None] * (BATCH + 1)
-        self.staged_values = [None] * (BATCH + 1)
+        self.staged_originals, self.staged_values = [], []
+        self.make_room(2 * BATCH)
         self.states = []
         seeds = os.urandom(16)  # so that no input can be made to collide
         memcpy(self.seeds, PyBytes_AS_STRING(seeds), 16)
@@ -127,6 +134,7 @@ cdef class Table(Sink):
 
     def __dealloc__(self):
         free(self.slot_memory)
+        free(self.batch)
         release(&self.entries)
         release(&self.names)
         release(&self.log)
@@ -146,6 +154,33 @@ cdef class Table(Sink):
         else:
             self.stage_addend(pair, value)
         self.commit(pair)
+        if not self.holding:
+            return self.settle()
+        if self.staged >= self.room or self.bulk() > MAX_HELD:
+            if self.bulk() + self.staged * sizeof(Staged) > MAX_HELD:
+                raise complaints.too_much_held()
+            self.make_room(2 * self.room)
+        return 0
+
+    cdef int make_room(self, int room) except -1:
+        cdef void* batch = realloc(self.batch, (room + 2) * sizeof(Staged))
+        if batch == NULL:
+            raise MemoryError
+        self.batch, self.room = <Staged*>batch, room
+        for objects in self.staged_originals, self.staged_values:
+            objects[room + 2:] = []
+            objects += [None] * (room + 2 - len(objects))
+        return 0
+
+    cdef void mark(self) noexcept:
+        self.marked = Mark(self.staged, self.staged_keys.size, self.log.size, self.charged)
+
+    cdef int undo(self) except -1:
+        self.staged, self.staged_keys.size = self.marked.staged, self.marked.keys
+        self.log.size, self.charged = self.marked.log, self.marked.charged
+        return 0
+
+    cdef inline int settle(self) except -1:
         if self.staged >= BATCH or self.bulk() > self.probed_bulk + PAGE_SIZE:
             self.probe_batch()
             if self.is_full():
@@ -246,9 +281,9 @@ cdef class Table(Sink):
         cdef Staged* pair
         cdef Slot* slot
         self.staged = 0
-        if 2 * (self.count + staged) > self.mask:
-            self.resize(2 * (self.mask + 1))
         for i in range(staged):
+            if 2 * self.count > self.mask:
+                self.resize(2 * (self.mask + 1))
             pair = self.batch + i
             slot = self.find(pair, i)
             if pair.kind == NOTHING:
@@ -263,6 +298,8 @@ cdef class Table(Sink):
         self.taken += staged
         self.staged_keys.size = 0
         self.probed_bulk = self.bulk()
+        if self.room > 64 * BATCH:
+            self.make_room(2 * BATCH)
         return 0
 
     cdef inline Slot* find(self, Staged* pair, int index) except NULL:

@@ -48,13 +48,19 @@ class Table(Sink):
         self._groups: dict[tuple[bytes, bytes], _Group] = {}
         self._used = 0
 
-    def _emit(self, key: Any, value: Any) -> None:
-        encoded, data = encode_key(key), encode_value(value, self._codec)
+    def _stage(self, key: Any, value: Any) -> Any:
+        encoded = encode_key(key)
+        suffix = b"" if self._sort_key is None else encode_key(self._sort_key(value))
+        counted = self._combiner is not None and self._combiner.native == "count"
+        return key, encoded, suffix, encode_value(None if counted else value, self._codec)
+
+    def _keep(self, staged: Any) -> None:
+        key, encoded, suffix, data = staged
         # With `sort_values` this group stays empty. It sorts first, and so the key
         # that came first stands for the rest, whichever value is the smallest.
         group = self._group(key, encoded, b"")
-        if self._sort_key is not None:
-            group = self._group(key, encoded, encode_key(self._sort_key(value)))
+        if suffix:
+            group = self._group(key, encoded, suffix)
         if self._combiner is None:
             group.values.append(data)
         elif not group.failed:
