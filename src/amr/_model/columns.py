@@ -1,0 +1,50 @@
+"""Some fields of a block of records, laid out so that the kernel needs no object for a record."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from amr._model.errors import Place
+
+# In a list, for a record that lacks the field. No format can hold it as a value.
+ABSENT: Any = ...
+
+
+class Text(NamedTuple):
+    """Row `i` is the `str` in `data[starts[i]:ends[i]]`, which is valid UTF-8."""
+
+    data: bytes | memoryview
+    starts: memoryview  # int32
+    ends: memoryview  # int32
+    valid: memoryview | None = None  # a byte for each row: 0 where the value is None
+
+
+class Numbers(NamedTuple):
+    values: memoryview  # of format "q" for `int`, or "d" for `float`
+    valid: memoryview | None = None
+
+
+class Coded(NamedTuple):
+    """Row `i` is `values[codes[i]]`. Values may repeat, or be used by no row."""
+
+    codes: memoryview  # int32
+    values: list[Any]
+    valid: memoryview | None = None
+
+
+# None if no record of the block has the field. Buffers are contiguous, and may be read-only.
+Column = Text | Numbers | Coded | list[Any] | None
+
+
+@dataclass(slots=True)
+class Columns:
+    """`count` rows, in input order, and a column for each field that was asked for.
+
+    What the columns hold for an `unusual` row means nothing: it is for `record` to say.
+    """
+
+    count: int
+    columns: list[Column]
+    unusual: Sequence[int]  # ascending
+    record: Callable[[int], Any]  # any row as `parse` gives it; or raises its InputError
+    place: Callable[[int], Place]
