@@ -15,6 +15,7 @@ from amr._folds.basic import Collect, Count, Distinct, Max, Mean, Min, Sum, TopK
 from amr._model.checkpoint import Checkpoint
 from amr._model.counters import increment
 from amr._model.errors import Error, InputError, TaskError
+from amr._model.fields import by
 from amr._model.fold import Fold
 from amr._model.job import Job, join
 from amr._model.result import Result
@@ -53,6 +54,7 @@ __all__ = [
     "Sum",
     "TaskError",
     "TopK",
+    "by",
     "csv",
     "files",
     "increment",
