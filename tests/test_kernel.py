@@ -5,6 +5,7 @@ import os
 import random
 import sys
 import tracemalloc
+from itertools import islice
 
 import psutil
 import pytest
@@ -16,7 +17,7 @@ from amr._kernel import KERNEL_NAME, twin
 from amr._kernel.codec import Codec
 from amr._model.gauge import CALL, RECORDS, new_gauge
 from amr._runs.runs import Spool
-from tests import strategies
+from tests import fuzz_decoders, strategies
 from tests.support import itself, listed, rank, reference, same
 
 compiled = pytest.importorskip("amr._kernel.compiled")
@@ -125,6 +126,54 @@ def test_a_failed_call_leaves_no_trace(kernel, kind):
             sink.extend(mapper(n) if n % 3 else None, gauge)
 
     assert pairs_after(guarded) == pairs_after(plain)
+
+
+def test_damaged_pages_raise_ordinary_errors():
+    tally = fuzz_decoders.fuzz(range(1500))
+    assert min(tally["read"], tally["refused"]) > 150
+
+
+@pytest.mark.parametrize("kernel", [compiled, twin])
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [
+        (b"\x08abc", b"\0"),  # text with no end
+        (b"\x0e" * 5000 + b"\0" * 5000, b"\0"),  # tuples too deep
+        (b"\x05\xf0\x00", b"\0"),  # a number too large
+        (b"\x01", b"\x09\x01" * 5000 + b"\0"),  # lists too deep
+        (b"\x01", b"\x09" + b"\xff" * 8 + b"\x01"),  # a list too long
+        (b"\x01", b"\x03" + b"\xff" * 20 + b"\x01"),  # a varint too long
+        (b"\x01", b"\x07\x05ab"),  # bytes cut short
+        (b"\x01", b"\x04abc"),  # a float cut short
+        (b"\x01", b"\x1f\x00"),  # no such tag
+    ],
+    ids=lambda data: data[:3].hex(),
+)
+def test_each_bound_is_checked(kernel, key, values):
+    with pytest.raises(ValueError, match="damaged"):
+        fuzz_decoders.grouped(kernel.Merge([[fuzz_decoders.entry(key, values)]], Codec()))
+
+
+@pytest.mark.parametrize("kernel", [compiled, twin])
+def test_a_damaged_page_cannot_be_passed_over(kernel):
+    merge = kernel.Merge([[fuzz_decoders.entry(b"\x01", b"\0"), b"\x7f\0\0\0"]], Codec())
+    with pytest.raises(ValueError, match="damaged"):
+        list(next(merge)[1])
+    with pytest.raises(ValueError, match="damaged"):
+        next(merge)
+
+
+@pytest.mark.parametrize("kernel", [compiled, twin])
+def test_restarts_are_counted_for_the_worst_key(kernel):
+    runs = runs_of(kernel, [(key, n) for key in "abcd" for n in range(3)], 10**6, Codec())
+    merge = kernel.Merge([run.pages for run in runs], Codec())
+    for _, values in islice(merge, 3):
+        while list(islice(values, 2)):
+            pass
+    assert merge.restarts == 1
+    _, values = next(merge)
+    assert [list(values) for _ in range(3)] == [[0, 1, 2], [], []]
+    assert merge.restarts == 2
 
 
 @pytest.mark.skipif(KERNEL_NAME != "compiled", reason="the twin has only Python's memory")

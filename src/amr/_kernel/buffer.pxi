@@ -57,6 +57,10 @@ ctypedef struct Buffer:
     size_t size
     size_t capacity
 
+ctypedef struct Span:  # bytes that are yet to be read
+    const uint8_t* at
+    const uint8_t* end
+
 
 cdef int grow(Buffer* buffer, size_t extra) except -1:
     cdef size_t capacity = max(2 * buffer.capacity, buffer.size + extra + SLACK, <size_t>256)
@@ -126,16 +130,35 @@ cdef inline uint8_t* write_varint(uint8_t* out, uint64_t number) noexcept nogil:
     return out + 1
 
 
-cdef inline uint64_t read_varint(const uint8_t** position) noexcept nogil:
-    cdef const uint8_t* at = position[0]
-    cdef uint64_t number = at[0] & 127
-    cdef int shift = 7
-    while at[0] & 128:
-        at += 1
-        number |= <uint64_t>(at[0] & 127) << shift
+cdef int damaged() except -1 with gil:
+    raise complaints.Damaged
+
+
+cdef inline const uint8_t* read_bytes(Span* span, uint64_t size) except NULL nogil:
+    """Every decoder gets its bytes here, so none reads past the end."""
+    if size > <uint64_t>(span.end - span.at):
+        damaged()
+    span.at += size
+    return span.at - size
+
+
+cdef inline int read_byte(Span* span) except -1 nogil:
+    if span.at == span.end:
+        return damaged()
+    span.at += 1
+    return span.at[-1]
+
+
+cdef inline int read_varint(Span* span, uint64_t* number) except -1 nogil:
+    cdef int byte = read_byte(span), shift = 7
+    number[0] = byte & 127
+    while byte & 128:
+        byte = read_byte(span)
+        if shift == 63 and byte > 1:
+            return damaged()
+        number[0] |= <uint64_t>(byte & 127) << shift
         shift += 7
-    position[0] = at + 1
-    return number
+    return 0
 
 
 cdef inline uint64_t load(const uint8_t* data) noexcept nogil:
@@ -181,6 +204,14 @@ cdef inline uint8_t* write_utf8(uint8_t* out, uint32_t code) noexcept nogil:
     out[2] = 0x80 | code >> 6 & 63
     out[3] = 0x80 | code & 63
     return out + 4
+
+
+cdef inline bint is_ascii(const uint8_t* data, size_t size) noexcept nogil:
+    cdef uint8_t high = 0
+    cdef size_t i
+    for i in range(size):
+        high |= data[i]
+    return high < 128
 
 
 cdef inline object ascii_text(const uint8_t* data, size_t size):

@@ -2,9 +2,6 @@
 
 from collections.abc import AsyncIterable, Coroutine, Iterable, Mapping
 from dataclasses import is_dataclass
-from datetime import time, timedelta
-from decimal import Decimal
-from enum import Enum
 from pathlib import PurePath
 
 from amr._model.errors import Error, Halt, TaskError, brief, caused_by
@@ -14,21 +11,28 @@ _INSTEAD: list[tuple[type | tuple[type, ...], str]] = [
     ((set, frozenset), "tuple(sorted(key))"),
     (dict, "tuple(sorted(key.items()))"),
     ((bytearray, memoryview), "bytes(key)"),
-    (Enum, "key.name or key.value"),
-    ((PurePath, Decimal, time), "str(key)"),
-    (timedelta, "key.total_seconds()"),
+    (PurePath, "str(key)"),
 ]
+_KEYS = (
+    "None, a number, str, bytes, a UUID, a date or time, an Enum, a frozen dataclass "
+    "or a tuple of these"
+)
+
+
+class Damaged(ValueError):
+    """Bytes that no kernel wrote."""
+
+    def __init__(self, message: str = "the stored pairs are damaged") -> None:
+        super().__init__(message)
 
 
 def unsupported_key(key: object) -> TypeError:
     instead = next((fix for kinds, fix in _INSTEAD if isinstance(key, kinds)), None)
     if is_dataclass(key):
-        instead = "dataclasses.astuple(key) or a NamedTuple"
-    elif hasattr(key, "item"):
-        instead = "key.item()"
+        instead = "@dataclass(frozen=True), with the __eq__ that it makes"
     return TypeError(
         f"{brief(key)} is a {type(key).__name__}, which cannot be a key or be sorted by; use "
-        + (instead or "None, a number, str, bytes, a UUID, a date, a datetime or a tuple of these")
+        + (instead or _KEYS)
     )
 
 

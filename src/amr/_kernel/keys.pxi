@@ -173,47 +173,49 @@ cdef int put_number(Buffer* buffer, bint negative, uint64_t magnitude, int scale
     return 0
 
 
-cdef object read_key(const uint8_t** position):
+cdef object read_key(Span* span, int depth):
     """Decode a plain key."""
-    cdef const uint8_t* at = position[0] + 1
-    cdef uint8_t tag = position[0][0]
+    cdef uint8_t tag = read_byte(span)
     if tag == K_TEXT or tag == K_BYTES:
-        return read_terminated(position, tag)
-    position[0] = at
+        return read_terminated(span, tag)
     if tag == K_NONE:
         return None
     if tag == K_ZERO:
         return 0
-    if tag == K_TUPLE:
-        items = []
-        while position[0][0] != K_END:
-            items.append(read_key(position))
-        position[0] += 1
-        return untracked(tuple(items))
-    cdef uint8_t flip = 255 if tag == K_NEGATIVE else 0
-    cdef int exponent = (at[0] ^ flip) - 65, shift = 56
+    if tag == K_NEGATIVE or tag == K_POSITIVE:
+        return read_whole_key(span, 255 if tag == K_NEGATIVE else 0)
+    if tag != K_TUPLE or depth == MAX_KEY_DEPTH:
+        damaged()
+    items = []
+    while read_byte(span) != K_END:
+        span.at -= 1
+        items.append(read_key(span, depth + 1))
+    return untracked(tuple(items))
+
+
+cdef inline object read_whole_key(Span* span, uint8_t flip):
+    cdef int exponent = (read_byte(span) ^ flip) - 65, shift = 56, byte = 1
     cdef uint64_t bits = <uint64_t>1 << 63
-    while True:
-        at += 1
-        bits |= <uint64_t>((at[0] ^ flip) >> 1) << shift
+    while byte & 1 and shift >= 0:
+        byte = read_byte(span) ^ flip
+        bits |= <uint64_t>(byte >> 1) << shift
         shift -= 7
-        if not (at[0] ^ flip) & 1:
-            break
-    position[0] = at + 1
+    if byte & 1 or not 0 <= exponent < 63 + (flip != 0 and bits << 1 == 0):
+        damaged()
     bits >>= 63 - exponent
     return <int64_t>(-bits if flip else bits)
 
 
-cdef inline object read_terminated(const uint8_t** position, uint8_t tag):
-    cdef const uint8_t* start = position[0] + 1
-    cdef size_t size = 0
+cdef inline object read_terminated(Span* span, uint8_t tag):
+    cdef const uint8_t* start = span.at
+    cdef size_t size = 0, most = span.end - start
     cdef uint8_t high = 0
     cdef bint escaped = False
-    while start[size] != K_END:
+    while size < most and start[size] != K_END:
         high |= start[size]
         escaped |= start[size] == 1
         size += 1
-    position[0] = start + size + 1
+    read_bytes(span, size + 1)
     if tag == K_TEXT and not escaped:
         return ascii_text(start, size) if high < 128 else utf8_text(start, size)
     raw = as_bytes(start, size)

@@ -27,6 +27,21 @@ cdef inline uint128_t prefix_at(const uint8_t* data, size_t size) noexcept nogil
     return <uint128_t>swap_bytes(word_at(data, size, 0)) << 64 | swap_bytes(word_at(data, size, 8))
 
 
+cdef inline int read_entry(Cursor* cursor) except -1 nogil:
+    cdef Span page = Span(cursor.next, cursor.end)
+    cdef uint64_t key, suffix, original, values
+    read_varint(&page, &key)
+    read_varint(&page, &suffix)
+    read_varint(&page, &original)
+    read_varint(&page, &values)
+    cursor.name = Name(read_bytes(&page, key), key, suffix, original)
+    read_bytes(&page, suffix)
+    read_bytes(&page, original)
+    cursor.values = read_bytes(&page, values)
+    cursor.next = page.at
+    return damaged() if key + suffix and cursor.name.data[0] == 255 else 0
+
+
 @cython.final
 cdef class Merge:
     cdef object codec
@@ -42,8 +57,9 @@ cdef class Merge:
     cdef readonly uint32_t run
     cdef size_t generation  # counts keys, so that an earlier key's `Values` reads no further
     cdef bint inside  # whether the winning entry belongs to the current key
-    cdef const uint8_t* at  # its unread values
-    cdef const uint8_t* end
+    cdef Span unread  # its values
+    cdef bint broken  # by damage, which a reducer must not be able to swallow
+    cdef readonly Py_ssize_t restarts
 
     def __init__(self, runs, codec, low=b"", high=None):
         cdef uint32_t i
@@ -86,14 +102,11 @@ cdef class Merge:
         cdef Cursor* cursor = self.cursors + run
         if cursor.next == cursor.end and not self.turn_page(run):
             return finish(cursor)
-        cdef const uint8_t* at = cursor.next
-        cursor.name.key = read_varint(&at)
-        cursor.name.suffix = read_varint(&at)
-        cursor.name.original = read_varint(&at)
-        cdef size_t size = read_varint(&at), sorted_size = cursor.name.key + cursor.name.suffix
-        cursor.name.data = at
-        cursor.values = at + sorted_size + cursor.name.original
-        cursor.next = cursor.values + size
+        self.broken = True
+        read_entry(cursor)
+        self.broken = False
+        cdef const uint8_t* at = cursor.name.data
+        cdef size_t sorted_size = cursor.name.key + cursor.name.suffix
         if self.high is not None and not self.is_before(cursor, self.high):
             return finish(cursor)
         cdef uint8_t[16] tail
@@ -136,12 +149,12 @@ cdef class Merge:
         self.prefix = prefix_at(self.name.data, self.name.key)
         self.run = self.losers[0]
         self.generation += 1
-        self.inside, self.at, self.end = True, top.values, top.next
+        self.inside, self.unread = True, Span(top.values, top.next)
         return 0
 
     cdef int step(self) except -1:
         """Go on to the current key's next entry, if it has one."""
-        self.inside, self.at = False, self.end
+        self.inside, self.unread.at = False, self.unread.end
         self.pop()
         cdef Cursor* top = self.top()
         if top.done or top.name.key != self.name.key:
@@ -150,18 +163,18 @@ cdef class Merge:
             top.prefix == self.prefix if self.name.key <= 16 and not top.name.suffix
             else memcmp(top.name.data, self.name.data, self.name.key) == 0
         ):
-            self.inside, self.at, self.end = True, top.values, top.next
+            self.inside, self.unread = True, Span(top.values, top.next)
         return 0
 
     cdef inline int has_value(self) except -1:
-        while self.at == self.end and self.inside:
+        while self.unread.at == self.unread.end and self.inside:
             self.step()
-        return self.inside
+        return damaged() if self.broken else self.inside
 
     cdef inline int leave(self) except -1:
         while self.inside:
             self.step()
-        return 0
+        return damaged() if self.broken else 0
 
     def __iter__(self):
         return self
@@ -181,15 +194,20 @@ cdef class Merge:
 
     def take(self, Py_ssize_t size):
         cdef list keys = [], values = [], runs = []
+        self.leave()
         while size > 0 and not self.top().done:
             self.enter()
-            size -= self.current.size + (self.end - self.at) + 32
+            size -= self.current.size + (self.unread.end - self.unread.at) + 32
             keys.append(key_of(&self.name, self.codec))
-            values.append(read_value(&self.at, self.codec))
+            values.append(read_value(&self.unread, self.codec, 0))
             runs.append(self.run)
             self.step()
-            if self.inside and self.name.key:
-                raise complaints.key_in_two_partitions(keys.pop())
+            while self.inside and self.name.key:
+                if self.losers[0] != self.run:
+                    raise complaints.key_in_two_partitions(keys.pop())
+                values[len(values) - 1].extend(read_value(&self.unread, self.codec, 0))
+                self.step()
+            self.inside = False
         return keys, values, runs
 
 
@@ -205,17 +223,22 @@ cdef inline int finish(Cursor* cursor) noexcept:
 cdef class Values:
     cdef Merge merge
     cdef size_t generation
+    cdef bint ended
+    cdef Py_ssize_t restarts
 
     def __init__(self):
         raise TypeError("values come from a merge")
 
     def __iter__(self):
+        self.restarts += self.ended
+        self.merge.restarts = max(self.merge.restarts, self.restarts)
         return self
 
     def __next__(self):
         if self.generation != self.merge.generation or not self.merge.has_value():
+            self.ended = True
             raise StopIteration
-        return read_value(&self.merge.at, self.merge.codec)
+        return read_value(&self.merge.unread, self.merge.codec, 0)
 
     def __bool__(self):
         return self.generation == self.merge.generation and self.merge.has_value()

@@ -180,7 +180,8 @@ cdef class Writer(Sink):
 
     def copy(self, Merge merge not None):
         while merge.inside:
-            self.entry(&merge.top().name, merge.at, merge.end - merge.at)
+            size = merge.unread.end - merge.unread.at
+            self.entry(&merge.top().name, merge.unread.at, size)
             merge.step()
 
     cdef inline int entry(self, Name* name, const uint8_t* values, size_t size) except -1:

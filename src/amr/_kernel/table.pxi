@@ -530,8 +530,10 @@ cdef inline object boxed(int kind, Number number):
 
 
 cdef inline object key_of(Name* name, object codec):
-    cdef const uint8_t* position = name.data
-    if name.original == 0:
-        return read_key(&position)
-    position += name.key + name.suffix
-    return read_value(&position, codec)
+    if name.original:
+        return decoded(name.data + name.key + name.suffix, name.original, codec)
+    cdef Span span = Span(name.data, name.data + name.key)
+    key = read_key(&span, 0)
+    if span.at != span.end:
+        damaged()
+    return key

@@ -110,53 +110,64 @@ cdef inline object untracked(tuple items):
     return items
 
 
-cdef object read_value(const uint8_t** position, object codec):
-    cdef uint8_t tag = position[0][0]
+cdef object read_value(Span* span, object codec, int depth):
+    cdef uint8_t tag = read_byte(span)
     cdef double number
-    position[0] += 1
+    cdef uint64_t size
     if tag >= V_SMALL_INT:
         return <long>(tag - V_SMALL_INT)
     if tag <= V_TRUE:
         return None if tag == V_NONE else True if tag == V_TRUE else False
     if tag == V_FLOAT:
-        memcpy(&number, position[0], 8)
-        position[0] += 8
+        memcpy(&number, read_bytes(span, 8), 8)
         return nan if isnan(number) else <object>number
-    cdef uint64_t size = read_varint(position)
+    read_varint(span, &size)
     if tag == V_INT:
-        return <int64_t>(size >> 1 ^ -(size & 1))
+        return unzigzag(size)
     if V_TUPLE <= tag <= V_SET:
-        return read_container(position, codec, tag, size)
-    cdef const uint8_t* data = position[0]
-    position[0] += size
-    if tag == V_ASCII:
+        if depth == MAX_DEPTH or size > <uint64_t>(span.end - span.at):  # an item takes a byte
+            damaged()
+        return read_container(span, codec, tag, size, depth + 1)
+    cdef const uint8_t* data = read_bytes(span, size)
+    if tag == V_ASCII and is_ascii(data, size):
         return ascii_text(data, size)
     if tag == V_TEXT:
         return utf8_text(data, size)
+    if tag != V_BYTES and tag != V_PICKLE:
+        damaged()
     return as_bytes(data, size) if tag == V_BYTES else codec.loads(as_bytes(data, size))
 
 
-cdef object read_container(const uint8_t** position, object codec, uint8_t tag, Py_ssize_t size):
+cdef inline int64_t unzigzag(uint64_t number) noexcept nogil:
+    return <int64_t>(number >> 1 ^ -(number & 1))
+
+
+cdef object read_container(Span* span, object codec, uint8_t tag, Py_ssize_t size, int depth):
     cdef Py_ssize_t i
     if tag == V_DICT:
         items = {}
         for i in range(size):
-            key = read_value(position, codec)
-            items[key] = read_value(position, codec)
+            key = read_value(span, codec, depth)
+            items[key] = read_value(span, codec, depth)
         return items
     if tag == V_TUPLE:
         row = PyTuple_New(size)
         for i in range(size):
-            item = read_value(position, codec)
+            item = read_value(span, codec, depth)
             Py_INCREF(item)
             PyTuple_SET_ITEM(row, i, item)
         return untracked(row)
     sequence = PyList_New(size)
     for i in range(size):
-        item = read_value(position, codec)
+        item = read_value(span, codec, depth)
         Py_INCREF(item)
         PyList_SET_ITEM(sequence, i, item)
     return sequence if tag == V_LIST else set(sequence)
+
+
+cdef inline object decoded(const uint8_t* data, size_t size, object codec):
+    cdef Span span = Span(data, data + size)
+    return read_value(&span, codec, 0)
 
 
 cdef Py_ssize_t frozen_size(object value, int depth) noexcept:
@@ -181,8 +192,7 @@ cdef Py_ssize_t frozen_size(object value, int depth) noexcept:
 cdef object round_trip(Buffer* scratch, object value, object codec):
     scratch.size = 0
     put_value(scratch, value, codec)
-    cdef const uint8_t* position = scratch.data
-    return read_value(&position, codec)
+    return decoded(scratch.data, scratch.size, codec)
 
 
 def encode_value(value, codec):

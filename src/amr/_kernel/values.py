@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from amr._kernel.codec import Codec
+from amr._kernel.complaints import Damaged
 
 NONE, FALSE, TRUE, INT, FLOAT, ASCII, TEXT, BYTES, TUPLE, LIST, DICT, SET, PICKLE = range(13)
 SMALL_INT = 32  # this tag and those above it are the integers from 0
@@ -25,11 +26,21 @@ def varint(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
 
 
+def read_bytes(data: bytes, at: int, size: int) -> tuple[bytes, int]:
+    """Every decoder gets its bytes here, so none takes a short slice for a whole one."""
+    if at + size > len(data):
+        raise Damaged
+    return data[at : at + size], at + size
+
+
 def read_varint(data: bytes, at: int) -> tuple[int, int]:
-    if data[at] < 128:
-        return data[at], at + 1
-    high, end = read_varint(data, at + 1)
-    return high << 7 | data[at] & 127, end
+    number = 0
+    for shift in range(0, 64, 7):
+        (byte,), at = read_bytes(data, at, 1)
+        number |= (byte & 127) << shift
+        if byte < 128 and number < 2**64:
+            return number, at
+    raise Damaged
 
 
 def encode_value(value: object, codec: Codec) -> bytes:
@@ -68,28 +79,31 @@ def _sized(tag: int, data: bytes) -> bytes:
     return bytes([tag]) + varint(len(data)) + data
 
 
-def read_value(data: bytes, at: int, codec: Codec) -> tuple[Any, int]:
+def read_value(data: bytes, at: int, codec: Codec, depth: int = 0) -> tuple[Any, int]:
     """The value that starts at `at`, and where it ends."""
-    tag, at = data[at], at + 1
+    (tag,), at = read_bytes(data, at, 1)
     if tag >= SMALL_INT:
         return tag - SMALL_INT, at
     if tag <= TRUE:
         return (None, False, True)[tag], at
     if tag == FLOAT:
-        (number,) = struct.unpack_from("<d", data, at)
+        raw, at = read_bytes(data, at, 8)
+        (number,) = struct.unpack("<d", raw)
         # One NaN object, because containers find a NaN by identity alone.
-        return math.nan if math.isnan(number) else number, at + 8
+        return math.nan if math.isnan(number) else number, at
     size, at = read_varint(data, at)
     if tag == INT:
         return size >> 1 ^ -(size & 1), at
-    if tag in (ASCII, TEXT):
-        return data[at : at + size].decode("utf-8", "surrogatepass"), at + size
-    if tag in (BYTES, PICKLE):
-        raw = data[at : at + size]
-        return raw if tag == BYTES else codec.loads(raw), at + size
+    if tag in (ASCII, TEXT, BYTES, PICKLE):
+        raw, at = read_bytes(data, at, size)
+        if tag in (ASCII, TEXT):
+            return raw.decode("ascii" if tag == ASCII else "utf-8", "surrogatepass"), at
+        return raw if tag == BYTES else codec.loads(raw), at
+    if tag > PICKLE or depth == MAX_DEPTH:
+        raise Damaged
     items = []
     for _ in range(2 * size if tag == DICT else size):
-        item, at = read_value(data, at, codec)
+        item, at = read_value(data, at, codec, depth + 1)
         items.append(item)
     if tag == DICT:
         return dict(zip(items[::2], items[1::2], strict=True)), at
