@@ -8,15 +8,13 @@ in every value, and on the way home would overwrite the methods of the user's ow
 import hashlib
 import io
 import pickle
-import sys
 import threading
 from contextlib import suppress
-from functools import reduce
-from types import CodeType, TracebackType
+from types import MemberDescriptorType
 from typing import Any
 
-import cloudpickle
-from tblib import pickling_support
+from amr._kernel.picklers import Pickler, ValuePickler, find, is_local, reseed
+from amr._kernel.picklers import _with_filename as _with_filename  # format 1 names it here
 
 _Definition = tuple[str, str, bytes | None]  # module, qualified name, the class by value
 # Checkpoints of format 1 name `File` and `InputFile` by these modules.
@@ -24,6 +22,8 @@ _MOVED = {"amr._io.records": "amr._readers.file", "amr._io.storage": "amr._stora
 
 
 class Codec:
+    reseeds = False  # whether random generators that it receives start a sequence of their own
+
     def __init__(self) -> None:
         self._tokens: dict[type, bytes] = {}
         self._classes: dict[bytes, type] = {}
@@ -39,9 +39,10 @@ class Codec:
     def loads(self, data: bytes) -> Any:
         if _class_for.__name__.encode() not in data and b"amr._io." not in data:
             return pickle.loads(data)
-        unpickler = _TokenUnpickler(io.BytesIO(data))
-        unpickler.codec = self
-        return unpickler.load()
+        try:
+            return _TokenUnpickler(data, self).load()
+        except AttributeError:
+            return _SlotFiller(data, self).load()
 
     def pack(self, message: object) -> bytes:
         """Pickle a message together with the definitions of all classes met so far."""
@@ -58,9 +59,10 @@ class Codec:
     def ship(self, code: object) -> bytes:
         """Pickle a job's code by value, and name the classes in it for the other side."""
         file = io.BytesIO()
-        pickler = _ValuePickler(file)
+        pickler = ValuePickler(file)
         pickler.dump(code)
         pickler.dump({self.token(kind): kind for kind in list(pickler.classes)})
+        pickler.dump(list(pickler.generators))
         return file.getvalue()
 
     def receive(self, shipped: bytes) -> Any:
@@ -68,6 +70,9 @@ class Codec:
         code = unpickler.load()
         for token, kind in unpickler.load().items():
             self._classes[token], self._tokens[kind] = kind, token
+        if self.reseeds:
+            for generator in unpickler.load():
+                reseed(generator)
         return code
 
     def token(self, kind: type) -> bytes:
@@ -88,8 +93,8 @@ class Codec:
         with self._lock:
             if token not in self._classes:
                 module, name, definition = self._definitions[token]
-                kind = _find(module, name)
-                if kind is None:
+                kind = find(module, name)
+                if not isinstance(kind, type):
                     if definition is None:
                         raise pickle.UnpicklingError(f"move class {name} to an importable module")
                     kind = pickle.loads(definition)
@@ -98,26 +103,10 @@ class Codec:
             return self._classes[token]
 
 
-def _find(module: str, name: str) -> type | None:
-    found = reduce(
-        lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(module)
-    )
-    return found if isinstance(found, type) else None
-
-
-def _is_local(thing: object) -> bool:
-    """Whether this is a class that another process could not import."""
-    if not isinstance(thing, type) or thing.__module__ == "builtins":
-        return False
-    return (
-        thing.__module__ == "__main__" or _find(thing.__module__, thing.__qualname__) is not thing
-    )
-
-
 def _by_value(kind: type) -> bytes | None:
     with suppress(Exception):  # on threads, nothing will ask for it
         file = io.BytesIO()
-        _ValuePickler(file).dump(kind)
+        ValuePickler(file).dump(kind)
         return file.getvalue()
     return None
 
@@ -126,50 +115,44 @@ def _class_for(token: bytes) -> type:
     raise pickle.UnpicklingError("only the job's codec can read this pickle")
 
 
-def _with_filename(make: Any, arguments: tuple[Any, ...], filename: str) -> CodeType:
-    code: CodeType = make(*arguments)
-    return code.replace(co_filename=filename)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle, keeping what an error report needs: tracebacks, causes and file names."""
-
-    def reducer_override(self, thing: Any) -> Any:
-        if isinstance(thing, BaseException):
-            return pickling_support.pickle_exception(thing)
-        if isinstance(thing, TracebackType):
-            return pickling_support.pickle_traceback(thing)
-        if isinstance(thing, CodeType):
-            return _with_filename, (*self.dispatch_table[CodeType](thing), thing.co_filename)
-        return super().reducer_override(thing)
-
-
-class _ValuePickler(_Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.classes: list[type] = []
-
-    def reducer_override(self, thing: Any) -> Any:
-        if _is_local(thing):
-            self.classes.append(thing)
-        return super().reducer_override(thing)
-
-
-class _TokenPickler(_Pickler):
+class _TokenPickler(Pickler):
     def __init__(self, file: io.BytesIO, codec: Codec) -> None:
         super().__init__(file)
         self._codec = codec
 
     def reducer_override(self, thing: Any) -> Any:
-        if _is_local(thing):
+        if is_local(thing):
             return _class_for, (self._codec.token(thing),)
         return super().reducer_override(thing)
 
 
-class _TokenUnpickler(pickle.Unpickler):
-    codec: Codec
+class _ReadsTokens:
+    def __init__(self, data: bytes, codec: Codec) -> None:
+        super().__init__(io.BytesIO(data))  # type: ignore[call-arg]
+        self._codec = codec
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, _class_for.__name__):
-            return self.codec.resolve
-        return super().find_class(_MOVED.get(module, module), name)
+            return self._codec.resolve
+        return super().find_class(_MOVED.get(module, module), name)  # type: ignore[misc]
+
+
+class _TokenUnpickler(_ReadsTokens, pickle.Unpickler):
+    pass
+
+
+class _SlotFiller(_ReadsTokens, pickle._Unpickler):
+    """In checkpoints of format 1, an instance that a worker made has a dict for its slots."""
+
+    def load_build(self: Any) -> None:
+        instance, state = self.stack[-2:]
+        if isinstance(state, dict) and not hasattr(instance, "__setstate__"):
+            slots = {name: state.pop(name) for name in list(state) if _is_slot(instance, name)}
+            self.stack[-1] = state, slots
+        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+
+    dispatch = pickle._Unpickler.dispatch | {pickle.BUILD[0]: load_build}
+
+
+def _is_slot(instance: object, name: str) -> bool:
+    return isinstance(getattr(type(instance), name, None), MemberDescriptorType)

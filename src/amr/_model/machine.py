@@ -1,29 +1,57 @@
 """How much of the machine this process may use."""
 
+import math
 import os
-import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN = Path("/proc/self/cgroup")
+
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may run on, or the container's quota if that is less."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, _QUOTA or count or 1)
 
 
-def default_memory(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+def cpu_quota(cgroups: Path = _CGROUPS, own: Path = _OWN) -> int | None:
+    """In cores, rounded up."""
+    quotas = []
+    for folder in _own_cgroups(cgroups, own, "cpu"):
+        for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
+            with suppress(OSError, ValueError):  # absent, or "max"
+                words = b" ".join((folder / name).read_bytes() for name in names).split()
+                quota, period = map(int, words)
+                if quota > 0:
+                    quotas.append(math.ceil(quota / period))
+    return min(quotas, default=None)
+
+
+def default_memory(cgroups: Path = _CGROUPS, own: Path = _OWN) -> int:
     """A quarter of the machine's memory, or of the container's if that is less."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for folder in _own_cgroups(cgroups):
-        for name in ("memory.max", "memory/memory.limit_in_bytes"):
+    for folder in _own_cgroups(cgroups, own, "memory"):
+        for name in "memory.max", "memory.limit_in_bytes":
             with suppress(OSError, ValueError):  # absent, or "max"
-                limits.append(int((folder / name).read_text()))
+                limits.append(int((folder / name).read_bytes()))
     return min(limits) // 4
 
 
-def _own_cgroups(root: Path) -> list[Path]:
-    """The group of this process and those above it, any of which may set a limit."""
+def _own_cgroups(root: Path, own: Path, controller: str) -> Iterator[Path]:
+    """The group of this process and those above it, any of which may set a limit.
+
+    Version 2 has one tree, at the root. Version 1 has one for each controller.
+    """
+    groups = {"": "/", controller: "/"}
     with suppress(OSError):
-        if match := re.search(r"^0::/(.+)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE):
-            own = Path(match[1])
-            return [root / group for group in (own, *own.parents)]
-    return [root]
+        for line in os.fsdecode(own.read_bytes()).splitlines():
+            _, names, path = line.split(":", 2)
+            groups.update(dict.fromkeys(names.split(","), path))
+    for tree in "", controller:
+        group = Path(groups[tree].lstrip("/"))
+        yield from (root / tree / above for above in (group, *group.parents))
+
+
+_QUOTA = cpu_quota()  # read now, since `cores` is called on the event loop

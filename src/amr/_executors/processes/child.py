@@ -9,15 +9,19 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from amr._executors.executor import WorkerLost
-from amr._executors.processes.worker import LENGTH, Request
+from amr._executors.processes.worker import HEAD, Request
 from amr._kernel import KERNEL_NAME
-from amr._model.gauge import CALL, GAUGE_SIZE, STOP
+from amr._model.gauge import ATTEMPT, CALL, GAUGE_SIZE, STOP
 from amr._waiting import in_thread, to_the_end
 
 _GRACE = 0.1  # seconds that a cancelled task has to stop before its process is killed
+_POLL = 0.05  # the most seconds between looks at a busy worker
+_READ = 64 * 1024
 
 # The package is made by hand so that its `__init__`, and with it asyncio, is not imported until
 # user code asks for one of its names. That more than halves a worker's start.
@@ -54,6 +58,8 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._ours = ExitStack()
         self._usable = False
+        self._unread = bytearray()
+        self._timed_out: int | None = None
 
     def start(self, hash_seed: str) -> None:
         """Blocks. Never a fork of the host, whose threads and locks would come along."""
@@ -69,12 +75,13 @@ class Child:
             memory = self._ours.enter_context(mmap.mmap(shared.fileno(), GAUGE_SIZE))
             self.gauge = self._ours.enter_context(memoryview(memory).cast("q"))
             descriptors = channel.fileno(), lifeline, shared.fileno()
+            python, env = _interpreter(hash_seed)
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *map(str, descriptors), *import_path()],
+                [*python, "-c", _BOOT, *map(str, descriptors), *import_path()],
                 stdin=subprocess.DEVNULL,
                 pass_fds=descriptors,
                 start_new_session=True,  # Ctrl-C is for the parent to handle
-                env={"PYTHONHASHSEED": hash_seed, **os.environ, "AMR_KERNEL": KERNEL_NAME},
+                env=env,
             )
             self._usable = True
 
@@ -82,47 +89,94 @@ class Child:
     def alive(self) -> bool:
         return self._usable and self._process is not None and self._process.poll() is None
 
-    async def ask(self, request: Request) -> bytearray:
-        """Send a request and wait for its reply. Cancelling stops the task, or else the process."""
-        timers = []
+    async def ask(
+        self,
+        request: Request,
+        on_logs: Callable[[list[bytearray]], None] = lambda records: None,
+        timeout: float | None = None,
+    ) -> bytearray:
+        """Send a request and wait for its reply. Cancelling stops the task, or else the process.
+
+        `on_logs` is called on a thread. `timeout` is for each call of user code.
+        """
+        loop = asyncio.get_running_loop()
+        pause = _POLL if timeout is None else min(max(timeout / 10, 0.001), _POLL)
+        timers: dict[str, asyncio.TimerHandle] = {}
 
         def hurry() -> None:
             self.gauge[STOP] = 1
-            timers.append(asyncio.get_running_loop().call_later(_GRACE, self.kill))
+            timers["kill"] = loop.call_later(_GRACE, self.kill)
+
+        def watch(seen: tuple[int, int], since: float) -> None:
+            # The clock is read before the gauge to end a call, and after it to begin one, so a
+            # call is never ended early.
+            lasted = time.monotonic() - since
+            running = self.gauge[CALL], self.gauge[ATTEMPT]
+            if running != seen:
+                since = time.monotonic()
+            elif running[0] and timeout is not None and lasted >= timeout:
+                self._timed_out = running[0]
+                self.kill()
+            if self.alive:
+                timers["watch"] = loop.call_later(pause, watch, running, since)
+            else:  # a process that it forked would keep the channel open
+                self._kill_group()
 
         self.gauge[:] = memoryview(bytes(GAUGE_SIZE)).cast("q")
+        timers["watch"] = loop.call_later(pause, watch, (0, 0), 0.0)
         try:
-            return await to_the_end(self._exchange(request), hurry)
+            return await to_the_end(self._exchange(request, on_logs), hurry)
         finally:
-            for timer in timers:
+            for timer in timers.values():
                 timer.cancel()
 
-    async def _exchange(self, request: Request) -> bytearray:
+    async def _exchange(
+        self, request: Request, on_logs: Callable[[list[bytearray]], None]
+    ) -> bytearray:
         try:
             await asyncio.get_running_loop().sock_sendall(self._channel, _framed(request))
-            (length,) = LENGTH.unpack(await self._receive(LENGTH.size))
-            return await self._receive(length)
+            while True:
+                messages = await self._receive()
+                if records := [message for is_log, message in messages if is_log]:
+                    await in_thread(on_logs, records)
+                if len(records) < len(messages):
+                    return messages[-1][1]
         except (ConnectionError, EOFError):
             raise await self._post_mortem() from None
         except BaseException:
             self.kill()  # the channel is in the middle of a message
             raise
 
-    async def _receive(self, size: int) -> bytearray:
-        data, at = bytearray(size), 0
-        while at < size:
-            count = await asyncio.get_running_loop().sock_recv_into(
-                self._channel, memoryview(data)[at:]
-            )
-            if not count:
+    async def _receive(self) -> list[tuple[bool, bytearray]]:
+        """The messages that have come, at least one, and whether each is a log record."""
+        loop = asyncio.get_running_loop()
+        messages: list[tuple[bool, bytearray]] = []
+        while not messages:
+            if not (data := await loop.sock_recv(self._channel, _READ)):
                 raise EOFError
-            at += count
-        return data
+            self._unread += data
+            while len(self._unread) >= HEAD.size:
+                is_log, size = HEAD.unpack_from(self._unread)
+                start = self._unread[HEAD.size : HEAD.size + size]
+                del self._unread[: HEAD.size + size]
+                message, at = bytearray(size), len(start)
+                message[:at] = start
+                while at < size:
+                    count = await loop.sock_recv_into(self._channel, memoryview(message)[at:])
+                    if not count:
+                        raise EOFError
+                    at += count
+                messages.append((is_log, message))
+        return messages
 
     async def _post_mortem(self) -> WorkerLost:
         assert self._process is not None
         self.kill()
         code = await in_thread(self._process.wait)
+        if self._timed_out is not None:
+            return WorkerLost("ran out of time", self._timed_out)
+        if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # the system keeps no exit code
+            return WorkerLost("ended")
         if code >= 0:
             return WorkerLost(f"exited with code {code}")
         name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
@@ -142,10 +196,14 @@ class Child:
         """The process, and any that its tasks started."""
         self._usable = False
         if self._process is not None and self._process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            with suppress(OSError):  # a forked grandchild may hold the other end
-                self._channel.shutdown(socket.SHUT_RDWR)
+            self._kill_group()
+
+    def _kill_group(self) -> None:
+        assert self._process is not None
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        with suppress(OSError):  # a process outside the group may hold the other end
+            self._channel.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         """Blocks."""
@@ -157,4 +215,14 @@ class Child:
 
 def _framed(request: Request) -> bytes:
     message = pickle.dumps(request)
-    return LENGTH.pack(len(message)) + message
+    return HEAD.pack(False, len(message)) + message
+
+
+def _interpreter(hash_seed: str) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment of an interpreter like this one."""
+    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    env = dict(os.environ)
+    if sys.flags.ignore_environment:  # -E and -I would hide the seed, so do their work here
+        env = {name: value for name, value in env.items() if not name.startswith("PYTHON")}
+        flags = ["-sP" if flag == "-I" else flag for flag in flags if flag != "-E"]
+    return [sys.executable, *flags], {"PYTHONHASHSEED": hash_seed, **env, "AMR_KERNEL": KERNEL_NAME}

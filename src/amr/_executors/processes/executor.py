@@ -3,8 +3,10 @@
 import os
 from itertools import count
 
+from amr._executors.ambient import Ambient
 from amr._executors.executor import Executor, WorkerLost, pack, ship
 from amr._executors.processes.child import Child, import_path
+from amr._executors.processes.logs import Levels, deliver
 from amr._executors.processes.pool import ProcessPool
 from amr._executors.processes.worker import Request, Setup
 from amr._kernel.codec import Codec
@@ -33,8 +35,10 @@ class ProcessExecutor(Executor):
 
     async def open(self, program: Program) -> None:
         def setup() -> Setup:
-            return Setup(ship(program, self.codec), import_path(), os.getcwd())
+            shipped = ship(program, self.codec)
+            return Setup(shipped, import_path(), os.getcwd(), Ambient.here(), Levels.here())
 
+        self._timeouts = [step.timeout for step in program.steps]
         self._setup = await in_thread(setup)
         self._has_managers = any(
             is_manager(step.mapper) or is_manager(step.reducer) for step in program.steps
@@ -46,10 +50,13 @@ class ProcessExecutor(Executor):
         else:
             message = await in_thread(pack, task, self.codec)
         async with self._pool._lease() as child:
-            setup = None if self._id in child.jobs else self._setup
-            child.jobs.add(self._id)
+            setup = None
+            if self._id not in child.jobs:
+                child.jobs.add(self._id)
+                setup, self._setup = self._setup, self._setup._replace(first=False)
             with self.watching(child.gauge):
-                reply = await child.ask(Request(self._id, message, setup))
+                request = Request(self._id, message, setup)
+                reply = await child.ask(request, self._log, self._timeouts[task.step])
         outcome: Outcome | Error = (
             self.codec.unpack(reply)
             if len(reply) < _SMALL
@@ -57,28 +64,28 @@ class ProcessExecutor(Executor):
         )
         return outcome
 
+    def _log(self, records: list[bytearray]) -> None:
+        for record in records:
+            deliver(record, self.codec)
+
     async def close(self) -> None:
         try:
             async with task_group() as group:
-                for child in self._pool._children:
-                    if self._id in child.jobs:
-                        child.jobs.remove(self._id)
-                        group.create_task(self._leave(child))
+                for child in self._pool._hosts_of(self._id):
+                    group.create_task(self._leave(child))
         finally:
             if self._owned:
                 await self._pool.aclose()
 
     async def _leave(self, child: Child) -> None:
         """Wait for `__exit__` to run, but not for a worker that is busy with another job."""
-        idle = child in self._pool._idle
-        if not (self._has_managers and idle and self._pool._free and child.alive):
-            child.ended_jobs.append(self._id)
-            if idle:
-                child.tell_of_ended_jobs()
+        child.jobs.remove(self._id)
+        if not (self._has_managers and self._pool._reserve(child)):
+            self._pool._tell_of_end(child, self._id)
             return
-        async with self._pool._lease(child):
+        async with self._pool._holding(child):
             try:
-                error = self.codec.unpack(await child.ask(Request(self._id, None)))
+                error = self.codec.unpack(await child.ask(Request(self._id, None), self._log))
             except WorkerLost as lost:
                 raise Error(f"a worker process {lost} in a function's __exit__") from None
         if error is not None:

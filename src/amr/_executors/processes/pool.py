@@ -2,13 +2,15 @@
 
 import asyncio
 import os
-from collections import deque
+import threading
 from collections.abc import AsyncIterator
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from typing import Self
 
 from amr._executors.executor import WorkerLost
 from amr._executors.processes.child import Child
+from amr._executors.processes.slots import Slots
 from amr._executors.processes.worker import Request
 from amr._model.checks import check_count
 from amr._model.errors import Error
@@ -21,16 +23,18 @@ class ProcessPool(Cluster):
     """Worker processes kept warm between jobs: one for each core, unless `workers` says otherwise.
 
     `async with` starts them all and ends them. Without it they start when first needed, and end
-    with `aclose()` or with this process. Jobs running at once take turns, a task at a time.
+    with `aclose()` or with this process. Jobs running at once take turns, a task at a time,
+    whichever threads and loops they run on.
     """
 
     def __init__(self, workers: int | None = None) -> None:
         self.workers = cores() if workers is None else check_count("workers", workers)
+        self._slots = Slots(self.workers)  # which need not have a process yet
+        self._lock = threading.Lock()  # for what follows; never held across a wait
         self._children: list[Child] = []
         self._idle: list[Child] = []
-        self._free = self.workers  # slots, which need not have a process yet
-        self._waiters: deque[asyncio.Future[None]] = deque()
         self._closed = False
+        self._emptied: Future[None] = Future()
         self._hash_seed = str(int.from_bytes(os.urandom(3)) + 1)  # so that workers agree on hash()
 
     async def __aenter__(self) -> Self:
@@ -54,75 +58,85 @@ class ProcessPool(Cluster):
 
     async def aclose(self) -> None:
         """End the workers, even if cancelled. A job that is still using them fails."""
-        self._closed = True
         await to_the_end(self._close())
 
     async def _close(self) -> None:
-        for child in self._children:
-            child.kill()
-        while self._idle:
-            await self._discard(self._idle.pop())
-        for _ in range(self.workers):  # whoever holds a lease discards its own worker
-            await self._take_slot()
-        for _ in range(self.workers):
-            self._free_slot()
+        with self._lock:
+            self._closed = True
+            idle, self._idle = self._idle, []
+            if not self._children:
+                return
+            for child in self._children:
+                child.kill()
+        for child in idle:
+            await self._discard(child)
+        await asyncio.wrap_future(self._emptied)  # whoever holds a worker discards it
 
     def __repr__(self) -> str:
         return f"amr.ProcessPool({self.workers})"
 
     @asynccontextmanager
-    async def _lease(self, wanted: Child | None = None) -> AsyncIterator[Child]:
-        """A worker to oneself. One that is `wanted` must be idle."""
-        await self._take_slot()
-        if wanted in self._idle:
-            self._idle.remove(wanted)
-            self._idle.append(wanted)
-        child = None
+    async def _lease(self) -> AsyncIterator[Child]:
+        """A live worker to oneself."""
+        while True:
+            await self._slots.take()
+            with self._lock:
+                if self._closed:
+                    self._slots.give_back()
+                    raise Error("the ProcessPool is closed")
+                is_new = not self._idle
+                child = Child() if is_new else self._idle.pop()
+                if is_new:
+                    self._children.append(child)
+            async with self._holding(child):
+                if is_new:
+                    try:
+                        await in_thread(child.start, self._hash_seed)
+                    except OSError as error:
+                        raise Error(f"cannot start a worker process: {error}") from error
+                if not self._closed and (is_new or child.alive):
+                    yield child
+                    return
+
+    def _reserve(self, child: Child) -> bool:
+        """Take this very worker, for `_holding`, if that needs no wait."""
+        with self._lock:
+            if taken := child in self._idle and child.alive and self._slots.take_now():
+                self._idle.remove(child)
+            return taken
+
+    @asynccontextmanager
+    async def _holding(self, child: Child) -> AsyncIterator[None]:
+        """Gives back a worker and its slot."""
         try:
-            while self._idle and not self._idle[-1].alive:
-                await self._discard(self._idle.pop())
-            if self._closed:
-                raise Error("the ProcessPool is closed")
-            child = self._idle.pop() if self._idle else Child()
-            if child not in self._children:
-                self._children.append(child)
-                try:
-                    await in_thread(child.start, self._hash_seed)
-                except OSError as error:
-                    raise Error(f"cannot start a worker process: {error}") from error
-            yield child
+            yield
         finally:
             try:
-                if child is not None and child.alive and not self._closed:
-                    child.tell_of_ended_jobs()
-                    self._idle.append(child)
-                elif child is not None:
+                with self._lock:
+                    if kept := child.alive and not self._closed:
+                        child.tell_of_ended_jobs()
+                        self._idle.append(child)
+                if not kept:
                     await self._discard(child)
             finally:
-                self._free_slot()
+                self._slots.give_back()
 
     async def _discard(self, child: Child) -> None:
-        self._children.remove(child)
-        await in_thread(child.close)
-
-    # A first-come, first-served semaphore that, unlike asyncio's, is not tied to one loop.
-
-    async def _take_slot(self) -> None:
-        if self._free:
-            self._free -= 1
-            return
-        turn = asyncio.get_running_loop().create_future()
-        self._waiters.append(turn)
         try:
-            await turn
-        except asyncio.CancelledError:
-            if not turn.cancelled():
-                self._free_slot()
-            raise
+            await in_thread(child.close)
+        finally:
+            with self._lock:
+                self._children.remove(child)
+                if self._closed and not self._children:
+                    self._emptied.set_result(None)
 
-    def _free_slot(self) -> None:
-        while self._waiters:
-            if not (turn := self._waiters.popleft()).done():
-                turn.set_result(None)
-                return
-        self._free += 1
+    def _hosts_of(self, job: int) -> list[Child]:
+        with self._lock:
+            return [child for child in self._children if job in child.jobs]
+
+    def _tell_of_end(self, child: Child, job: int) -> None:
+        """Now if the worker is idle, or else when its task ends."""
+        with self._lock:
+            child.ended_jobs.append(job)
+            if child in self._idle:
+                child.tell_of_ended_jobs()

@@ -9,14 +9,17 @@ import signal
 import struct
 import sys
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from contextvars import Context
 from typing import NamedTuple
 
+from amr._executors.ambient import Ambient
 from amr._executors.guest import Guest
+from amr._executors.processes.logs import Forwarder, Levels
 from amr._model.errors import Error
 from amr._model.gauge import GAUGE_SIZE, Gauge
 
-LENGTH = struct.Struct("<Q")  # comes before each message
+HEAD = struct.Struct("<?Q")  # before each message: whether it is a log record, and its length
 
 
 class Setup(NamedTuple):
@@ -25,6 +28,9 @@ class Setup(NamedTuple):
     shipped: bytes
     path: list[str]
     folder: str
+    ambient: Ambient
+    levels: Levels
+    first: bool = True  # of the job's workers
 
 
 class Request(NamedTuple):
@@ -44,36 +50,63 @@ def main(channel: int, lifeline: int, shared: int) -> None:
     gc.freeze()
     gc.set_threshold(20_000)
     gauge = memoryview(mmap.mmap(shared, GAUGE_SIZE)).cast("q")
-    jobs: dict[int, tuple[Guest, Setup]] = {}
     with open(channel, "rb", closefd=False) as reader, open(channel, "wb") as writer:
-        while head := reader.read(LENGTH.size):
-            request = pickle.loads(reader.read(LENGTH.unpack(head)[0]))
-            reply = _serve(request, jobs, gauge)
+
+        def send(message: bytes, is_log: bool = True) -> None:
+            writer.write(HEAD.pack(is_log, len(message)) + message)
+            writer.flush()
+
+        jobs = _Jobs(Forwarder(send), gauge)
+        while head := reader.read(HEAD.size):
+            request = pickle.loads(reader.read(HEAD.unpack(head)[1]))
+            reply = jobs.serve(request)
             for stream in sys.stdout, sys.stderr:
                 with suppress(AttributeError, OSError, ValueError):  # absent, broken or closed
                     stream.flush()
             if request.reply:
-                writer.write(LENGTH.pack(len(reply)) + reply)
-                writer.flush()
+                send(reply, is_log=False)
 
 
-def _serve(request: Request, jobs: dict[int, tuple[Guest, Setup]], gauge: Gauge) -> bytes:
-    if request.setup is not None:
-        jobs[request.job] = Guest(request.setup.shipped), request.setup
-    if request.job not in jobs:  # the pool only wants to know that we are up
-        return b""
-    guest, setup = jobs[request.job]
-    sys.path[:] = setup.path
-    with suppress(OSError):
-        os.chdir(setup.folder)
-    if request.task is None:
-        del jobs[request.job]
-        error = guest.leave()
-        if error is not None and not request.reply:
-            print(f"amr: {error}", file=sys.stderr)
-        return guest.codec.pack(error)
-    task = guest.unpack(request.task)
-    return guest.codec.pack(task if isinstance(task, Error) else guest.run(task, gauge))
+class _Jobs:
+    """The jobs that have used this worker and not ended. Each has context variables of its own."""
+
+    def __init__(self, logs: Forwarder, gauge: Gauge) -> None:
+        self._logs, self._gauge = logs, gauge
+        self._jobs: dict[int, tuple[Guest, Setup, Context]] = {}
+        self._last: int | None = None
+
+    def serve(self, request: Request) -> bytes:
+        if request.setup is not None:
+            guest = Guest(request.setup.shipped)
+            guest.codec.reseeds = not request.setup.first
+            self._jobs[request.job] = guest, request.setup, Context()
+        if request.job not in self._jobs:  # the pool only wants to know that we are up
+            return b""
+        guest, setup, context = self._jobs[request.job]
+        sys.path[:] = setup.path
+        with suppress(OSError):
+            os.chdir(setup.folder)
+        if request.job != self._last:
+            self._last = request.job
+            setup.ambient.set_limits()
+            self._logs.obey(setup.levels)
+        # Nobody reads the channel unless a reply is due.
+        with self._logs.forwarding(guest.codec) if request.reply else nullcontext():
+            return guest.codec.pack(context.run(self._answer, request, guest, setup))
+
+    def _answer(self, request: Request, guest: Guest, setup: Setup) -> object:
+        if request.task is None:
+            del self._jobs[request.job]
+            error = guest.leave()
+            if error is not None and not request.reply:
+                print(f"amr: {error}", file=sys.stderr)
+            return error
+        task = guest.unpack(request.task)
+        if request.setup is not None:  # the caller's settings came after its imports, too
+            setup.ambient.set_limits()
+            setup.ambient.set_decimal_context()
+            self._logs.obey(setup.levels)
+        return task if isinstance(task, Error) else guest.run(task, self._gauge)
 
 
 def _die_with_parent(lifeline: int) -> None:
