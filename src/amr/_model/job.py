@@ -16,10 +16,13 @@ from types import MappingProxyType
 from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
 
 from amr._model.errors import brief
+from amr._model.fields import By, Field
 from amr._model.fold import Fold
 from amr._model.functions import name_of
 from amr._model.options import Options, Settings
+from amr._model.pairing import Pairing, key_names
 from amr._model.result import Result
+from amr._model.rows import Shape
 from amr._model.sources import Inputs, Source, items, lines
 
 K = TypeVar("K")
@@ -88,7 +91,8 @@ class Job(Generic[K, R]):
         if isinstance(source, JoinSource):
             if isinstance(reducer, Fold):
                 raise TypeError("a fold takes one side's values; a join's reducer takes them all")
-            _check_function("reducer", reducer, ["key", *["values"] * len(source.sides)])
+            if not isinstance(reducer, Pairing):
+                _check_function("reducer", reducer, ["key", *["values"] * len(source.sides)])
         else:
             _check_function("mapper", mapper, ["record"])
             if reducer is not None:
@@ -147,6 +151,22 @@ def join(*jobs: Any, reducer: Any, **options: Any) -> Job[Any, Any]:
             )
     no_mapper: Any = None
     return Job(JoinSource(jobs), no_mapper, reducer, **options)
+
+
+def shape_of(job: Job[Any, Any], yielded: bool = False) -> Shape:
+    """How the job's results make rows, given whether its reducer yielded."""
+    reducer: object = job.reducer
+    if isinstance(reducer, Pairing):
+        return Shape(reducer.by, repeats=True, several=True, paired=True)
+    by = key_names(_fields_of(job.source.sides if isinstance(job.source, JoinSource) else [job]))
+    columns = tuple(getattr(reducer, "folds", ())) if isinstance(reducer, Fold) else ()
+    # With no reducer, the value is the record. Another reducer may give records too.
+    repeats = False if columns or not by else True if reducer is None else None
+    return Shape(by, columns, repeats, several=yielded)
+
+
+def _fields_of(jobs: Iterable[Job[Any, Any]]) -> tuple[tuple[Field, ...] | None, ...]:
+    return tuple(job.mapper.fields if isinstance(job.mapper, By) else None for job in jobs)
 
 
 def as_job(source: Any, mapper: Any, reducer: Any, options: Mapping[str, Any]) -> Job[Any, Any]:

@@ -2,15 +2,21 @@
 
 import heapq
 from bisect import bisect_left
-from collections.abc import Callable, ItemsView, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from functools import cached_property
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, starmap
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar, cast
 
-from amr._model.errors import brief
+from amr._model.arrow import check_arrow, schema_of, table_of
+from amr._model.errors import BadRecord, InputError, brief
+from amr._model.fields import Field, Probe, check_field, check_found, look_up
+from amr._model.html_table import html_table
+from amr._model.numbers import is_nan, read_number
+from amr._model.rows import Row, Shape
 from amr._model.sources import Source, items
 from amr._model.stats import Stats
+from amr._model.survey import Survey
 
 K = TypeVar("K")
 R = TypeVar("R")
@@ -42,14 +48,14 @@ class SortedMapping(Mapping[K, R]):
         try:
             return self._index[key]
         except KeyError:
-            if self._index and not isinstance(key, (float, tuple)):  # which may be or hold a NaN
+            if self._index and type(key) in (str, int, bytes):  # others may be or hold a NaN
                 raise
         self._searches += 1
         if self._searches > len(self) // 16 + 16 and not self._index:
             self._index = dict(self.items())
         try:
             encoded = self._encode(key)
-        except TypeError:
+        except (TypeError, ValueError):
             raise KeyError(key) from None
         at = bisect_left(self._batches, encoded, key=lambda batch: self._encode(batch.keys[-1]))
         for keys, values, _ in self._batches[at : at + 1]:
@@ -101,14 +107,73 @@ class _Items(ItemsView[K, R]):
 class Result(SortedMapping[K, R]):
     """A read-only mapping in key order, equal to a dict with the same items."""
 
+    _shape = Shape()  # a Result that the first release pickled has none of its own
+
     def __init__(self, encode: Callable[[object], bytes], stats: Stats) -> None:
         super().__init__(encode)
         self.stats = stats
         self._partition_count = 0
 
-    def top(self, n: int = 10) -> list[tuple[K, R]]:
-        """The `n` pairs with the largest values: largest first, and equals in key order."""
-        return heapq.nlargest(n, self.items(), key=itemgetter(1))
+    def top(self, n: int = 10, by: Field | Callable[[R], Any] | None = None) -> list[tuple[K, R]]:
+        """The `n` pairs with the largest values: largest first, and equals in key order.
+
+        `by` is a field of the values, or a function of one. NaN and `None` are passed over, unless
+        there is nothing else.
+        """
+        ranks: Iterable[Any] = self.values()
+        if by is not None:
+            ranks = map(by, ranks) if callable(by) else self._field(check_field(by, "by"))
+        ranked = (
+            pair
+            for pair in zip(ranks, self.items(), strict=True)
+            if pair[0] is not None and not is_nan(pair[0])
+        )
+        best = [item for _, item in heapq.nlargest(n, ranked, key=itemgetter(0))]
+        return best or list(islice(self.items(), max(n, 0)))
+
+    def _field(self, field: Field) -> Iterator[Any]:
+        probe = Probe([field])
+        any(map(probe, self.values()))
+        check_found([field], probe.found, probe.seen)
+        for key, value in self.items():
+            found = look_up(field, value)
+            if isinstance(found, str):
+                try:
+                    found = read_number(found, field, or_text=True) if found else None
+                except BadRecord as error:
+                    raise InputError(str(error), key=key) from None
+            yield found
+
+    def rows(self, key_columns: Sequence[str] | None = None) -> list[dict[str, Any]]:
+        """A dict for each key, or for each yield: the key's columns, and then the value's.
+
+        `key_columns` names the key, or each of its parts; `[]` leaves it out.
+        """
+        return [dict(row) for _, rows in self._rows(self._shape.keyed(key_columns)) for row in rows]
+
+    def to_arrow(self, key_columns: Sequence[str] | None = None) -> Any:
+        """Its `rows` as a `pyarrow.Table`, which has every column that any of them has."""
+        check_arrow()
+        import pyarrow
+
+        shape = self._shape.keyed(key_columns)
+        survey = Survey(shape.header)
+        for keys, rows in self._rows(shape):
+            survey.add_types(keys, rows)
+        schema = schema_of(survey)
+        tables = [table_of(keys, rows, survey, schema) for keys, rows in self._rows(shape)]
+        return pyarrow.concat_tables(tables or [schema.empty_table()])
+
+    def _rows(self, shape: Shape) -> Iterator[tuple[Sequence[Any], list[Row]]]:
+        if shape.repeats is None:
+            spread = (shape.spread(batch.keys, batch.values) for batch in self._batches)
+            shape = shape._replace(repeats=all(starmap(shape.is_repeated, spread)))
+        for batch in self._batches:
+            keys, cells = shape.spread(batch.keys, batch.values)
+            yield keys, shape.rows(keys, cells)
+
+    def _repr_html_(self) -> str:
+        return html_table(self._shape, self.items())
 
     @cached_property
     def partitions(self) -> tuple[Mapping[K, R], ...]:

@@ -1,0 +1,53 @@
+"""A join with no reducer: which keys have rows, and what their columns are called."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from amr._model.cells import named, unused
+from amr._model.fields import Field
+
+How = Literal["inner", "left", "outer"]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """It stands where a join's reducer would."""
+
+    how: How
+    fields: tuple[tuple[Field, ...] | None, ...]  # of each side whose mapper is `by`
+
+    def __post_init__(self) -> None:
+        if self.how not in ("inner", "left", "outer"):
+            raise ValueError(f'how must be "inner", "left" or "outer", not {self.how!r}')
+        if len({len(fields) for fields in self.fields if fields is not None}) > 1:
+            raise ValueError("no keys would match; give each side's amr.by as many fields")
+
+    @property
+    def __name__(self) -> str:
+        return f"{self.how} join"
+
+    @property
+    def by(self) -> tuple[str, ...] | None:
+        return key_names(self.fields)
+
+    def keeps(self, sides: Sequence[Any]) -> bool:
+        """Whether a key has rows, given each side's values, which are false if there are none."""
+        return all(sides) if self.how == "inner" else self.how == "outer" or bool(sides[0])
+
+    def columns(self, names: Iterable[Iterable[Any]]) -> list[dict[str, Any]]:
+        """From the names that each side has: for each, its columns and the names that fill them."""
+        taken, sides = set(self.by or ()), []
+        for found, fields in zip(names, self.fields, strict=True):
+            sides.append(named({name: name for name in found if name not in (fields or ())}, taken))
+            taken.update(sides[-1])
+        return sides
+
+
+def key_names(sides: Iterable[tuple[Field, ...] | None]) -> tuple[str, ...] | None:
+    """The key's columns are named by the first side that is grouped by fields."""
+    fields = next((fields for fields in sides if fields is not None), None)
+    names: list[str] = []
+    for field in fields or ():
+        names.append(unused(str(field), names))
+    return None if fields is None else tuple(names)
