@@ -4,11 +4,17 @@ from glob import glob
 
 from setuptools import Extension, setup
 
-kernel = Extension(
-    "amr._kernel.compiled",
-    ["src/amr/_kernel/compiled.pyx"],
-    depends=glob("src/amr/_kernel/*.pxi"),
-    extra_compile_args=["-O3", "-fno-strict-aliasing"],
-    optional=True,
+tokeniser_parts = glob("src/amr/_kernel/tokeniser_*.pxi")
+kernel_parts = sorted(set(glob("src/amr/_kernel/*.pxi")) - set(tokeniser_parts))
+setup(
+    ext_modules=[
+        Extension(
+            f"amr._kernel.{name}",
+            [f"src/amr/_kernel/{name}.pyx"],
+            depends=parts,
+            extra_compile_args=["-O3", "-fno-strict-aliasing"],
+            optional=True,
+        )
+        for name, parts in [("compiled", kernel_parts), ("compiled_tokeniser", tokeniser_parts)]
+    ]
 )
-setup(ext_modules=[kernel])

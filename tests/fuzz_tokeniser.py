@@ -1,0 +1,98 @@
+"""Random bytes through the compiled tokeniser and the standard `csv` module, which must agree.
+
+python -m tests.fuzz_tokeniser SECONDS [SEED]
+"""
+
+import itertools
+import random
+import sys
+import time
+from array import array
+
+from amr._kernel import tokeniser as twin
+from amr._kernel.tokeniser import BROKEN, SPANS_LINES, STATES, Dialect
+
+TEXTS = ['"', '"', '""', "\n", "\n", "\r", "\r\n", " ", "\\", "a", "7", "{", "}", "}\n{", "\0"]
+TEXTS += ["\t", "\x1c", "\xa0", "\u3000", "é", "\U0001f600", "x" * 15, "y" * 70, "z" * 230]
+BYTES = [bytes([byte]) for byte in b"\x80\x8f\x90\x9f\xa0\xbf\xc0\xc2\xe0\xed\xef\xf0\xf4\xf5\xff"]
+
+
+def make_case(rng):
+    delimiter, escape = rng.choice(",;\t "), rng.choice([None, None, "\\"])
+    dialect = Dialect(
+        delimiter, rng.random() < 0.8, escape, delimiter != " " and rng.random() < 0.2
+    )
+    texts = [*rng.sample(TEXTS, rng.randint(2, len(TEXTS))), delimiter, delimiter]
+    width = rng.randint(1, 4)
+
+    def noise(most):
+        return "".join(rng.choices(texts, k=rng.randint(0, most)))
+
+    def cell():
+        return rng.choice(['"' + noise(4).replace('"', '""') + '"', "", "cell", "cell", noise(1)])
+
+    if rng.random() < 0.5:
+        return noise(40).encode(), dialect, width
+    rows = [delimiter.join(cell() for _ in range(width)) for _ in range(rng.randint(0, 8))]
+    return rng.choice(["\n", "\r\n", "\r"]).join(rows).encode(), dialect, width
+
+
+def check_bytes(fast, rng, data, dialect):
+    """What is done before the data is known to be text."""
+    # With nothing after it, such as the NUL of a `bytes`, to hide an overrun from the sanitizer.
+    exact = array("B", list(data))
+    for name in "count_lines", "is_utf8", "longest_braced_line":
+        assert getattr(fast, name)(exact) == getattr(twin, name)(data), name
+    count = rng.randint(0, 6)
+    assert fast.skip_lines(exact, count) == twin.skip_lines(data, count)
+    possible = True, dialect.quoting, dialect.escape
+    for state, first in itertools.product(itertools.compress(STATES, possible), (False, True)):
+        assert fast.scan(exact, dialect, state, first) == twin.scan(data, dialect, state, first)
+
+
+def check_rows(fast, rng, data, dialect, width):
+    names, ragged = list("abcd"[:width]), rng.random() < 0.3
+    records, lines, odd = twin.rows(data, dialect, names, ragged)
+    got = fast.rows(data, dialect, names, ragged)
+    assert (got[0], list(got[1]), got[2]) == (records, lines, odd)
+
+    wanted = rng.choices(range(width), k=rng.randint(0, 3))
+    spans = fast.spans(data, dialect, width, ragged, wanted)
+    by_line = dict(zip(lines, records, strict=True))
+    assert list(spans.lines) == sorted({*lines, *(row[0] for row in odd)})
+    assert spans.odd == [row for row in odd if row[3] in (BROKEN, SPANS_LINES)]
+    for row, line in enumerate(spans.lines):
+        assert spans.offsets[row] == twin.skip_lines(data, line)
+        if row not in spans.unusual:
+            cells = [
+                data[starts[row] : ends[row]].decode() if valid is None or valid[row] else None
+                for starts, ends, valid in spans.cells
+            ]
+            assert cells == [by_line[line][names[column]] for column in wanted]
+
+
+def check(seed):
+    from amr._kernel import compiled_tokeniser as fast
+
+    rng = random.Random(seed)
+    data, dialect, width = make_case(rng)
+    at = rng.randint(0, len(data))
+    damaged = data[:at] + b"".join(rng.choices(BYTES, k=rng.randint(0, 4)))
+    damaged += data[at:] * rng.randint(0, 1)
+    try:
+        check_bytes(fast, rng, data, dialect)
+        check_rows(fast, rng, data, dialect, width)
+        check_bytes(fast, rng, damaged, dialect)
+        fast.spans(damaged, dialect, width, True, [0])
+    except Exception as error:
+        error.add_note(f"seed {seed}: {dialect}, width {width}, {data!r}, {damaged!r}")
+        raise
+
+
+if __name__ == "__main__":
+    deadline, first = time.monotonic() + float(sys.argv[1]), int([*sys.argv, 0][2])
+    for seed in itertools.count(first):
+        check(seed)
+        if time.monotonic() > deadline:
+            break
+    print(f"{seed - first + 1:,} cases, from seed {first}: no difference")
