@@ -4,18 +4,20 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, TypeVar, Unpack, overload
 
-from amr._engine.context import Context
 from amr._engine.driver import Driver
-from amr._engine.pipeline import deliver, write_files
-from amr._kernel import kernel
+from amr._engine.job import run_job
 from amr._model.checks import StrPath, check_count
 from amr._model.fold import Fold
 from amr._model.job import Job, Mapper, SourceLike, Values, Yields, as_job
 from amr._model.options import Options
-from amr._model.result import Batch, Result
+from amr._model.result import Result
 from amr._model.stats import Stats
+from amr._observers.ledger import Ledger
+from amr._outputs.files import Files
 from amr._outputs.live import Live
+from amr._outputs.result import InMemory
 from amr._outputs.stream import Stream
+from amr._plan.plan import Wanted, compile_plan
 from amr._writers.destination import PLACEHOLDER
 from amr._writers.formats import choose_format
 
@@ -60,15 +62,11 @@ async def run(source: Any, mapper: Any = None, reducer: Any = None, **options: A
         raise TypeError(
             "amr.run needs a reducer, such as amr.Collect(); amr.stream gives the pairs themselves"
         )
-    context = Context(job)
-    result: Result[Any, Any] = Result(kernel.encode_key, context.stats)
-
-    async def collect(batch: Batch) -> None:
-        result._extend(batch)
-
-    await Driver(deliver(context, collect, ordered=True, kept=True)).wait()
-    result._partition_count = context.last.partitions
-    return result
+    plan = compile_plan(job, Wanted.AT_THE_END)
+    ledger = Ledger(plan)
+    output = InMemory(ledger.stats)
+    await Driver(run_job(plan, output, ledger)).wait()
+    return output.result
 
 
 @overload
@@ -106,7 +104,7 @@ def stream(source: Any, mapper: Any = None, reducer: Any = None, **options: Any)
     With no reducer, the mapper's pairs in input order, as they come. Use it with `async with` if
     you may `break`, so that the job has stopped when the block ends.
     """
-    return Stream(Context(as_job(source, mapper, reducer, options)))
+    return Stream(compile_plan(as_job(source, mapper, reducer, options), Wanted.AS_READY))
 
 
 async def write(
@@ -129,11 +127,11 @@ async def write(
     job, path = as_job(source, mapper, reducer, options), os.fspath(to)
     if job.reducer is None and PLACEHOLDER in path:
         raise ValueError(f"a job with no reducer has no partitions; take {PLACEHOLDER} out of `to`")
-    context = Context(job)
-    context.format = choose_format(format, path, escape_formulas)
-    context.storage_options = storage_options
-    await Driver(write_files(context, path, overwrite)).wait()
-    return context.stats
+    plan = compile_plan(job, Wanted.AT_THE_END)
+    output = Files(path, choose_format(format, path, escape_formulas), overwrite, storage_options)
+    ledger = Ledger(plan)
+    await Driver(run_job(plan, output, ledger)).wait()
+    return ledger.stats
 
 
 @overload
@@ -165,4 +163,4 @@ def live(
     job = as_job(source, mapper, reducer, options)
     if not isinstance(job.reducer, Fold):
         raise TypeError("amr.live takes a fold, such as amr.Sum(), amr.Collect() or an amr.Fold")
-    return Live(Context(job, live=True), check_count("buffer", buffer))
+    return Live(compile_plan(job, Wanted.STATES), check_count("buffer", buffer))

@@ -15,7 +15,7 @@ from amr._model.checkpoint import Checkpoint
 from amr._model.errors import Error, Place
 from amr._model.job import Job, as_job
 from amr._model.sources import FileSource, Source
-from amr._operators.failures import blame
+from amr._operators.blame import blame
 from amr._storage import compression_of
 
 _INPUTS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}

@@ -13,53 +13,56 @@ from collections.abc import (
 )
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
-from typing import Any, Protocol
+from queue import SimpleQueue
+from typing import Any
 
 from amr._model.errors import InputError
-from amr._model.gauge import STOP, Gauge, new_gauge
+from amr._model.gauge import Gauge
+from amr._operators.task import Feed
+from amr._readers.reader import Block
 from amr._readers.records import Chunk
-from amr._waiting import in_thread, task_group
+from amr._waiting import in_thread, task_group, to_the_end
 
 LINGER = 0.03  # how long a partial batch waits for more, where someone is waiting for it
 
+_CHUNK_SIZE = 512 * 1024  # of parsed records, about
 _IN_MEMORY = list, tuple, range, dict, set, frozenset, str, bytes, MappingView
 
 
-class Feed(Protocol):
-    async def take(self, count: int) -> list[Chunk]:
-        """Up to `count` records; none only at the end."""
+class BlockFeed:
+    """From a blocking reader. A take ends with the read that fills `room` bytes."""
 
+    def __init__(self, blocks: Iterator[Chunk | Block], gauge: Gauge, room: int) -> None:
+        self._blocks, self._gauge, self._room = blocks, gauge, room
+        self._rest: Chunk | Block | None = None
 
-class ChunkFeed:
-    """From a blocking reader. A prompt one gives what one read gave, not waiting for another."""
-
-    def __init__(self, chunks: Iterator[Chunk], gauge: Gauge, prompt: bool) -> None:
-        self._chunks, self._gauge, self._prompt = chunks, gauge, prompt
-        self._rest: Chunk | None = None
-
-    async def take(self, count: int) -> list[Chunk]:
+    async def take(self, count: int) -> list[Chunk | Block]:
         return await in_thread(self._take, count, gauge=self._gauge)
 
-    def _take(self, count: int) -> list[Chunk]:
-        taken: list[Chunk] = []
-        while count and not (taken and self._prompt) and len(taken) < 128:
-            chunk, self._rest = self._rest or next(self._chunks, None), None
-            if chunk is None:
+    def _take(self, count: int) -> list[Chunk | Block]:
+        taken: list[Chunk | Block] = []
+        room = self._room
+        while count > 0 and (room > 0 or not taken):
+            block, self._rest = self._rest or next(self._blocks, None), None
+            if block is None:
                 break
-            if len(chunk) > count:
-                chunk, self._rest = chunk.part(0, count), chunk.part(count, None)
-            if len(chunk):
-                taken.append(chunk)
-                count -= len(chunk)
+            if len(block) > count:
+                block, self._rest = block.part(0, count), block.part(count, None)
+            if len(block):
+                taken.append(block)
+                count -= len(block)
+                room -= getattr(block, "size", _CHUNK_SIZE)
         return taken
 
 
 @asynccontextmanager
-async def chunk_feed(chunks: Generator[Chunk], gauge: Gauge, prompt: bool) -> AsyncIterator[Feed]:
+async def block_feed(
+    blocks: Generator[Chunk | Block], gauge: Gauge, room: int
+) -> AsyncIterator[Feed]:
     try:
-        yield ChunkFeed(chunks, gauge, prompt)
+        yield BlockFeed(blocks, gauge, room)
     finally:
-        await in_thread(chunks.close)
+        await in_thread(blocks.close)
 
 
 class ItemFeed:
@@ -73,9 +76,10 @@ class ItemFeed:
         self._items: deque[Any] = deque()  # a thread may append while the loop takes
         self._wanted = self._taken = 0
         self._ended = False
+        self._thread_demand: SimpleQueue[None] | None = None
         self._demand, self._some, self._enough = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
-    async def take(self, count: int) -> list[Chunk]:
+    async def take(self, count: int) -> list[Chunk | Block]:
         self._wanted = count
         while not self._items and not self._ended:
             await self._ask(self._some)
@@ -91,25 +95,31 @@ class ItemFeed:
     async def _ask(self, answer: asyncio.Event) -> None:
         answer.clear()
         self._demand.set()
+        if self._thread_demand is not None and self._thread_demand.empty():
+            self._thread_demand.put(None)
         await answer.wait()
 
     async def pump(self) -> None:
         try:
             if isinstance(self._iterable, AsyncIterable):
                 await self._pump_async(aiter(self._iterable))
+            elif isinstance(self._iterable, _IN_MEMORY):
+                await self._pump_here(iter(self._iterable))
             else:
-                await self._pump_sync(self._iterable)
+                await self._pump_on_thread(self._iterable)
         except Exception as error:
             place = self._taken + len(self._items) + 1
             raise InputError(f"the iterable raised {error!r}", line=place) from error
         self._ended = True
+        self._answer()
+
+    def _answer(self) -> None:
         self._some.set()
         self._enough.set()
 
     async def _wait_for_demand(self) -> None:
         while len(self._items) >= self._wanted:
-            self._some.set()
-            self._enough.set()
+            self._answer()
             self._demand.clear()
             await self._demand.wait()
 
@@ -127,29 +137,38 @@ class ItemFeed:
             if isinstance(iterator, AsyncGenerator):
                 await iterator.aclose()
 
-    async def _pump_sync(self, iterable: Iterable[Any]) -> None:
-        """A container is read on the loop. Anything else may block, so it is read on a thread."""
-        loop, gauge, items = asyncio.get_running_loop(), new_gauge(), self._items
+    async def _pump_here(self, iterator: Iterator[Any]) -> None:
+        while True:
+            await self._wait_for_demand()
+            self._items.extend(islice(iterator, self._wanted - len(self._items)))
+            if len(self._items) < self._wanted:
+                return
 
-        def pull() -> bool:
-            for item in iterator:
+    async def _pump_on_thread(self, iterable: Iterable[Any]) -> None:
+        """It may block. One thread reads all of it, since it may be tied to one, as sqlite3 is."""
+        loop, items, stopped = asyncio.get_running_loop(), self._items, False
+        demand = self._thread_demand = SimpleQueue()
+
+        def wait_for_demand() -> bool:
+            while len(items) >= self._wanted and not stopped:
+                loop.call_soon_threadsafe(self._answer)
+                demand.get()
+            return not stopped
+
+        def pull() -> None:
+            for item in iterable if wait_for_demand() else ():
                 items.append(item)
                 if len(items) == 1:
                     loop.call_soon_threadsafe(self._some.set)
-                if len(items) >= self._wanted or gauge[STOP]:
-                    return True
-            return False
+                if (len(items) >= self._wanted or stopped) and not wait_for_demand():
+                    return
 
-        def pull_here() -> bool:
-            items.extend(islice(iterator, self._wanted - len(items)))
-            return len(items) >= self._wanted
+        def stop() -> None:
+            nonlocal stopped
+            stopped = True
+            demand.put(None)
 
-        in_memory = isinstance(iterable, _IN_MEMORY)
-        iterator = iter(iterable) if in_memory else await in_thread(iter, iterable)
-        more = True
-        while more:
-            await self._wait_for_demand()
-            more = pull_here() if in_memory else await in_thread(pull, gauge=gauge)
+        await to_the_end(in_thread(pull), stop)
 
 
 @asynccontextmanager
@@ -160,19 +179,3 @@ async def item_feed(
     async with task_group() as group:
         group.create_task(feed.pump())
         yield feed
-
-
-class Pace:
-    """How many records to put in a task: one at first, then about `seconds` of work."""
-
-    def __init__(self, seconds: float, most: int, batch: int | None) -> None:
-        self._seconds, self._most, self._batch = seconds, most, batch or 1
-        self._records = 1
-
-    @property
-    def records(self) -> int:
-        return max(self._records // self._batch, 1) * self._batch
-
-    def note(self, records: int, busy: float) -> None:
-        fits = int(records * self._seconds / max(busy, 1e-6))
-        self._records = max(1, min(fits, 4 * self.records, self._most))

@@ -1,59 +1,106 @@
 """Partitions: the runs that wait between one phase and the next."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-import aiofiles
-
-from amr._engine.context import Context
+from amr._executors.executor import Executor
+from amr._kernel.codec import Codec
+from amr._observers.events import Events, Spilled
 from amr._plan.plan import Stage
-from amr._runs.runs import OnDisk, Run, cannot_spill, new_file
-from amr._waiting import to_the_end
+from amr._runs.runs import OnDisk, Run, cannot_spill, checked, delete, files_of, new_file
+from amr._runs.scratch import Scratch
+from amr._waiting import in_thread, to_the_end
 
 # Takes the runs of one task, and that task's place in input order.
 Receiver = Callable[[int, list[Run]], Awaitable[None]]
 
 
+class Store:
+    """Where the caller keeps runs: in `memory` bytes, and beyond that in the scratch folder."""
+
+    def __init__(
+        self, scratch: Scratch, memory: int, stages: int, executor: Executor, events: Events
+    ) -> None:
+        self.codec: Codec = executor.codec
+        self.memory = memory
+        self._scratch, self._stages = scratch, stages
+        self._executor, self._events = executor, events
+        self._threads: ThreadPoolExecutor | None = None
+
+    def partitions(self, stage: Stage) -> "Partitions":
+        count = stage.step.partitions  # a stage holds two sets of them at most
+        limit = self.memory // 2 // self._stages // count
+        return Partitions(self, [Partition(self, stage, limit) for _ in range(count)])
+
+    async def fetched(self, stage: Stage, runs: list[Run]) -> list[Run]:
+        """The runs, readable here. What comes from a cluster counts toward the budget."""
+        if self._executor.local:
+            return runs
+        here = Partition(self, stage, self.memory // 2)
+        for number, run in enumerate(runs):
+            for part in await self._executor.fetch(run):
+                await here.accept(number, part)
+        return here.runs()
+
+    async def spill(self, stage: Stage, pages: list[bytes]) -> OnDisk:
+        import aiofiles  # on demand: most jobs never spill
+
+        # aiofiles would otherwise use the host's default pool, as `async with` does to close.
+        self._threads = self._threads or ThreadPoolExecutor(2, "amr-spill")
+        path = await in_thread(new_file, self._scratch.path)
+        checksums: list[int] = []
+        try:
+            file: Any = await aiofiles.open(path, "wb", executor=self._threads)
+            try:
+                await file.writelines(checked(pages, checksums))
+            finally:
+                await file.close()
+        except OSError as error:
+            raise cannot_spill(self._scratch.path, error).error from error
+        self._events.emit(Spilled(stage.number, sum(map(len, pages)), time.perf_counter()))
+        return OnDisk(path, 0, checksums)
+
+    async def release(self, runs: list[Run]) -> None:
+        """Delete the files of runs that are no longer needed, nor any run beside them."""
+        if paths := files_of(runs, self._scratch.path):
+            await in_thread(delete, paths)
+
+    async def close(self) -> None:
+        if self._threads is not None:
+            await in_thread(self._threads.shutdown)
+
+
 class Partition:
     """Holds references to runs, and moves those in memory to disk when they outgrow `limit`."""
 
-    def __init__(self, context: Context, stage: Stage, limit: int) -> None:
-        self._context, self._stats, self._limit = context, stage.stats, limit
+    def __init__(self, store: Store, stage: Stage, limit: int) -> None:
+        self._store, self._stage, self._limit = store, stage, limit
         self._lock = asyncio.Lock()
         self._runs: list[tuple[int, Run]] = []
-        self._in_memory: list[int] = []  # indexes into `_runs`
+        self._in_memory: list[tuple[int, list[bytes]]] = []  # by their index in `_runs`
         self._held = 0
 
     async def accept(self, number: int, run: Run) -> None:
         async with self._lock:
             self._runs.append((number, run))
             if isinstance(run.pages, list):
-                self._in_memory.append(len(self._runs) - 1)
+                self._in_memory.append((len(self._runs) - 1, run.pages))
                 self._held += run.size
                 if self._held > self._limit:
                     await to_the_end(self._spill())
 
     async def _spill(self) -> None:
-        folder = self._context.runtime.program.space.folder
-        assert folder is not None
-        path, offset = new_file(folder), 0
-        pages: list[bytes] = []
-        for index in self._in_memory:
+        everything = [page for _, pages in self._in_memory for page in pages]
+        path, offset, checksums = await self._store.spill(self._stage, everything)
+        first = 0
+        for index, pages in self._in_memory:
             number, run = self._runs[index]
-            assert isinstance(run.pages, list)
-            pages += run.pages
-            self._runs[index] = number, run._replace(pages=OnDisk(path, offset))
-            offset += run.size
-        try:
-            # Not `async with`, which would close the file on the host's default pool.
-            file = await aiofiles.open(path, "wb", executor=self._context.spill_threads)
-            try:
-                await file.writelines(pages)
-            finally:
-                await file.close()
-        except OSError as error:
-            raise cannot_spill(folder, error).error from error
-        self._stats.spilled += offset
+            place = OnDisk(path, offset, checksums[first : first + len(pages)])
+            self._runs[index] = number, run._replace(pages=place)
+            offset, first = offset + run.size, first + len(pages)
         self._in_memory, self._held = [], 0
 
     def runs(self) -> list[Run]:
@@ -62,11 +109,8 @@ class Partition:
 
 
 class Partitions:
-    def __init__(self, context: Context, stage: Stage) -> None:
-        # Partitions have a quarter of the budget. A stage holds two sets of them at most.
-        limit = context.memory // 8 // len(context.stages) // stage.partitions
-        self._context = context
-        self._partitions = [Partition(context, stage, limit) for _ in range(stage.partitions)]
+    def __init__(self, store: Store, partitions: list[Partition]) -> None:
+        self._store, self._partitions = store, partitions
 
     async def accept(self, number: int, runs: list[Run]) -> None:
         for run in runs:
@@ -80,15 +124,4 @@ class Partitions:
 
     async def release(self) -> None:
         runs, self._partitions = self.all_runs(), []
-        await self._context.release(runs)
-
-
-async def fetched(context: Context, stage: Stage, runs: list[Run]) -> list[Run]:
-    """The runs, readable in this process. What comes from a cluster counts toward the budget."""
-    if context.executor.local:
-        return runs
-    here = Partition(context, stage, context.memory // 8)
-    for number, run in enumerate(runs):
-        for part in await context.executor.fetch(run):
-            await here.accept(number, part)
-    return here.runs()
+        await self._store.release(runs)

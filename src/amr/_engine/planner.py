@@ -1,50 +1,165 @@
-"""From files, or another job's results, to map tasks."""
+"""From items, files or another job's results, to map tasks."""
 
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from itertools import accumulate, groupby
+from typing import Any
 
-from amr._engine.context import Context
-from amr._engine.scheduler import Scheduler
-from amr._operators.task import MapFiles, MapResults, Outcome, SurveyPiece, Task
+from amr._engine.feeds import LINGER, block_feed, item_feed
+from amr._engine.partitions import Store
+from amr._engine.supplies import FromFeed, FromFiles
+from amr._engine.workers import Supply, Workers
+from amr._model.errors import InputError
+from amr._model.functions import is_async
+from amr._model.gauge import BYTES, new_gauge
+from amr._operators.records import read_chunks
+from amr._operators.tally import Tally
+from amr._operators.task import Action, Feed, Flow, MapFeed, MapFiles, MapResults, SurveyPiece, Task
 from amr._plan.plan import Stage
 from amr._readers import splits
 from amr._readers.reader import reader_for
-from amr._readers.splits import Piece, Survey
+from amr._readers.splits import Piece
 from amr._runs.runs import Run, key_ranges, total_size
-from amr._storage import InputFile
+from amr._storage import InputFile, is_url
 from amr._waiting import in_thread
 
+Tasks = list[Task] | Supply
+
+_MOST_SPLITS = 10_000_000
+_MOST_ITEMS = 10_000  # in one task; of their size nothing is known
+_MOST_LINES = 200_000
+_MOST_FED = 16 * 2**20
 _FILES_PER_WORKER = 8  # with no more files than this, each starts in its own turn by length
-_PROMPT_SPLIT = 2**20  # where someone waits for the first pairs
+_EAGER_SPLIT = 2**20
+_WORTH_SHARING = 2**20  # of a file that cannot be cut
 
 
-async def plan_files(context: Context, stage: Stage, files: list[InputFile]) -> list[Task]:
-    reading = stage.job.source.reading
-    total = sum(file.size or 0 for file in files)
-    size = _split_size(context, stage, total)
-    checkpoints = context.checkpoints
+class Planner:
+    """A task gives its pairs only when it ends, so where they are awaited, tasks are short."""
 
-    def cut() -> list[list[Piece]]:
-        return [
-            reader_for(reading).cut(
-                file, checkpoints.split_size(stage, file, size) if checkpoints else size
+    def __init__(self, stage: Stage, flow: Flow, workers: Workers) -> None:
+        self._stage, self._flow, self._workers = stage, flow, workers
+        self._on_loop, self._batched = is_async(stage.step.mapper), bool(stage.step.batch)
+        self._tolerant = stage.step.max_errors != 0
+        self._seconds = 0.025 if flow.eager else 0.2
+
+    @asynccontextmanager
+    async def items(self, iterable: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[Tasks]:
+        linger: float | None = LINGER
+        if self._batched and not self._flow.eager:
+            linger = None  # so that every batch is full
+        elif self._on_loop and not self._batched:
+            linger = 0
+        async with item_feed(iterable, linger) as feed:
+            yield self._from_feed(feed, _MOST_ITEMS)
+
+    @asynccontextmanager
+    async def files(self, files: list[InputFile]) -> AsyncIterator[Tasks]:
+        if self._needs_feed(files):
+            whole = Task(self._stage.number, MapFiles([splits.whole(file) for file in files]))
+            async with self._read_here(whole) as tasks:
+                yield tasks
+        elif self._flow.eager and not self._workers.checkpoints:
+            yield FromFiles(self._stage, files, self._seconds)
+        else:
+            yield await self._splits(files)
+
+    @asynccontextmanager
+    async def results(self, parent: Stage, runs: list[Run], store: Store) -> AsyncIterator[Tasks]:
+        if not self._on_loop:
+            yield await in_thread(self._ranges, runs, parent.step.keyed)
+            return
+        inputs = parent.as_inputs(await store.fetched(self._stage, runs))
+        async with self._read_here(Task(self._stage.number, MapResults(), inputs)) as tasks:
+            yield tasks
+
+    def _needs_feed(self, files: list[InputFile]) -> bool:
+        """Whether one reader in the caller must pass the files on, as blocks."""
+        workers, reader = self._workers, reader_for(self._stage.step.reading)
+        if self._on_loop or any(file.size is None for file in files):
+            return True
+        if workers.checkpoints:  # which keeps whole splits
+            return False
+        uncut = [file.size for file in files if file.size and not reader.can_cut(file)]
+        if self._flow.eager:  # small pieces would cost a request each, and cut batches short
+            remote = not workers.executor.local or any(is_url(file.location) for file in files)
+            return bool(uncut) or remote or self._batched
+        share = sum(file.size or 0 for file in files) / workers.size
+        return workers.executor.local and max(uncut, default=0) > max(1.5 * share, _WORTH_SHARING)
+
+    @asynccontextmanager
+    async def _read_here(self, reading: Task) -> AsyncIterator[Tasks]:
+        stage, gauge, loop = self._stage, new_gauge(), self._workers.loop
+        blocks = read_chunks(reading, stage.step, loop.codec, gauge)
+        # Where records are awaited, one read is not followed by another, which might wait.
+        eager = (self._flow.eager or self._on_loop) and not self._batched
+        room = 0 if eager else min(loop.runtime.program.space.keep // 2, _MOST_FED)
+        with loop.watching(gauge):
+            async with block_feed(blocks, gauge, room) as feed:
+                yield self._from_feed(feed, _MOST_LINES)
+        self._workers.count(stage, Tally(bytes=gauge[BYTES]))
+
+    def _from_feed(self, feed: Feed, most: int) -> Tasks:
+        if self._on_loop:
+            return [Task(self._stage.number, MapFeed(feed, self._flow))]
+        return FromFeed(self._stage, feed, self._seconds, most)
+
+    def _split_size(self, total: int) -> int:
+        settings = self._stage.settings
+        if settings.split_size and total // settings.split_size > _MOST_SPLITS:
+            raise InputError(
+                f"split_size={settings.split_size:,} would cut these {total:,} bytes into over "
+                f'{_MOST_SPLITS:,} splits; it is in bytes, so write it like "32MB"'
             )
-            for file in files
-        ]
+        default = splits.default_split_size(total, self._workers.size, settings.speculate)
+        return settings.split_size or default
 
-    is_quick = len(files) < 100 and total // size < 100 and reading.format != "csv"
-    by_file = cut() if is_quick else await in_thread(cut)
-    # Otherwise a line's number is worked out only if it fails, by reading up to it.
-    if reader_for(reading).needs_survey(stage.settings.max_errors != 0):
-        by_file = await _settled(context, stage, by_file)
-    # A checkpoint keeps output by file, so it cannot have several files in one task.
-    most = 1 if checkpoints else max(len(files) // (_FILES_PER_WORKER * context.workers), 1)
-    pieces = [piece for pieces in by_file for piece in pieces]
-    return [_file_task(stage, split) for split in splits.pack(pieces, size, most)]
+    async def _splits(self, files: list[InputFile]) -> list[Task]:
+        stage, checkpoints = self._stage, self._workers.checkpoints
+        reader = reader_for(stage.step.reading)
+        size = self._split_size(sum(file.size or 0 for file in files))
 
+        def cut() -> list[list[Piece]]:
+            return [
+                reader.cut(file, checkpoints.split_size(stage, file, size) if checkpoints else size)
+                for file in files
+            ]
 
-def _split_size(context: Context, stage: Stage, total: int) -> int:
-    default = splits.default_split_size(total, context.workers, stage.settings.speculate)
-    return stage.settings.split_size or default
+        by_file = await in_thread(cut)
+        if reader.needs_survey(self._tolerant):
+            by_file = await self._settled(by_file)
+        # A checkpoint keeps output by file, so it cannot have several files in one task.
+        most = 1 if checkpoints else max(len(files) // (_FILES_PER_WORKER * self._workers.size), 1)
+        pieces = [piece for pieces in by_file for piece in pieces]
+        return [_file_task(stage, split) for split in splits.pack(pieces, size, most)]
+
+    async def _settled(self, by_file: list[list[Piece]]) -> list[list[Piece]]:
+        """Survey the pieces of cut files, in parallel, for line numbers and row boundaries."""
+        stage, reader = self._stage, reader_for(self._stage.step.reading)
+        cut = [piece for pieces in by_file if len(pieces) > 1 for piece in pieces]
+        if not cut:
+            return by_file
+        tasks = [Task(stage.number, SurveyPiece(piece), size=piece.size) for piece in cut]
+        found = iter(await self._workers.gather(stage, tasks))
+
+        def settle(pieces: list[Piece]) -> list[Piece]:
+            return reader.settle(pieces, [next(found) for _ in pieces]) if pieces[1:] else pieces
+
+        return await in_thread(lambda: list(map(settle, by_file)))
+
+    def _ranges(self, runs: list[Run], keyed: bool) -> list[Task]:
+        """Input order is the parent's key order, so a split is a key range of all partitions."""
+        size = self._split_size(total_size(runs))
+        size = min(size, _EAGER_SPLIT) if self._flow.eager else size
+        parts: list[tuple[MapResults, list[list[Run]]]] = []
+        if keyed:
+            parts = [(MapResults(low, high), [some]) for some, low, high in key_ranges(runs, size)]
+        else:
+            starts = accumulate((run.size for run in runs), initial=0)
+            for _, group in groupby(runs, key=lambda _: next(starts) // size):
+                parts.append((MapResults(), [[run] for run in group]))
+        tasks = (task_over(self._stage, *part) for part in parts)
+        return [task for task in tasks if task.size]
 
 
 def _file_task(stage: Stage, split: list[Piece]) -> Task:
@@ -53,46 +168,6 @@ def _file_task(stage: Stage, split: list[Piece]) -> Task:
     return Task(stage.number, MapFiles(split), size=size, priority=length)
 
 
-async def _settled(context: Context, stage: Stage, by_file: list[list[Piece]]) -> list[list[Piece]]:
-    """Survey the pieces of cut files, in parallel, for their line numbers and row boundaries."""
-    cut = [piece for pieces in by_file if len(pieces) > 1 for piece in pieces]
-    if not cut:
-        return by_file
-    surveys: dict[int, Survey] = {}
-
-    async def accept(number: int, task: Task, outcome: Outcome) -> None:
-        surveys[number] = outcome.value
-
-    tasks = [Task(stage.number, SurveyPiece(piece), size=piece.size) for piece in cut]
-    await Scheduler(context, stage, accept).run(tasks)
-
-    def settle() -> list[list[Piece]]:
-        found = (surveys[number] for number in range(len(cut)))
-        reading = stage.job.source.reading
-        return [
-            reader_for(reading).settle(pieces, [next(found) for _ in pieces])
-            if pieces[1:]
-            else pieces
-            for pieces in by_file
-        ]
-
-    return await in_thread(settle)
-
-
-def plan_results(context: Context, stage: Stage, runs: list[Run], prompt: bool) -> list[Task]:
-    """Input order is the parent's key order, so a split is a range of keys from all partitions."""
-    size = _split_size(context, stage, total_size(runs))
-    size = min(size, _PROMPT_SPLIT) if prompt else size
-    parts: list[tuple[MapResults, list[list[Run]]]] = []
-    if stage.parents[0].keyed:
-        parts = [(MapResults(low, high), [within]) for within, low, high in key_ranges(runs, size)]
-    else:
-        starts = accumulate((run.size for run in runs), initial=0)
-        for _, group in groupby(runs, key=lambda _: next(starts) // size):
-            parts.append((MapResults(), [[run] for run in group]))
-    sizes = [sum(map(total_size, inputs)) for _, inputs in parts]
-    return [
-        Task(stage.number, action, inputs, size, priority=size)
-        for (action, inputs), size in zip(parts, sizes, strict=True)
-        if size
-    ]
+def task_over(stage: Stage, action: Action, inputs: list[list[Run]]) -> Task:
+    size = sum(map(total_size, inputs))
+    return Task(stage.number, action, inputs, size, priority=size)

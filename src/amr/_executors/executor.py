@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from amr._kernel.codec import Codec
 from amr._model.errors import Error, InputError
@@ -12,6 +12,9 @@ from amr._model.gauge import Gauge
 from amr._operators.program import Program
 from amr._operators.task import Outcome, Task
 from amr._runs.runs import Run
+from amr._waiting import to_the_end
+
+Report = Callable[[Outcome], Awaitable[None]]
 
 
 class WorkerLost(Exception):
@@ -42,12 +45,24 @@ class Executor(ABC):
         """Take the job's code."""
 
     @abstractmethod
-    async def run(self, task: Task) -> Outcome | Error:
-        """Run a task in the next free slot, or raise `WorkerLost`. Cancelling stops the task."""
+    async def run(self, task: Task, report: Report) -> Outcome | Error:
+        """Run a task in the next free slot, or raise `WorkerLost`. Cancelling stops the task.
+
+        An executor that never loses a task may `report` parts of its outcome ahead of the rest.
+        """
 
     @abstractmethod
     async def close(self) -> None:
         """Let go of all that the job holds. It is called even if `open` failed."""
+
+    @asynccontextmanager
+    async def running(self, program: Program) -> AsyncIterator[None]:
+        """By the end, every function that is a context manager has exited."""
+        try:
+            await self.open(program)
+            yield
+        finally:
+            await to_the_end(self.close())
 
     async def route(self, tasks: list[Task]) -> list[Task]:
         """See all of a phase's tasks before they run, to bring their inputs together."""

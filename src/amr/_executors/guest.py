@@ -9,8 +9,8 @@ from amr._kernel.codec import Codec
 from amr._model.errors import Error, Place, caused_by
 from amr._model.functions import is_manager, unwrap
 from amr._model.gauge import Gauge
+from amr._operators.blame import blame, portable
 from amr._operators.execute import execute
-from amr._operators.failures import blame, portable
 from amr._operators.program import Runtime
 from amr._operators.task import MapChunks, MapFiles, MapResults, Outcome, Reduce, Task
 
@@ -51,8 +51,9 @@ class Guest:
         except Error as error:
             return portable(error, self.codec)
         outcome = execute(task, self._runtime, gauge)
-        for failure in [outcome] if isinstance(outcome, Error) else outcome.stats.errors:
-            portable(failure, self.codec)
+        if isinstance(outcome, Error):
+            return portable(outcome, self.codec)
+        outcome.tally.failures.make_portable(self.codec)
         return outcome
 
     def _enter(self, role: str, function: Any) -> None:

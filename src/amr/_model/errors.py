@@ -29,6 +29,8 @@ class Place(NamedTuple):
 class Error(Exception):
     """A job failed. `path`, `line` and `key` say where; those that do not apply are `None`."""
 
+    record: Any = None  # what the mapper was given, or the text that could not be parsed
+
     def __init__(
         self, message: str, path: str | None = None, line: int | None = None, key: Any = _NO_KEY
     ) -> None:

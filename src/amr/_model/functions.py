@@ -28,3 +28,8 @@ def is_manager(function: object) -> bool:
 def name_of(function: object) -> str:
     function = unwrap(function)
     return getattr(function, "__name__", type(function).__name__)
+
+
+def yields_async(function: object) -> bool:
+    function = unwrap(function)
+    return any(map(inspect.isasyncgenfunction, (function, type(function).__call__)))

@@ -1,9 +1,10 @@
 """What a job has done: `Stats` for the whole, `Progress` along the way."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
 
-from amr._model.counters import add_counts
-from amr._model.errors import Error, Halt
+from amr._model.errors import Error
 
 
 @dataclass
@@ -21,29 +22,23 @@ class Stats:
     counters: dict[str, float] = field(default_factory=dict)
     errors: list[Error] = field(default_factory=list, repr=False)
     stages: list["Stats"] = field(default_factory=list, repr=False)
+    failed: int = 0  # records and keys: the length of `errors`, which costs more to find
 
+    def _defer_errors(self, unpack: Callable[[], list[Error]]) -> None:
+        """They are kept packed until someone reads them."""
+        vars(self).pop("errors", None)
+        self._unpack = unpack
 
-def absorb(total: Stats, part: Stats, max_errors: int | None = None) -> None:
-    total.records += part.records
-    total.pairs += part.pairs
-    total.keys += part.keys
-    total.bytes += part.bytes
-    total.spilled += part.spilled
-    total.retried += part.retried
-    total.reused += part.reused
-    add_counts(total.seconds, part.seconds)
-    add_counts(total.counters, part.counters)
-    for error in part.errors:
-        tolerate(total, error, max_errors)
+    if not TYPE_CHECKING:
 
+        def __getattr__(self, name: str) -> list[Error]:
+            if name != "errors":
+                raise AttributeError(f"'Stats' object has no attribute {name!r}")
+            self.errors = self._unpack()
+            return self.errors
 
-def tolerate(stats: Stats, error: Error, max_errors: int | None) -> None:
-    """List a failed record or key, or halt if it is one too many."""
-    if max_errors is not None and len(stats.errors) >= max_errors:
-        if max_errors:
-            error.add_note(f"That is one failure more than max_errors={max_errors} allows.")
-        raise Halt(error)
-    stats.errors.append(error)
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
 @dataclass(frozen=True)

@@ -1,104 +1,99 @@
-"""Timing each phase, and telling a callback or a bar how far it has come."""
+"""Telling a callback or a bar how far each phase has come."""
 
 import asyncio
 import inspect
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
-from amr._executors.executor import Executor
 from amr._model.errors import Place
-from amr._model.gauge import BYTES, RECORDS, Gauge, new_gauge
+from amr._model.gauge import BYTES, RECORDS, Gauge
 from amr._model.stats import Progress
 from amr._observers.bar import Bar
-from amr._operators.failures import blame
-from amr._plan.plan import Stage
-from amr._waiting import in_thread, task_group
+from amr._observers.events import Began, Ended, Event, Observer, Worked
+from amr._operators.blame import blame
+from amr._operators.task import Reduce, ReduceAll, Write
+from amr._waiting import in_thread
 
 _INTERVAL = 0.1
 
 
-@contextmanager
-def timed(stage: Stage, name: str) -> Iterator[None]:
-    began = time.perf_counter()
-    try:
-        yield
-    finally:
-        stage.stats.seconds[name] = time.perf_counter() - began
+class Reporter(Observer):
+    """Adds the work that is done to what is on the `gauges` of the running tasks."""
 
-
-class Phase:
-    """The work that is done and no longer on a running task's gauge."""
-
-    def __init__(self) -> None:
-        self.done: Gauge = new_gauge()
-        self.total_records: int | None = None
-        self.total_bytes: int | None = None
-
-    def advance(self, records: int, size: int) -> None:
-        self.done[RECORDS] += records
-        self.done[BYTES] += size
-
-
-class Reporter:
     def __init__(
-        self, progress: bool | Callable[[Progress], object], stages: int, executor: Executor
+        self,
+        progress: bool | Callable[[Progress], object],
+        stages: int,
+        gauges: Callable[[], list[Gauge]],
+        group: asyncio.TaskGroup,
     ) -> None:
-        self._bar = Bar() if progress is True else None
         self._callback = progress if callable(progress) else None
-        self._stages, self._executor = stages, executor
+        self._stages, self._gauges, self._group = stages, gauges, group
+        self._bar = Bar()
+        self._following: asyncio.Task[None] | None = None
+        self._records = self._bytes = 0
+        self._phase, self._ended = "", asyncio.Event()
 
-    @asynccontextmanager
-    async def phase(self, stage: Stage, name: str) -> AsyncIterator[Phase]:
-        phase = Phase()
-        with timed(stage, name):
-            if self._bar is None and self._callback is None:
-                yield phase
-                return
-            ended = asyncio.Event()
-            try:
-                async with task_group() as group:
-                    group.create_task(self._follow(stage, name, phase, ended))
-                    yield phase
-                    ended.set()
-            finally:
-                if self._bar is not None:
-                    await in_thread(self._bar.close)
+    def notify(self, event: Event) -> None:
+        match event:
+            case Began() if event.phase != "deliver":
+                self._phase, self._ended = event.phase, asyncio.Event()
+                self._records = self._bytes = 0
+                self._following = self._group.create_task(self._follow(event))
+            case Worked(tally=tally) if self._phase == "map":
+                self._records += tally.records
+                self._bytes += tally.bytes
+            case Worked(tally=tally, task=task) if task is not None:
+                if isinstance(task.action, Reduce | ReduceAll | Write):
+                    self._records += tally.keys
+                    self._bytes += 0 if isinstance(task.action, ReduceAll) else task.size
+            case Ended(finished=True):
+                self._ended.set()
 
-    async def _follow(self, stage: Stage, name: str, phase: Phase, ended: asyncio.Event) -> None:
-        began, records, size = time.perf_counter(), 0, 0
-        while True:
-            last = ended.is_set()
-            # A task that is run again, or twice at once, must not move the bar back or too far.
-            gauges = [phase.done, *self._executor.gauges]
-            records = max(0 if last else records, sum(gauge[RECORDS] for gauge in gauges))
-            size = max(size, sum(gauge[BYTES] for gauge in gauges))
-            if phase.total_bytes is not None:
-                size = phase.total_bytes if last else min(size, phase.total_bytes)
-            await self._tell(
-                Progress(
-                    phase=name,
-                    stage=stage.number + 1,
-                    stages=self._stages,
-                    records=records,
-                    bytes=size,
-                    total_records=phase.total_records,
-                    total_bytes=phase.total_bytes,
-                    seconds=time.perf_counter() - began,
+    async def settle(self) -> None:
+        if self._following is not None:
+            await asyncio.wait([self._following])
+
+    async def _follow(self, phase: Began) -> None:
+        records = size = 0
+        try:
+            while True:
+                last = self._ended.is_set()
+                # A task that is run again, or twice at once, must not move the bar back or too far.
+                gauges = [] if last else self._gauges()
+                now = self._records + sum(gauge[RECORDS] for gauge in gauges)
+                records = now if last else max(records, now)
+                size = max(size, self._bytes + sum(gauge[BYTES] for gauge in gauges))
+                if phase.total_bytes is not None:
+                    size = phase.total_bytes if last else min(size, phase.total_bytes)
+                await self._tell(
+                    Progress(
+                        phase=phase.phase,
+                        stage=phase.stage + 1,
+                        stages=self._stages,
+                        records=records,
+                        bytes=size,
+                        total_records=phase.total_records,
+                        total_bytes=phase.total_bytes,
+                        seconds=time.perf_counter() - phase.at,
+                    )
                 )
-            )
-            if last:
-                return
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_INTERVAL):
-                    await ended.wait()
+                if last:
+                    return
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_INTERVAL):
+                        await self._ended.wait()
+        finally:
+            if self._callback is None:
+                await in_thread(self._bar.close)
 
     async def _tell(self, progress: Progress) -> None:
-        if self._bar is not None:
+        if self._callback is None:
             await in_thread(self._bar.show, progress)
-        elif self._callback is not None:
-            try:
-                if inspect.isawaitable(result := self._callback(progress)):
-                    await result
-            except Exception as error:
-                raise blame("progress callback", self._callback, error, Place()) from error
+            return
+        try:
+            if inspect.isawaitable(result := self._callback(progress)):
+                await result
+        except Exception as error:
+            raise blame("progress callback", self._callback, error, Place()) from error

@@ -2,9 +2,8 @@
 
 import time
 
-from amr._model.counters import current_counters
 from amr._model.errors import Error, Halt, caused_by
-from amr._model.gauge import BYTES, Gauge
+from amr._model.gauge import Gauge
 from amr._operators.guard import Guard
 from amr._operators.mapping import run_map
 from amr._operators.program import Runtime
@@ -16,29 +15,30 @@ from amr._readers.reader import reader_for
 
 def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
     """An error is returned, not raised, so that it travels as an outcome does."""
-    step = runtime.program.steps[task.step]
-    guard = Guard(step, gauge, task.timed_out)
-    token = current_counters.set(guard.stats.counters)
+    guard = Guard(runtime.program.steps[task.step], runtime.codec, gauge, task.timed_out)
+    began = time.perf_counter()
     try:
-        match task.action:
-            case Reduce(partition):
-                return run_reduce(task, partition, runtime, guard)
-            case MergeRuns():
-                return run_merge(task, runtime, guard)
-            case SurveyPiece(piece):
-                return Outcome(guard.stats, [], reader_for(step.reading).survey(piece, gauge))
-            case Write() as target:
-                return run_write(task, target, runtime, guard)
-            case _:
-                began = time.perf_counter()
-                outcome = run_map(task, runtime, guard)
-                outcome.stats.bytes = gauge[BYTES]
-                return outcome._replace(seconds=time.perf_counter() - began)
+        with guard.counting():
+            outcome = _run(task, runtime, guard)
     except Halt as halt:
         return halt.error
     except Error as error:
         return error
     except Exception as error:  # a value that cannot be unpickled, say, or no memory
         return caused_by(Error(f"a task failed: {type(error).__name__}: {error}"), error)
-    finally:
-        current_counters.reset(token)
+    return outcome._replace(seconds=time.perf_counter() - began)
+
+
+def _run(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
+    match task.action:
+        case Reduce(partition):
+            return run_reduce(task, partition, runtime, guard)
+        case MergeRuns():
+            return run_merge(task, runtime, guard)
+        case SurveyPiece(piece):
+            survey = reader_for(guard.step.reading).survey(piece, guard.gauge)
+            return Outcome(guard.tally, [], survey)
+        case Write() as target:
+            return run_write(task, target, runtime, guard)
+        case _:
+            return run_map(task, runtime, guard)

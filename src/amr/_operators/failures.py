@@ -1,51 +1,97 @@
-"""Turning what user code raised into a `TaskError` that can travel."""
+"""The errors that `max_errors` allowed. There may be millions, so they are kept packed."""
 
-import os
-import traceback
-from types import TracebackType
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from amr._kernel.codec import Codec
-from amr._model.errors import Error, Place, TaskError
-from amr._model.functions import name_of
+from amr._model.errors import Error, InputError
+from amr._operators.blame import portable, steps_of
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
-
-def blame(role: str, function: object, cause: BaseException, place: Place) -> TaskError:
-    cause.__traceback__ = _user_frames(cause.__traceback__)
-    who = role if function is None else f"{role} {name_of(function)}"
-    error = TaskError(f"the {who} failed: {_summary(cause)}", *place)
-    error.__cause__ = cause
-    error.traceback = "".join(traceback.format_exception(cause))
-    return error
+_BATCH = 128
 
 
-def _summary(error: BaseException) -> str:
+class _Packed(NamedTuple):
+    length: int
+    data: bytes
+
+
+class Failures:
+    """In the order in which they came. Those that do not pickle stay as they are."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.in_user_code = False  # whether any might go better next time, unlike a bad record
+        self._batches: deque[_Packed | list[Error]] = deque()
+        self._latest: list[Error] = []
+        self._forgotten = 0
+
+    def add(self, error: Error, codec: Codec) -> None:
+        self.count += 1
+        self.in_user_code |= type(error) is not InputError
+        self._latest.append(error)
+        if len(self._latest) >= _BATCH:
+            self._end_batch(codec)
+
+    def extend(self, other: "Failures", codec: Codec) -> None:
+        if other._batches:
+            self._end_batch(codec)
+            self._batches += other._batches
+            self.count += other.count - len(other._latest)
+            self.in_user_code |= other.in_user_code
+        for error in other._latest:
+            self.add(error, codec)
+
+    def keep_latest(self, count: int) -> None:
+        """Forget old batches, as far as this many errors remain. `self.count` stays."""
+        while self._batches and self.count - self._forgotten - _length(self._batches[0]) >= count:
+            self._forgotten += _length(self._batches.popleft())
+
+    def make_portable(self, codec: Codec) -> None:
+        self._end_batch(codec)
+        self._batches = deque(
+            _pack([portable(error, codec) for error in batch], codec)
+            if isinstance(batch, list)
+            else batch
+            for batch in self._batches
+        )
+
+    def unpack(self, codec: Codec) -> Iterator[Error]:
+        for batch in [*self._batches, self._latest]:
+            yield from batch if isinstance(batch, list) else _unpack(batch.data, codec)
+
+    def _end_batch(self, codec: Codec) -> None:
+        if self._latest:
+            self._batches.append(_pack(self._latest, codec))
+            self._latest = []
+
+
+def _length(batch: _Packed | list[Error]) -> int:
+    return len(batch) if isinstance(batch, list) else batch.length
+
+
+def _pack(errors: list[Error], codec: Codec) -> _Packed | list[Error]:
+    """A traceback is slow to pickle, so causes that came the same way share one."""
+    causes = [error.__cause__ for error in errors]
+    own = [None if cause is None else cause.__traceback__ for cause in causes]
+    shared: dict[Any, Any] = {}
     try:
-        return f"{type(error).__name__}: {error}".removesuffix(": ")
+        for cause, frames in zip(causes, own, strict=True):
+            if cause is not None:
+                way = tuple((id(at.tb_frame.f_code), at.tb_lasti) for at in steps_of(frames))
+                cause.__traceback__ = shared.setdefault(way, frames)
+        data = codec.dumps([(type(e), e.args, vars(e), e.__cause__) for e in errors])
+        codec.loads(data)
     except Exception:
-        return type(error).__name__
+        return errors
+    return _Packed(len(errors), zlib.compress(data, 1))
 
 
-def _user_frames(frames: TracebackType | None) -> TracebackType | None:
-    kept = []
-    while frames is not None:
-        file = frames.tb_frame.f_code.co_filename
-        if not file.startswith(_PACKAGE) and "amr/_kernel/" not in file:
-            kept.append(frames)
-        frames = frames.tb_next
-    for frame in reversed(kept):
-        frames = TracebackType(frames, frame.tb_frame, frame.tb_lasti, frame.tb_lineno)
-    return frames
-
-
-def portable(error: Error, codec: Codec) -> Error:
-    """The error, with a stand-in for a cause that would not survive pickling."""
-    try:
-        codec.loads(codec.dumps(error))
-    except Exception:
-        if (cause := error.__cause__) is not None:
-            stand_in = RuntimeError(f"{_summary(cause)} (the original cannot be pickled)")
-            error.__cause__ = stand_in.with_traceback(cause.__traceback__)
-        error.__context__ = None
-    return error
+def _unpack(data: bytes, codec: Codec) -> Iterator[Error]:
+    for kind, arguments, attributes, cause in codec.loads(zlib.decompress(data)):
+        error = kind.__new__(kind, *arguments)
+        error.__cause__ = cause
+        for name, value in attributes.items():
+            setattr(error, name, value)
+        yield error

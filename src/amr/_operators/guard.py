@@ -1,83 +1,79 @@
-"""The rules around one call of a plain function: `retries`, `timeout` and `max_errors`."""
+"""The policy's driver for plain functions. It does nothing until a call has failed."""
 
-import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
+from amr._kernel.codec import Codec
 from amr._model.counters import add_counts, current_counters
-from amr._model.errors import Error, Halt, Place
-from amr._model.fold import Fold
-from amr._model.gauge import CALL, STOP, Gauge
-from amr._model.retry import retry_delay
-from amr._model.stats import Stats, tolerate
-from amr._operators.failures import blame
+from amr._model.errors import Halt, Place
+from amr._model.gauge import ATTEMPT, CALL, STOP, Gauge
+from amr._operators.policy import Policy, out_of_time
 from amr._operators.program import Step
 
-FAILED: Any = object()
 
+class Guard(Policy):
+    """A call is timed by the worker's parent, which watches the gauge and kills the worker.
 
-def out_of_time(seconds: float | None) -> TimeoutError:
-    return TimeoutError(f"the call took longer than timeout={seconds}")
+    The task then runs again, with `timed_out` saying how often each call has run late.
+    """
 
+    def __init__(
+        self, step: Step, codec: Codec, gauge: Gauge, timed_out: Mapping[int, int]
+    ) -> None:
+        super().__init__(step, codec)
+        self.gauge, self._timed_out = gauge, timed_out
+        self.pending: dict[str, float] = {}  # what the call in hand has counted
 
-class Guard:
-    """Keeps one task's stats, and decides what a failed call means for it."""
-
-    def __init__(self, step: Step, gauge: Gauge, timed_out: Mapping[int, int]) -> None:
-        self.stats = Stats()
-        self.gauge = gauge
-        self._step, self._timed_out = step, timed_out
-        self._calls = 0
-
-    def failed(self, error: Error) -> None:
-        tolerate(self.stats, error, self._step.max_errors)
-
-    def call(
-        self, role: str, function: object, attempt: Callable[[], Any], place: Callable[[], Place]
-    ) -> Any:
-        """What `attempt` returns, or `FAILED` if it kept failing and the job may go on."""
-        self._calls += 1
-        timeout = None if isinstance(function, Fold) else self._step.timeout
-        for number in count():
-            counters: dict[str, float] = {}
-            token = current_counters.set(counters)
-            replayed = number < self._timed_out.get(self._calls, 0)
-            try:
-                if replayed:
-                    raise out_of_time(timeout)
-                result = self._timed(attempt, timeout) if timeout else attempt()
-            except Halt:
-                raise
-            except BaseException as error:
-                delay = retry_delay(self._step.retry, error, number)
-                if delay is None:
-                    self.failed(blame(role, function, error, place()))
-                    break
-                self.stats.retried += 1
-                if number + 1 >= self._timed_out.get(self._calls, 0):
-                    self._sleep(delay)
-            else:
-                add_counts(self.stats.counters, counters)
-                return result
-            finally:
-                current_counters.reset(token)
-        return FAILED
-
-    def _timed(self, attempt: Callable[[], Any], seconds: float) -> Any:
-        """Only in a worker process. The alarm kills it, even inside C code that holds the GIL.
-
-        The driver then reads from the gauge which call it was, and runs the task again with
-        that attempt marked as timed out.
-        """
-        self.gauge[CALL] = self._calls
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        token = current_counters.set(self.pending)
         try:
-            return attempt()
+            yield
+            self.keep_counts()
         finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            self.gauge[CALL] = 0
+            current_counters.reset(token)
+
+    def keep_counts(self) -> None:
+        add_counts(self.tally.counters, self.pending)
+        self.pending.clear()
+
+    def replaying(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function, failing at once in the attempts that have already run out of time."""
+
+        def call(*arguments: Any) -> Any:
+            if self.gauge[ATTEMPT] < self._timed_out.get(self.gauge[CALL], 0):
+                raise out_of_time(self.step.timeout)
+            return function(*arguments)
+
+        return call if self._timed_out else function
+
+    def recover(
+        self,
+        role: str,
+        error: BaseException,
+        again: Callable[[], object],
+        place: Callable[[], Place],
+        record: Any = None,
+    ) -> None:
+        """A call has failed. Try it `again` while the policy says so, and then give it up."""
+        for attempt in count():
+            if isinstance(error, Halt):
+                raise error
+            self.pending.clear()
+            if (delay := self.delay(error, attempt)) is None:
+                self.tolerate(self.explain(role, error, place(), record))
+                break
+            self._sleep(delay)
+            self.gauge[ATTEMPT] = attempt + 1
+            try:
+                again()
+                break
+            except BaseException as later:
+                error = later
+        self.gauge[ATTEMPT] = 0
 
     def _sleep(self, seconds: float) -> None:
         until = time.monotonic() + seconds

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 from amr._kernel.codec import Codec
 from amr._model.fold import Fold
+from amr._model.functions import is_async
 from amr._model.retry import Retry
 from amr._model.sources import Reading
-from amr._runs.runs import Spool
+from amr._runs.runs import Space
 from amr._storage import StorageOptions
 from amr._writers.formats import Format
 
 
 class Step(NamedTuple):
-    """What the tasks of one stage need. Async functions are left out: they stay on the loop."""
+    """What the tasks of one stage need."""
 
     mapper: Callable[[Any], Any] | None
     reducer: Callable[..., Any] | None
@@ -27,22 +28,17 @@ class Step(NamedTuple):
     retry: Retry
     timeout: float | None
     max_errors: int | None
+    concurrency: int
+
+    def without_async(self) -> "Step":
+        """Async functions stay on the caller's loop."""
+        roles = [role for role in ("mapper", "reducer") if is_async(getattr(self, role))]
+        return self._replace(**dict.fromkeys(roles, None))  # type: ignore[arg-type]
 
     @property
     def guarded(self) -> bool:
         """Whether the job can outlive a failed call, which must then leave no trace."""
         return bool(self.retry.n or self.timeout) or self.max_errors != 0
-
-
-class Space(NamedTuple):
-    """One task's share of the memory budget, and where the excess goes."""
-
-    folder: str | None
-    table: int  # bytes of pairs being grouped
-    keep: int  # bytes of finished runs
-
-    def spool(self, indexed: bool = False) -> Spool:
-        return Spool(self.folder, self.keep, indexed)
 
 
 class Program(NamedTuple):

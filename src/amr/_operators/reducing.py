@@ -1,107 +1,125 @@
 """A reduce task: merge a partition's runs, call the reducer on each key, and store the results."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from itertools import islice
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from amr._kernel import complaints, kernel
 from amr._model.errors import Halt, Place
-from amr._model.gauge import RECORDS, STOP
-from amr._operators.failures import blame
+from amr._model.fold import Fold
+from amr._model.gauge import CALL, RECORDS, STOP, new_gauge
 from amr._operators.folding import FailedState, reducer_for
-from amr._operators.guard import FAILED, Guard
-from amr._operators.program import Runtime, Step
+from amr._operators.guard import Guard
+from amr._operators.program import Runtime
 from amr._operators.task import Outcome, Task
 from amr._runs.merging import groups, hold, merge_into_one, merge_of, narrowed, values_of
-from amr._runs.runs import delete, files_of
+from amr._runs.runs import Run, Space, delete, files_of
 
-_LAZY = {GeneratorType, CoroutineType, AsyncGeneratorType}
+REREAD = 2  # restarts of spent values that mean a nested loop; batching with `islice` makes one
+_NOT_FINAL = {GeneratorType, CoroutineType, AsyncGeneratorType, FailedState}
 
 
 def run_reduce(task: Task, partition: int, runtime: Runtime, guard: Guard) -> Outcome:
-    step, codec, gauge = runtime.program.steps[task.step], runtime.codec, guard.gauge
-    merges = [merge_of(narrowed(runs, runtime, gauge), codec, gauge) for runs in task.inputs]
-    spool = runtime.program.space.spool(indexed=True)
+    space, codec = runtime.program.space, runtime.codec
+    sides = [narrowed(runs, space, codec, guard.gauge) for runs in task.inputs]
+    spool = space.spool(indexed=True)
     writer = kernel.Writer(spool, codec, True)
-    if step.guarded:
-        _reduce_guarded(merges, writer, step, runtime, guard)
-    else:
-        _reduce(merges, writer, step, guard)
+    _Reduction(sides, writer, space, guard).run()
     writer.end_run(partition)
-    guard.stats.spilled = spool.spilled
-    return Outcome(guard.stats, spool.runs)
+    guard.tally.spilled = spool.spilled
+    return Outcome(guard.tally, spool.runs)
 
 
 def run_merge(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
-    spool = runtime.program.space.spool()
-    merge_into_one(narrowed(task.inputs[0], runtime, guard.gauge), runtime, guard.gauge, spool)
-    guard.stats.spilled = spool.spilled
-    return Outcome(guard.stats, spool.runs)
+    space, codec = runtime.program.space, runtime.codec
+    spool = space.spool()
+    merge_into_one(narrowed(task.inputs[0], space, codec, guard.gauge), codec, guard.gauge, spool)
+    guard.tally.spilled = spool.spilled
+    return Outcome(guard.tally, spool.runs)
 
 
-def _reduce(merges: list[kernel.Merge], writer: kernel.Writer, step: Step, guard: Guard) -> None:
-    reducer, gauge, answer = _reducer_of(step), guard.gauge, writer.answer
-    key, keys = None, 0
-    try:
-        if len(merges) == 1:  # the same as below, without the cost of `groups`
-            merge = merges[0]
-            for key, values in merge:
-                if gauge[STOP]:
-                    raise Halt
-                result = reducer(key, values)
-                answer(merge, _settled(result) if type(result) in _LAZY else result)
-                gauge[RECORDS] = keys = keys + 1
-        else:
-            for leader, key, sides in groups(merges):
-                if gauge[STOP]:
-                    raise Halt
-                answer(leader, _settled(reducer(key, *sides)))
-                gauge[RECORDS] = keys = keys + 1
-    except Halt:
-        raise
-    except BaseException as error:
-        raise blame("reducer", step.reducer, error, Place(key=key)) from error
-    guard.stats.keys = keys
+class _Reduction:
+    def __init__(
+        self, sides: list[list[Run]], writer: kernel.Writer, space: Space, guard: Guard
+    ) -> None:
+        self._sides, self._writer, self._space, self._guard = sides, writer, space, guard
+        self._trailed = 0
+        step = guard.step
+        assert step.reducer is not None
+        self._reducer: Callable[..., Any] = step.reducer
+        if step.combiner is not None:
+            self._reducer = reducer_for(step.combiner, step.max_errors != 0)
+        elif step.timeout and not isinstance(step.reducer, Fold):
+            self._reducer = partial(self._timed, guard.replaying(step.reducer))
 
+    def run(self) -> None:
+        guard, reducer, answer = self._guard, self._reducer, self._writer.answer
+        gauge, pending = guard.gauge, guard.pending
+        merges = [merge_of(runs, guard.codec, gauge) for runs in self._sides]
+        leader, joined, number = merges[0], len(merges) > 1, 0
+        group: Any
+        for group in groups(merges) if joined else leader:
+            if gauge[STOP]:
+                raise Halt
+            try:
+                if joined:
+                    leader, group = group[0], (group[1], *group[2])
+                result = reducer(*group)
+                if type(result) in _NOT_FINAL:
+                    self._settle(leader, result)
+                else:
+                    answer(leader, result)
+            except BaseException as error:
+                self._recover(error, leader, group[0], number)
+            if pending:
+                guard.keep_counts()
+            gauge[RECORDS] = number = number + 1
+        guard.tally.keys = number - guard.tally.failures.count
+        guard.tally.reread = any(merge.restarts >= REREAD for merge in merges)
 
-def _reduce_guarded(
-    merges: list[kernel.Merge], writer: kernel.Writer, step: Step, runtime: Runtime, guard: Guard
-) -> None:
-    reducer, codec = _reducer_of(step), runtime.codec
+    def _timed(self, reducer: Callable[..., Any], *arguments: Any) -> Any:
+        gauge = self._guard.gauge
+        gauge[CALL] = gauge[RECORDS] + 1
+        try:
+            return self._whole(reducer(*arguments))
+        finally:
+            gauge[CALL] = 0
 
-    def attempt(leader: kernel.Merge, key: Any, sides: list[Any]) -> Any:
-        if step.retry.n:
-            sides = [values_of(run, codec) for run in sides]
-        result = _settled(reducer(key, *sides))
-        if not isinstance(result, FailedState):
-            writer.answer(leader, result)
+    def _whole(self, result: Any) -> Any:
+        if type(result) is GeneratorType:
+            self._guard.tally.yielded = True
+            return list(result)
+        if type(result) in _NOT_FINAL:
+            complaints.check_not_async(result)
         return result
 
-    for leader, key, sides in groups(merges):
-        if guard.gauge[STOP]:
-            raise Halt
-        held = hold(merges, sides, runtime) if step.retry.n else []
-        call = partial(attempt, leader, key, held or sides)
-        result = guard.call("reducer", step.reducer, call, partial(Place, key=key))
+    def _settle(self, leader: kernel.Merge, result: Any) -> None:
         if isinstance(result, FailedState):
-            guard.failed(result.error)
-        elif result is not FAILED:
-            guard.stats.keys += 1
-        guard.gauge[RECORDS] += 1
-        delete(files_of(filter(None, held), runtime.program.space.folder))
+            self._guard.tolerate(result.error)
+        else:
+            self._writer.answer(leader, self._whole(result))
 
+    def _recover(self, error: BaseException, leader: kernel.Merge, key: Any, number: int) -> None:
+        held: list[Run | None] = []
 
-def _reducer_of(step: Step) -> Callable[..., Any]:
-    if step.combiner is None:
-        assert step.reducer is not None
-        return step.reducer
-    return reducer_for(step.combiner, step.max_errors != 0)
+        def again() -> None:
+            held[:] = held or self._hold(number)
+            sides = (values_of(run, self._guard.codec) for run in held)
+            self._settle(leader, self._reducer(key, *sides))
 
+        self._guard.recover("reducer", error, again, partial(Place, key=key))
+        delete(files_of(filter(None, held), self._space.folder))
 
-def _settled(result: Any) -> Any:
-    if type(result) is GeneratorType:
-        return list(result)
-    if type(result) in _LAZY:
-        complaints.check_not_async(result)
-    return result
+    def _hold(self, number: int) -> list[Run | None]:
+        """A key's values once more, from a second merge that moves only when a key is retried."""
+        merges, keys = self._trailing
+        _, _, values = next(islice(keys, number - self._trailed, None))
+        self._trailed = number + 1
+        return hold(merges, values, self._space, self._guard.codec)
+
+    @cached_property
+    def _trailing(self) -> tuple[list[kernel.Merge], Iterator[tuple[Any, Any, list[Any]]]]:
+        merges = [merge_of(runs, self._guard.codec, new_gauge()) for runs in self._sides]
+        return merges, groups(merges)

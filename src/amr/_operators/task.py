@@ -1,9 +1,13 @@
-"""Tasks and their outcomes. Both are plain data, and a task never waits for anything else."""
+"""Tasks and their outcomes.
+
+One that leaves the loop is plain data, and never waits for anything else.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from amr._model.stats import Stats
+from amr._operators.tally import Tally
+from amr._readers.reader import Block
 from amr._readers.records import Chunk
 from amr._readers.splits import Piece
 from amr._runs.runs import Run
@@ -16,7 +20,26 @@ class MapFiles(NamedTuple):
 class MapChunks(NamedTuple):
     """Records that the driver has read or been given."""
 
-    chunks: list[Chunk]
+    chunks: list[Chunk | Block]
+
+
+class Feed(Protocol):
+    async def take(self, count: int) -> list[Chunk | Block]:
+        """Up to about `count` records; none only at the end."""
+
+
+class Flow(NamedTuple):
+    """When a phase's output is wanted."""
+
+    eager: bool  # as it comes, rather than at the end
+    in_order: bool
+
+
+class MapFeed(NamedTuple):
+    """All of a stage's records, for a mapper that runs on the loop."""
+
+    feed: Feed
+    flow: Flow
 
 
 class MapResults(NamedTuple):
@@ -30,6 +53,12 @@ class Reduce(NamedTuple):
     """One input for each side."""
 
     partition: int
+
+
+class ReduceAll(NamedTuple):
+    """One input for each side, with a run for each partition, for a reducer on the loop."""
+
+    flow: Flow
 
 
 class MergeRuns(NamedTuple):
@@ -47,7 +76,17 @@ class Write(NamedTuple):
     name: str  # that it will have in the end
 
 
-Action = MapFiles | MapChunks | MapResults | Reduce | MergeRuns | SurveyPiece | Write
+Action = (
+    MapFiles
+    | MapChunks
+    | MapResults
+    | MapFeed
+    | Reduce
+    | ReduceAll
+    | MergeRuns
+    | SurveyPiece
+    | Write
+)
 
 
 class Task(NamedTuple):
@@ -60,7 +99,7 @@ class Task(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    stats: Stats
+    tally: Tally
     runs: list[Run]
-    value: Any = None  # a survey, the name of a written file, or whether a fold failed in a map
-    seconds: float = 0  # that a map task took where it ran
+    value: Any = None  # a survey, or the name of a written file
+    seconds: float = 0  # that it took where it ran

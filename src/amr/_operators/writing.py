@@ -6,7 +6,7 @@ from typing import Any
 
 from amr._model.errors import Place
 from amr._model.gauge import RECORDS
-from amr._operators.failures import blame
+from amr._operators.blame import blame
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
 from amr._operators.task import Outcome, Task, Write
@@ -31,8 +31,8 @@ def run_write(task: Task, target: Write, runtime: Runtime, guard: Guard) -> Outc
             while (batch := take(merge))[0]:
                 file.write(as_lines(format, batch[0], batch[1]))
                 guard.gauge[RECORDS] += len(batch[0])
-    guard.stats.keys = guard.gauge[RECORDS]
-    return Outcome(guard.stats, [], name)
+    guard.tally.keys = guard.gauge[RECORDS]
+    return Outcome(guard.tally, [], name)
 
 
 def as_lines(format: Format, keys: list[Any], values: list[Any]) -> bytes:

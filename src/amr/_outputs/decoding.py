@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Awaitable, Callable
 
+from amr._engine.output import Output
 from amr._kernel.codec import Codec
 from amr._model.gauge import new_gauge
 from amr._model.result import Batch
@@ -13,6 +14,25 @@ from amr._waiting import in_thread, task_group
 Emit = Callable[[Batch], Awaitable[None]]
 
 _WORTH_A_THREAD = 2**20
+
+
+class Decoded(Output):
+    """Gives results to `emit`, which holds the job back while it waits."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+
+    async def take(self, number: int, runs: list[Run]) -> None:
+        runs = await self.store.fetched(self.stage, runs)
+        await decode(runs, self.store.codec, self._counted, self._threads())
+        await self.store.release(runs)
+
+    def _threads(self) -> int:
+        return 1
+
+    async def _counted(self, batch: Batch) -> None:
+        self.delivered += len(batch.keys)
+        await self._emit(batch)
 
 
 async def decode(runs: list[Run], codec: Codec, emit: Emit, threads: int) -> None:

@@ -2,25 +2,28 @@
 
 import asyncio
 import heapq
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 from itertools import islice
 from typing import Any, Generic, Self, TypeVar
 
 from sortedcontainers import SortedDict
 
-from amr._engine.context import Context
 from amr._engine.driver import Driver
-from amr._engine.partitions import fetched
-from amr._engine.pipeline import run_mapper
+from amr._engine.job import run_job
+from amr._engine.output import Output
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
 from amr._model.errors import Error, Halt, Place, TaskError
 from amr._model.fold import Fold
 from amr._model.gauge import STOP, Gauge, new_gauge
 from amr._model.result import Batch, Result
-from amr._model.stats import Stats, tolerate
-from amr._operators.failures import blame
+from amr._model.stats import Stats
+from amr._observers.ledger import Ledger
+from amr._operators.blame import blame
 from amr._operators.folding import FailedState, merge_states
+from amr._operators.tally import Tally
+from amr._plan.plan import Plan
 from amr._runs.merging import merge_of
 from amr._runs.runs import Run, read_pages
 from amr._waiting import in_thread, task_group
@@ -89,10 +92,11 @@ class _Follower:
 class Live(Generic[K, R]):
     """A job's state as it grows. `async with` starts the job, and stops it on exit."""
 
-    def __init__(self, context: Context, buffer: int) -> None:
-        self._context, self._buffer = context, buffer
+    def __init__(self, plan: Plan, buffer: int) -> None:
+        self._plan, self._ledger = plan, Ledger(plan)
         self._reducers: list[_Reducer] = []
         self._followers: list[_Follower] = []
+        self._output = _Folding(buffer, self._reducers, self._followers, self._wake)
         self._driver: Driver | None = None
         self._started = asyncio.Event()
         self._error_seen = False
@@ -100,12 +104,12 @@ class Live(Generic[K, R]):
     @property
     def stats(self) -> Stats:
         """The totals so far."""
-        return self._context.stats
+        return self._ledger.stats
 
     async def __aenter__(self) -> Self:
         if self._driver is not None:
             raise RuntimeError("a live view runs once; call amr.live again")
-        self._driver = Driver(self._run())
+        self._driver = Driver(run_job(self._plan, self._output, self._ledger))
         self._driver.task.add_done_callback(lambda _: self._wake())
         return self
 
@@ -192,41 +196,60 @@ class Live(Generic[K, R]):
         for follower in self._followers:
             follower.wake.set()
 
-    async def _run(self) -> None:
-        context, stage = self._context, self._context.last
-        assert isinstance(stage.job.reducer, Fold)
-        async with context.opened(), task_group() as group:
-            for partition in range(stage.partitions):
-                reducer = _Reducer(partition, stage.job.reducer, context.codec, self._buffer)
+
+class _Folding(Output):
+    def __init__(
+        self,
+        buffer: int,
+        reducers: list[_Reducer],
+        followers: list[_Follower],
+        wake: Callable[[], None],
+    ) -> None:
+        self._buffer, self._reducers = buffer, reducers
+        self._followers, self._wake = followers, wake
+
+    @asynccontextmanager
+    async def working(self) -> AsyncIterator[None]:
+        step = self.stage.step
+        assert step.combiner is not None
+        async with task_group() as group:
+            for partition in range(step.partitions):
+                reducer = _Reducer(partition, step.combiner, self.store.codec, self._buffer)
                 self._reducers.append(reducer)
                 group.create_task(self._reduce(partition, reducer))
             self._wake()
-            await run_mapper(context, stage, self._distribute, prompt=True)
+            yield
             for reducer in self._reducers:
                 await reducer.buffer.put(None)
+        self.delivered = sum(
+            not isinstance(state, FailedState)
+            for reducer in self._reducers
+            for _, state in reducer.states.values()
+        )
 
-    async def _distribute(self, number: int, runs: list[Run]) -> None:
+    async def take(self, number: int, runs: list[Run]) -> None:
         """A full buffer makes this wait, and with it the mappers."""
-        runs = loaded = await fetched(self._context, self._context.last, runs)
+        runs = loaded = await self.store.fetched(self.stage, runs)
         if not all(isinstance(run.pages, list) for run in runs):  # their partitions share a file
             loaded = await in_thread(_in_memory, runs)
-            await self._context.release(runs)
+            await self.store.release(runs)
         for partition, reducer in enumerate(self._reducers):
             if batch := [run for run in loaded if run.partition == partition]:
                 await reducer.buffer.put(batch)
 
     async def _reduce(self, partition: int, reducer: _Reducer) -> None:
-        stage, gauge = self._context.last, new_gauge()
+        gauge = new_gauge()
         while (batch := await reducer.buffer.get()) is not None:
             async with reducer.lock:
                 known = len(reducer.states)
                 changed, errors = await in_thread(reducer.fold_in, batch, gauge, gauge=gauge)
-                stage.stats.keys += len(reducer.states) - known - len(errors)
+                tally = Tally(keys=len(reducer.states) - known - len(errors))
                 for follower in self._followers:
                     if (pending := follower.changed[partition]) is not None:
                         pending.update(dict.fromkeys(changed))
             for error in errors:
-                tolerate(stage.stats, error, stage.settings.max_errors)
+                tally.failures.add(error, self.store.codec)
+            self.workers.count(self.stage, tally)
             self._wake()
 
 

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncGenerator, Coroutine
 from typing import Any, Self, TypeVar
 
-from amr._engine.context import Context
 from amr._engine.driver import Driver
-from amr._engine.pipeline import deliver
+from amr._engine.job import run_job
 from amr._model.result import Batch
 from amr._model.stats import Stats
+from amr._observers.ledger import Ledger
+from amr._outputs.decoding import Decoded
+from amr._plan.plan import Plan
 
 K = TypeVar("K")
 R = TypeVar("R")
@@ -23,14 +25,15 @@ class Stream(AsyncGenerator[tuple[K, R], None]):
     that, the job is stopped once the stream is dropped. Cancelling a read stops it too.
     """
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._pairs = _pairs(context)  # it must not refer back, or dropping us would not close it
+    def __init__(self, plan: Plan) -> None:
+        self._ledger = Ledger(plan)
+        # It must not refer back, or dropping us would not close it.
+        self._pairs = _pairs(plan, self._ledger)
 
     @property
     def stats(self) -> Stats:
         """The totals so far; final once the stream has ended."""
-        return self._context.stats
+        return self._ledger.stats
 
     def __anext__(self) -> Coroutine[Any, Any, tuple[K, R]]:
         return self._pairs.__anext__()
@@ -51,14 +54,14 @@ class Stream(AsyncGenerator[tuple[K, R], None]):
         await self.aclose()
 
 
-async def _pairs(context: Context) -> AsyncGenerator[tuple[Any, Any], None]:
+async def _pairs(plan: Plan, ledger: Ledger) -> AsyncGenerator[tuple[Any, Any], None]:
     batches: asyncio.Queue[Batch | None] = asyncio.Queue()
 
     async def emit(batch: Batch) -> None:
         batches.put_nowait(batch)
         await batches.join()
 
-    driver = Driver(deliver(context, emit, context.settings.ordered))
+    driver = Driver(run_job(plan, Decoded(emit), ledger))
     driver.task.add_done_callback(lambda _: batches.put_nowait(None))
     try:
         while (batch := await batches.get()) is not None:

@@ -1,102 +1,153 @@
-"""A job, with the jobs it reads from, as a list of stages."""
+"""A job, with the jobs it reads from, as stages: defaults filled in, and arguments checked."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
+from amr._executors.executor import Executor
 from amr._folds.basic import Collect
+from amr._kernel.codec import Codec
 from amr._model.fold import Fold
 from amr._model.functions import is_async, name_of
 from amr._model.job import Job, JobSource, JoinSource
 from amr._model.options import Settings
-from amr._model.sources import ItemSource
-from amr._model.stats import Stats
 from amr._operators.program import Step
+from amr._operators.task import Flow
+from amr._plan.places import executor_for
 from amr._runs.runs import Run
 
+BULK = Flow(eager=False, in_order=False)
+_CHECKPOINT_PARTITIONS = 16  # the same on any machine, since saved runs are partitioned
 
-@dataclass(eq=False)
+
+class Wanted(Enum):
+    """What the verb wants of the last stage."""
+
+    AT_THE_END = auto()  # all its results
+    AS_READY = auto()  # each result, as soon as its order allows
+    STATES = auto()  # its fold's states, as the mappers make them
+
+
+@dataclass(frozen=True, eq=False)
 class Stage:
+    number: int
     job: Job[Any, Any]
     settings: Settings
-    parents: list["Stage"]  # the job that it reads, or the sides that it joins
-    keyed: bool  # whether its pairs are grouped by key
-    live: bool = False
-    number: int = 0
-    partitions: int = 0
-    stats: Stats = field(default_factory=Stats)
+    step: Step
+    parents: tuple[int, ...]  # the stage that it reads, or the sides that it joins
+    # The phases that it has. Output that is eager goes straight to the verb.
+    mapping: Flow | None
+    reducing: Flow | None
 
     @property
-    def sides(self) -> list["Stage"]:
-        """The stages whose pairs its reducer reads."""
-        return self.parents if isinstance(self.job.source, JoinSource) else [self]
+    def eager(self) -> bool:
+        return any(flow and flow.eager for flow in (self.mapping, self.reducing))
 
     def as_inputs(self, results: list[Run]) -> list[list[Run]]:
         """Its results as merges to read in turn: one of all, or one of each if unsorted."""
-        return [results] if self.keyed else [[run] for run in results]
+        return [results] if self.step.keyed else [[run] for run in results]
 
-    def step(self) -> Step:
-        job, settings = self.job, self.settings
-        # Collecting is what the kernel does without a combiner, and sorted values cannot be
-        # combined before all are there. A live view has states for both all the same.
-        combines = isinstance(job.reducer, Fold) and (
-            self.live or (type(job.reducer) is not Collect and settings.sort_key is None)
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[Stage, ...]  # in the order in which they run; the last is the job itself
+    settings: Settings  # the verb's, of which some span all stages
+    executor: Callable[[Codec], Executor]
+
+    def for_workers(self, workers: int) -> "Plan":
+        """With the partitions that were left open, until the executor had said how large it is."""
+        default = _CHECKPOINT_PARTITIONS if self.settings.checkpoint else max(2 * workers, 4)
+        stages = (
+            replace(stage, step=stage.step._replace(partitions=stage.step.partitions or default))
+            for stage in self.stages
         )
-        return Step(
-            mapper=None if is_async(job.mapper) else job.mapper,
-            reducer=None if is_async(job.reducer) else job.reducer,
-            combiner=job.reducer if combines and isinstance(job.reducer, Fold) else None,
-            reading=job.source.reading,
-            batch=job.source.batch,
-            keyed=self.keyed,
-            partitions=self.partitions,
-            partitioner=settings.partitioner,
-            sort_key=settings.sort_key,
-            retry=settings.retry,
-            timeout=settings.timeout,
-            max_errors=settings.max_errors,
-        )
+        return replace(self, stages=tuple(stages))
 
 
-def list_stages(job: Job[Any, Any]) -> list[Stage]:
-    """In the order in which they start. The last is the job itself."""
+def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
     stages: list[Stage] = []
 
-    def add(job: Job[Any, Any], join: Settings | None = None) -> Stage:
-        settings, parents = Settings(job.options), []
-        if join is not None:  # equal keys must meet in one partition
-            settings.partitions, settings.partitioner = join.partitions, join.partitioner
-            if "sort_values" not in job.options:
-                settings.sort_key = join.sort_key
+    def add(job: Job[Any, Any], wanted: Wanted, join: Mapping[str, Any] | None = None) -> int:
+        options, parents = _options_of(job, join), []
         if isinstance(job.source, JobSource):
-            parents = [add(job.source.job)]
+            parents = [add(job.source.job, Wanted.AT_THE_END)]
         elif isinstance(job.source, JoinSource):
-            parents = [add(side, settings) for side in job.source.sides]
-        keyed = join is not None or job.reducer is not None
-        stages.append(Stage(job, settings, parents, keyed, number=len(stages)))
-        return stages[-1]
+            parents = [add(side, Wanted.AT_THE_END, options) for side in job.source.sides]
+        settings = Settings(options)
+        step = _step(job, settings, wanted, keyed=join is not None or job.reducer is not None)
+        flows = _flows(job, settings, wanted)
+        stages.append(Stage(len(stages), job, settings, step, tuple(parents), *flows))
+        return len(stages) - 1
 
-    add(job)
-    return stages
+    add(job, wanted)
+    settings = stages[-1].settings
+    kind, make = executor_for(settings)
+    for stage in stages:
+        _check(stage, kind)
+    if settings.checkpoint and not kind.local:
+        raise ValueError("checkpoint cannot work on Dask, whose workers share no folder")
+    if wanted is Wanted.STATES and settings.sort_key:
+        raise ValueError("amr.live folds values as they come, so it cannot sort them")
+    return Plan(tuple(stages), settings, make)
 
 
-def check_stages(stages: list[Stage], can_kill: bool) -> None:
+def _options_of(job: Job[Any, Any], join: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if join is None:
+        return job.options
+    # Equal keys must meet in one partition.
+    shared = {name: join.get(name) for name in ("partitions", "partitioner")}
+    return {"sort_values": join.get("sort_values"), **job.options, **shared}
+
+
+def _flows(
+    job: Job[Any, Any], settings: Settings, wanted: Wanted
+) -> tuple[Flow | None, Flow | None]:
+    mapping = None if job.mapper is None else BULK
+    if wanted is Wanted.STATES or (wanted is Wanted.AS_READY and job.reducer is None):
+        return Flow(eager=True, in_order=True), None
+    if job.reducer is None:
+        return mapping, None
+    # Any partition may hold the first key, so ordered results wait for every reduce task.
+    # The loop, though, takes the keys of all partitions in order.
+    if wanted is Wanted.AS_READY and (is_async(job.reducer) or not settings.ordered):
+        return mapping, Flow(eager=True, in_order=settings.ordered)
+    return mapping, BULK
+
+
+def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -> Step:
+    # Collecting is what the kernel does without a combiner, and sorted values cannot be
+    # combined before all are there.
+    worth_combining = type(job.reducer) is not Collect and settings.sort_key is None
+    combines = wanted is Wanted.STATES or worth_combining
+    return Step(
+        mapper=job.mapper,
+        reducer=job.reducer,
+        combiner=job.reducer if combines and isinstance(job.reducer, Fold) else None,
+        reading=job.source.reading,
+        batch=job.source.batch,
+        keyed=keyed,
+        partitions=(settings.partitions or 0) if keyed else 1,
+        partitioner=settings.partitioner,
+        sort_key=settings.sort_key,
+        retry=settings.retry,
+        timeout=settings.timeout,
+        max_errors=settings.max_errors,
+        concurrency=settings.concurrency,
+    )
+
+
+def _check(stage: Stage, executor: type[Executor]) -> None:
     """Refuse options that could only be ignored."""
-    for stage in stages:
-        job, settings = stage.job, stage.settings
-        if not stage.keyed and (settings.sort_key or settings.partitioner):
-            raise ValueError("sort_values and partitioner need a reducer, or a join")
-        if stage.live and settings.sort_key:
-            raise ValueError("amr.live folds values as they come, so it cannot sort them")
-        for role, function in ("mapper", job.mapper), ("reducer", job.reducer):
-            plain = function is not None and not is_async(function)
-            if settings.timeout and plain and not can_kill and not isinstance(function, Fold):
-                raise ValueError(
-                    f"timeout cannot stop the {role} {name_of(function)} on a thread or on Dask; "
-                    'use executor="processes", or make it an `async def` function'
-                )
-
-
-def claim_iterators(stages: list[Stage]) -> None:
-    for stage in stages:
-        if isinstance(stage.job.source, ItemSource):
-            stage.job.source.claim()
+    step = stage.step
+    if not step.keyed and (step.sort_key or step.partitioner):
+        raise ValueError("sort_values and partitioner need a reducer, or a join")
+    if stage.settings.speculate and not executor.can_back_up:
+        raise ValueError('speculate=True needs executor="processes" or Dask')
+    for role, function in ("mapper", step.mapper), ("reducer", step.reducer):
+        plain = function is not None and not is_async(function)
+        if step.timeout and plain and not executor.can_kill and not isinstance(function, Fold):
+            raise ValueError(
+                f"timeout cannot stop the {role} {name_of(function)} on a thread or on Dask; "
+                'use executor="processes", or make it an `async def` function'
+            )

@@ -6,8 +6,7 @@ from typing import Any, Self
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
 from amr._model.gauge import Gauge, new_gauge
-from amr._operators.program import Runtime
-from amr._runs.runs import Run, Spool, delete, files_of, read_pages
+from amr._runs.runs import Run, Space, Spool, delete, files_of, read_pages
 
 _FAN_IN = 64
 _HELD_IN_MEMORY = 256 * 1024
@@ -25,22 +24,21 @@ def take(merge: kernel.Merge) -> tuple[list[Any], list[Any], list[int]]:
     return merge.take(_BATCH_SIZE)
 
 
-def merge_into_one(runs: list[Run], runtime: Runtime, gauge: Gauge, spool: Spool) -> None:
-    merge, writer = merge_of(runs, runtime.codec, gauge), kernel.Writer(spool, runtime.codec)
+def merge_into_one(runs: list[Run], codec: Codec, gauge: Gauge, spool: Spool) -> None:
+    merge, writer = merge_of(runs, codec, gauge), kernel.Writer(spool, codec)
     for _ in merge:
         writer.copy(merge)
     writer.end_run(runs[0].partition)
 
 
-def narrowed(runs: list[Run], runtime: Runtime, gauge: Gauge) -> list[Run]:
+def narrowed(runs: list[Run], space: Space, codec: Codec, gauge: Gauge) -> list[Run]:
     """The same entries in few enough runs to merge at once. Neighbours merge, to keep order."""
-    space = runtime.program.space
     made: list[Run] = []
     while len(runs) > _FAN_IN:
         spool, at = space.spool(), 0
         while at < len(runs) and (excess := len(spool.runs) + len(runs) - at - _FAN_IN) > 0:
             group = runs[at : at + min(_FAN_IN, excess + 1)]
-            merge_into_one(group, runtime, gauge, spool)
+            merge_into_one(group, codec, gauge, spool)
             at += len(group)
         runs = spool.runs + runs[at:]
         delete(files_of(made, space.folder) - files_of(runs, space.folder))
@@ -87,14 +85,15 @@ def groups(merges: list[kernel.Merge]) -> Iterator[tuple[kernel.Merge, Any, list
         yield leader, first, sides
 
 
-def hold(merges: list[kernel.Merge], sides: list[Any], runtime: Runtime) -> list[Run | None]:
+def hold(
+    merges: list[kernel.Merge], sides: list[Any], space: Space, codec: Codec
+) -> list[Run | None]:
     """Copy each side's values to a run of their own, which can be read later or twice."""
-    space = runtime.program.space
     held: list[Run | None] = []
     for merge, values in zip(merges, sides, strict=True):
         spool = Spool(space.folder, min(space.keep, _HELD_IN_MEMORY))
         if not isinstance(values, NoValues):
-            writer = kernel.Writer(spool, runtime.codec)
+            writer = kernel.Writer(spool, codec)
             writer.copy(merge)
             writer.end_run(0)
         held.append(spool.runs[0] if spool.runs else None)

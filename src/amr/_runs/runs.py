@@ -2,8 +2,10 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+from isal.isal_zlib import crc32
 
 from amr._model.errors import Error, Halt, caused_by
 from amr._model.gauge import STOP, Gauge, count_read
@@ -15,6 +17,7 @@ _WRITE_SIZE = 2**20
 class OnDisk(NamedTuple):
     path: str
     offset: int
+    checksums: Sequence[int] = ()  # of each page; a checkpoint checks its file whole instead
 
 
 class Remote(NamedTuple):
@@ -44,7 +47,8 @@ class Run(NamedTuple):
         stop = None if high is None else bisect_left(self.first_keys, high)
         pages = self.pages
         if isinstance(pages, OnDisk):
-            pages = OnDisk(pages.path, pages.offset + sum(self.sizes[:start]))
+            offset = pages.offset + sum(self.sizes[:start])
+            pages = OnDisk(pages.path, offset, pages.checksums[start:stop])
         elif isinstance(pages, Remote):
             pages = pages._replace(low=low, high=high)
         else:
@@ -81,8 +85,8 @@ def read_pages(run: Run, gauge: Gauge) -> Iterator[bytes]:
 
 def _from_disk(place: OnDisk, sizes: list[int]) -> Iterator[bytes]:
     """The file is open only during a read, so any number of runs can be merged."""
-    path, offset = place
-    for size in sizes:
+    path, offset, checksums = place
+    for number, size in enumerate(sizes):
         try:
             descriptor = os.open(path, os.O_RDONLY)
             try:
@@ -91,10 +95,19 @@ def _from_disk(place: OnDisk, sizes: list[int]) -> Iterator[bytes]:
                 os.close(descriptor)
             if len(page) != size:
                 raise OSError("it was cut short")
+            if checksums and crc32(page) != checksums[number]:
+                raise OSError("it was changed or damaged; check the disk, or pass temp_dir=")
         except OSError as error:
             problem = Error(f"a temporary file cannot be read: {reason(error)}", path)
             raise Halt(caused_by(problem, error)) from None
         offset += size
+        yield page
+
+
+def checked(pages: list[bytes], checksums: list[int]) -> Iterator[bytes]:
+    """The pages, noting each one's checksum on whichever thread writes it."""
+    for page in pages:
+        checksums.append(crc32(page))
         yield page
 
 
@@ -131,6 +144,7 @@ class Spool:
         self._pages: list[bytes] = []
         self._sizes: list[int] = []
         self._first_keys: list[bytes] = []
+        self._checksums: list[int] = []
         self._offset, self._waiting = self.spilled, 0
 
     def write(self, page: bytes, first_key: bytes) -> None:
@@ -148,7 +162,7 @@ class Spool:
             return
         if self._room < 0:
             self._spill()
-        pages = OnDisk(self._path, self._offset) if self._path else self._pages
+        pages = OnDisk(self._path, self._offset, self._checksums) if self._path else self._pages
         self.runs.append(Run(partition, pages, self._sizes, self._first_keys))
         self._start_run()
 
@@ -158,11 +172,22 @@ class Spool:
         self._path = self._path or new_file(self._folder)
         try:
             with open(self._path, "ab") as file:
-                file.writelines(self._pages)
+                file.writelines(checked(self._pages, self._checksums))
         except OSError as error:
             raise cannot_spill(self._folder, error) from None
         self.spilled += self._waiting
         self._pages, self._waiting = [], 0
+
+
+class Space(NamedTuple):
+    """One task's share of the memory budget, and where the excess goes."""
+
+    folder: str | None
+    table: int  # bytes of pairs being grouped
+    keep: int  # bytes of finished runs
+
+    def spool(self, indexed: bool = False) -> Spool:
+        return Spool(self.folder, self.keep, indexed)
 
 
 def files_of(runs: Iterable[Run], folder: str | None) -> set[str]:

@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 from amr._executors.dask import side
-from amr._executors.executor import Executor, pack, ship
+from amr._executors.executor import Executor, Report, pack, ship
 from amr._kernel.codec import Codec
 from amr._model.errors import Error, TaskError, brief
 from amr._model.options import Cluster
@@ -116,13 +116,13 @@ class DaskJob(Executor):
         self._futures.add(future)
         return future
 
-    async def run(self, task: Task) -> Outcome | Error:
+    async def run(self, task: Task, report: Report) -> Outcome | Error:
         shelves: dict[Any, int] = {}
         inputs = [[_by_index(run, shelves) for run in runs] for runs in task.inputs]
         message = await in_thread(pack, task._replace(inputs=inputs), self.codec)
         priority = 0 if isinstance(task.action, MapChunks) else task.priority
-        shelf, report = await self._on_client(self._run(message, list(shelves), priority))
-        outcome: Outcome | Error = await in_thread(self.codec.unpack, report)
+        shelf, packed = await self._on_client(self._run(message, list(shelves), priority))
+        outcome: Outcome | Error = await in_thread(self.codec.unpack, packed)
         if isinstance(outcome, Error):
             return outcome
         runs = [run._replace(pages=Remote(shelf, run.partition)) for run in outcome.runs]

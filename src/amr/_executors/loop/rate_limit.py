@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 
-from amr._executors.loop.calls import current_deadline
+from amr._executors.loop.deadline import current_deadline
 from amr._model.checks import check_positive
 
 

@@ -4,7 +4,7 @@ import os
 from itertools import count
 
 from amr._executors.ambient import Ambient
-from amr._executors.executor import Executor, WorkerLost, pack, ship
+from amr._executors.executor import Executor, Report, WorkerLost, pack, ship
 from amr._executors.processes.child import Child, import_path
 from amr._executors.processes.logs import Levels, deliver
 from amr._executors.processes.pool import ProcessPool
@@ -44,7 +44,7 @@ class ProcessExecutor(Executor):
             is_manager(step.mapper) or is_manager(step.reducer) for step in program.steps
         )
 
-    async def run(self, task: Task) -> Outcome | Error:
+    async def run(self, task: Task, report: Report) -> Outcome | Error:
         if _is_small(task):
             message = pack(task, self.codec)
         else:

@@ -1,0 +1,40 @@
+"""What the engine asks of whatever takes a job's results."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from amr._engine.partitions import Partitions, Store
+from amr._engine.workers import Workers
+from amr._operators.program import Program
+from amr._plan.plan import Stage
+from amr._runs.runs import Run
+
+
+class Output:
+    delivered = 0  # results handed on, which the job checks against those that it counted
+
+    def attach(self, stage: Stage, workers: Workers, store: Store) -> None:
+        self.stage, self.workers, self.store = stage, workers, store
+
+    def equip(self, program: Program) -> Program:
+        """Add what the output's own tasks need."""
+        return program
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        """Around all else: it commits once the user's functions have exited."""
+        yield
+
+    @asynccontextmanager
+    async def working(self) -> AsyncIterator[None]:
+        """Around the stages, for work of its own beside them."""
+        yield
+
+    async def take(self, number: int, runs: list[Run]) -> None:
+        """The next of the results. While this waits, the job is held back."""
+        raise NotImplementedError
+
+    async def deliver(self, results: Partitions) -> None:
+        """All the results, unless they were eager and have been taken."""
+        async with self.workers.events.phase(self.stage.number, "deliver"):
+            await self.take(0, results.all_runs())

@@ -1,0 +1,72 @@
+"""The two phases of a stage, each from its inputs to runs."""
+
+from collections.abc import Sized
+
+from amr._engine.partitions import Partitions, Receiver, Store
+from amr._engine.planner import Planner, task_over
+from amr._engine.workers import Accept, Workers
+from amr._model.functions import is_async
+from amr._model.sources import FileSource, ItemSource
+from amr._operators.task import Flow, MergeRuns, Outcome, Reduce, ReduceAll, Task
+from amr._plan.plan import Stage
+from amr._readers.listing import list_files
+from amr._runs.runs import Run, total_size
+from amr._waiting import in_thread
+
+Inputs = list[tuple[Stage, Partitions]]  # each with the stage that made it
+
+
+async def map_phase(
+    stage: Stage, flow: Flow, inputs: Inputs, workers: Workers, store: Store, receive: Receiver
+) -> None:
+    source, planner = stage.job.source, Planner(stage, flow, workers)
+    records = size = None
+    if isinstance(source, ItemSource):
+        records = len(source.iterable) if isinstance(source.iterable, Sized) else None
+        planned = planner.items(source.iterable)
+    elif isinstance(source, FileSource):
+        files = await in_thread(list_files, source.inputs, source.reading.storage_options)
+        if all(file.size is not None for file in files):
+            size = sum(file.size or 0 for file in files)
+        planned = planner.files(files)
+    else:
+        ((parent, results),) = inputs
+        size = total_size(results.all_runs())
+        planned = planner.results(parent, results.all_runs(), store)
+    async with workers.events.phase(stage.number, "map", records, size), planned as tasks:
+        await workers.run(stage, tasks, _runs_to(receive), flow.in_order)
+
+
+async def reduce_phase(
+    stage: Stage, flow: Flow, inputs: Inputs, workers: Workers, store: Store, receive: Receiver
+) -> None:
+    sides = [side for _, side in inputs]
+    size = sum(total_size(side.all_runs()) for side in sides)
+    async with workers.events.phase(stage.number, "reduce", size=size):
+        if is_async(stage.step.reducer):
+            merged = [await _merged(stage, side, workers, store) for side in sides]
+            await workers.run(
+                stage, [Task(stage.number, ReduceAll(flow), merged)], _runs_to(receive)
+            )
+            await store.release([run for runs in merged for run in runs])
+            return
+        by_partition = zip(*(side.by_partition() for side in sides), strict=True)
+        tasks = [task_over(stage, Reduce(i), list(runs)) for i, runs in enumerate(by_partition)]
+        await workers.run(stage, [task for task in tasks if task.size], _runs_to(receive))
+
+
+async def _merged(stage: Stage, side: Partitions, workers: Workers, store: Store) -> list[Run]:
+    """One run for each partition, made by the executor, so that the loop merges only those."""
+    merged = store.partitions(stage)
+    tasks = [task_over(stage, MergeRuns(), [runs]) for runs in side.by_partition() if runs]
+    await workers.run(stage, tasks, _runs_to(merged.accept))
+    await side.release()
+    return await store.fetched(stage, merged.all_runs())
+
+
+def _runs_to(receive: Receiver) -> Accept:
+    async def accept(number: int, outcome: Outcome) -> None:
+        if outcome.runs:
+            await receive(number, outcome.runs)
+
+    return accept

@@ -1,0 +1,64 @@
+"""What a job holds while it runs, and how the memory budget is shared."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache
+
+from amr._checkpoint.checkpoints import Checkpoints
+from amr._engine.partitions import Store
+from amr._engine.workers import Workers
+from amr._model.machine import default_memory
+from amr._model.sources import ItemSource
+from amr._observers.events import Events
+from amr._observers.ledger import Ledger
+from amr._observers.progress import Reporter
+from amr._operators.program import Program
+from amr._plan.plan import Plan
+from amr._runs.runs import Space
+from amr._runs.scratch import Scratch
+from amr._waiting import in_thread, task_group
+
+_default_memory = cache(default_memory)
+
+
+@asynccontextmanager
+async def resources(
+    plan: Plan, ledger: Ledger
+) -> AsyncIterator[tuple[Plan, Program, Workers, Store]]:
+    """Half the budget is for the workers' tables, an eighth for the runs they have finished,
+    and a quarter for the runs that the store holds."""
+    for stage in plan.stages:
+        if isinstance(stage.job.source, ItemSource):
+            stage.job.source.claim()
+    settings, executor, events = plan.settings, plan.executor(ledger.codec), Events(ledger)
+    available = await executor.default_workers()
+    count = settings.workers or available
+    plan, scratch = plan.for_workers(count), Scratch()
+    checkpoints = Checkpoints(settings.checkpoint, ledger.codec) if settings.checkpoint else None
+
+    def open_files() -> int:
+        scratch.create(settings.temp_dir)
+        if checkpoints is not None:
+            checkpoints.open(plan.stages)
+        return settings.memory or _default_memory()
+
+    def close_files() -> None:
+        scratch.remove()
+        if checkpoints is not None:
+            checkpoints.close()
+
+    async with AsyncExitStack() as stack:
+        stack.callback(lambda: ledger.stats)  # which brings those already given out up to date
+        stack.push_async_callback(in_thread, close_files)
+        memory = await in_thread(open_files)
+        store = Store(scratch, memory // 4, len(plan.stages), executor, events)
+        stack.push_async_callback(store.close)
+        workers = Workers(count, executor, checkpoints, events, ledger.tallies)
+        if settings.progress:
+            group = await stack.enter_async_context(task_group())
+            reporter = Reporter(settings.progress, len(plan.stages), workers.gauges, group)
+            events.observers.append(reporter)
+        space = Space(scratch.path, table=memory // count // 2, keep=memory // count // 8)
+        yield plan, Program([stage.step for stage in plan.stages], space), workers, store
+        if checkpoints is not None:
+            await in_thread(checkpoints.finish)

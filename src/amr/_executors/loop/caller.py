@@ -1,0 +1,95 @@
+"""The policy's driver for async functions."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Protocol
+
+from amr._executors.loop.deadline import within
+from amr._model.counters import add_counts, current_counters
+from amr._model.errors import Halt, Place
+from amr._operators.policy import Policy
+from amr._waiting import in_thread
+
+FAILED: Any = object()
+
+Answer = tuple[Any, dict[str, float]]  # a call's result, and what it counted
+
+
+class SavedCalls(Protocol):
+    async def load_calls(
+        self, stage: int, role: str, identities: Sequence[Callable[[], bytes]]
+    ) -> list[tuple[Any, Answer | None]]:
+        """For each call, the name to save it under, and its answer if that is saved already."""
+
+    async def save_call(self, name: Any, answer: Answer) -> None: ...
+
+
+@dataclass(slots=True)
+class Call:
+    attempt: Callable[[], Awaitable[Any]]
+    place: Callable[[], Place]
+    identity: Callable[[], bytes]  # its input, for a checkpoint; may block
+    record: Any = None  # what a mapper is given
+    release: Callable[[], Awaitable[None]] | None = None  # lets go of its input
+    name: Any = None  # in the checkpoint
+    saved: Answer | None = None
+
+
+class Caller:
+    """Makes the calls of one function."""
+
+    def __init__(self, policy: Policy, stage: int, saved: SavedCalls | None, role: str) -> None:
+        self.policy, self._stage, self._saved, self._role = policy, stage, saved, role
+        self.stopping = False  # in case user code swallows its cancellation
+
+    async def look_up(self, calls: Sequence[Call]) -> None:
+        """Find, all at once, those that a checkpoint has."""
+        if self._saved is not None:
+            identities = [call.identity for call in calls]
+            found = await self._saved.load_calls(self._stage, self._role, identities)
+            for call, entry in zip(calls, found, strict=True):
+                call.name, call.saved = entry
+
+    async def call(self, call: Call) -> Any:
+        """The result of a call that has been looked up, or `FAILED`."""
+        result, counters = answer = call.saved or await self._try(call)
+        if call.saved is not None:
+            self.policy.tally.reused += 1
+        elif self._saved is not None and result is not FAILED:
+            await self._saved.save_call(call.name, answer)
+        if counters:
+            add_counts(self.policy.tally.counters, counters)
+        if call.release is not None:
+            await call.release()
+        return result
+
+    async def _try(self, call: Call) -> Answer:
+        policy, timeout = self.policy, self.policy.step.timeout
+        for attempt in count():
+            counters: dict[str, float] = {}
+            current_counters.set(counters)
+            try:
+                return await (
+                    within(timeout, call.attempt) if timeout else call.attempt()
+                ), counters
+            except (Halt, KeyboardInterrupt):  # neither is this call's own failure
+                raise
+            except BaseException as error:
+                task = asyncio.current_task()
+                cancelled = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
+                if cancelled or self.stopping:
+                    raise asyncio.CancelledError from None
+                if (delay := policy.delay(error, attempt)) is None:
+                    await self._give_up(call, error)
+                    break
+            await asyncio.sleep(delay)
+        return FAILED, {}
+
+    async def _give_up(self, call: Call, cause: BaseException) -> None:
+        policy = self.policy
+        error = await in_thread(
+            lambda: policy.explain(self._role, cause, call.place(), call.record)
+        )
+        policy.tolerate(error)

@@ -1,0 +1,89 @@
+"""Many calls at once, so that a slow one holds up none of the others, committed in order."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+from amr._executors.loop.caller import Call, Caller
+from amr._waiting import task_group
+
+C = TypeVar("C", bound=Call)
+
+WINDOW = 64  # times `concurrency`: calls that may be ahead of the oldest one not yet committed
+_COMMIT = 1024  # calls at most at once
+
+
+class Window(Generic[C]):
+    def __init__(self, caller: Caller, in_order: bool) -> None:
+        self._caller, self._in_order = caller, in_order
+        self._concurrency = caller.policy.step.concurrency
+        self._queue: asyncio.Queue[tuple[int, C] | None] = asyncio.Queue()
+        self._done: dict[int, tuple[C, Any]] = {}
+        self._finished = count()
+        self._started = self._committed = 0
+        self._changed, self._room = asyncio.Event(), asyncio.Event()
+        self._all_queued = False
+
+    async def run(
+        self,
+        next_calls: Callable[[int], Awaitable[list[C] | None]],
+        commit: Callable[[list[tuple[C, Any]]], Awaitable[None]],
+    ) -> None:
+        """`next_calls(n)` gives up to n more, or `None` at the end. `commit` gets results."""
+        workers = 0
+        async with task_group() as group:
+            try:
+                committing = group.create_task(self._commit(commit))
+                while (calls := await next_calls(await self._wait_for_room())) is not None:
+                    await self._caller.look_up(calls)
+                    for call in calls:
+                        self._queue.put_nowait((self._started, call))
+                        self._started += 1
+                    while workers < min(self._concurrency, self._started - self._committed):
+                        group.create_task(self._work())
+                        workers += 1
+                    self._tell_of_failures()
+                self._all_queued = True
+                self._changed.set()
+                await committing
+            finally:
+                self._caller.stopping = True
+                for _ in range(workers):
+                    self._queue.put_nowait(None)
+
+    async def _wait_for_room(self) -> int:
+        while True:
+            room = WINDOW * self._concurrency - (self._started - self._committed)
+            if room > 0 and self._queue.qsize() < self._concurrency:
+                return min(room, self._concurrency)
+            self._room.clear()
+            await self._room.wait()
+
+    async def _work(self) -> None:
+        while (entry := await self._queue.get()) is not None and not self._caller.stopping:
+            number, call = entry
+            self._room.set()
+            result = await self._caller.call(call)
+            self._done[number if self._in_order else next(self._finished)] = call, result
+            if self._committed in self._done:
+                self._changed.set()
+            self._tell_of_failures()
+
+    def _tell_of_failures(self) -> None:
+        """They are reported as they happen, and not behind a slow call."""
+        if self._caller.policy.tally.failures.count:
+            self._changed.set()
+
+    async def _commit(self, commit: Callable[[list[tuple[C, Any]]], Awaitable[None]]) -> None:
+        while not (self._all_queued and self._committed == self._started):
+            ready: list[tuple[C, Any]] = []
+            while len(ready) < _COMMIT and self._committed + len(ready) in self._done:
+                ready.append(self._done.pop(self._committed + len(ready)))
+            if not ready and not self._caller.policy.tally.failures.count:
+                self._changed.clear()
+                await self._changed.wait()
+                continue
+            await commit(ready)
+            self._committed += len(ready)
+            self._room.set()

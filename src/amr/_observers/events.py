@@ -1,0 +1,87 @@
+"""What happened in a job, when, and on which worker. Times are those of `time.perf_counter`."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Literal, NamedTuple
+
+from amr._operators.tally import Tally
+from amr._operators.task import Task
+
+
+class Began(NamedTuple):
+    stage: int
+    phase: str  # "map", "reduce", and then "deliver" or "write"
+    at: float
+    total_records: int | None
+    total_bytes: int | None
+
+
+class Ended(NamedTuple):
+    stage: int
+    phase: str
+    at: float
+    finished: bool  # or else it failed, or was cancelled
+
+
+class Worked(NamedTuple):
+    """A task's outcome, or a part of one. What the caller's side has done has no task."""
+
+    stage: int
+    tally: Tally
+    task: Task | None = None
+    worker: int = 0
+    began: float = 0
+    ended: float = 0
+    busy: float = 0  # seconds, where it ran
+
+
+class Mishap(NamedTuple):
+    stage: int
+    kind: Literal["lost", "timeout", "backup"]
+    worker: int
+    at: float
+
+
+class Spilled(NamedTuple):
+    """By a partition. What a task spills is in its tally."""
+
+    stage: int
+    size: int
+    at: float
+
+
+Event = Began | Ended | Worked | Mishap | Spilled
+
+
+class Observer(ABC):
+    @abstractmethod
+    def notify(self, event: Event) -> None:
+        """Called on the loop, so it must be quick."""
+
+    async def settle(self) -> None:  # noqa: B027
+        """Catch up with a phase that has finished, before the next begins."""
+
+
+class Events:
+    def __init__(self, *observers: Observer) -> None:
+        self.observers = list(observers)
+
+    def emit(self, event: Event) -> None:
+        for observer in self.observers:
+            observer.notify(event)
+
+    @asynccontextmanager
+    async def phase(
+        self, stage: int, name: str, records: int | None = None, size: int | None = None
+    ) -> AsyncIterator[None]:
+        self.emit(Began(stage, name, time.perf_counter(), records, size))
+        finished = False
+        try:
+            yield
+            finished = True
+        finally:
+            self.emit(Ended(stage, name, time.perf_counter(), finished))
+        for observer in self.observers:
+            await observer.settle()

@@ -1,0 +1,61 @@
+"""From events to `Stats`."""
+
+from functools import partial
+from itertools import chain
+
+from amr._kernel.codec import Codec
+from amr._model.counters import add_counts
+from amr._model.errors import Error, by_place
+from amr._model.stats import Stats
+from amr._observers.events import Began, Ended, Event, Mishap, Observer, Spilled, Worked
+from amr._operators.failures import Failures
+from amr._operators.tally import COUNTS, Tally
+from amr._plan.plan import Plan
+
+
+class Ledger(Observer):
+    def __init__(self, plan: Plan) -> None:
+        self.codec = Codec()  # the job's; it outlives the job, to unpack errors
+        self.tallies = [Tally() for _ in plan.stages]
+        self._stats = Stats(stages=[Stats() for _ in plan.stages])
+        self._began: Began | None = None
+
+    def notify(self, event: Event) -> None:
+        tally = self.tallies[event.stage]
+        match event:
+            case Worked() if self._began and self._began.phase == "write":
+                tally.retried += event.tally.retried  # its keys have been counted
+            case Worked():
+                tally.add(event.tally, self.codec)
+            case Mishap():
+                tally.retried += event.kind != "timeout"  # which is the policy's to count
+            case Spilled():
+                tally.spilled += event.size
+            case Began():
+                self._began = event
+            case Ended() if self._began:
+                self._stats.stages[event.stage].seconds[event.phase] = event.at - self._began.at
+
+    @property
+    def stats(self) -> Stats:
+        """The totals so far. It is always the same object."""
+        total, stages = self._stats, self._stats.stages
+        total.seconds, total.counters = {}, {}
+        for stats, tally in zip(stages, self.tallies, strict=True):
+            for name in COUNTS:
+                setattr(stats, name, getattr(tally, name))
+            stats.counters = tally.counters
+            add_counts(total.seconds, stats.seconds)
+            add_counts(total.counters, stats.counters)
+            if stats.failed != tally.failures.count:
+                stats.failed = tally.failures.count
+                stats._defer_errors(partial(_in_order, tally.failures, self.codec))
+                total._defer_errors(lambda: list(chain(*(each.errors for each in stages))))
+        for name in (*COUNTS, "failed"):
+            setattr(total, name, sum(getattr(stats, name) for stats in stages))
+        total.keys = stages[-1].keys
+        return total
+
+
+def _in_order(failures: Failures, codec: Codec) -> list[Error]:
+    return sorted(failures.unpack(codec), key=by_place)  # they came as tasks ended

@@ -1,0 +1,62 @@
+"""The one policy for calls of user code, plain or async: `retries` and `max_errors`."""
+
+from typing import Any
+
+from amr._kernel.codec import Codec
+from amr._model.errors import BadRecord, Error, Halt, InputError, Place
+from amr._model.retry import retry_delay
+from amr._operators.blame import blame
+from amr._operators.program import Step
+from amr._operators.tally import Tally
+
+
+class Policy:
+    """Decides what a failed call means, and keeps the tally. Its drivers make the calls."""
+
+    def __init__(self, step: Step, codec: Codec) -> None:
+        self.step, self.codec = step, codec
+        self.tally = Tally()
+        self._failed = 0
+
+    def delay(self, error: BaseException, attempt: int) -> float | None:
+        """How long to wait before trying again, or `None` to give up."""
+        if isinstance(error, BadRecord):
+            return None
+        delay = retry_delay(self.step.retry, error, attempt)
+        self.tally.retried += delay is not None
+        return delay
+
+    def explain(self, role: str, cause: BaseException, place: Place, record: Any = None) -> Error:
+        """The error for a call that was given up. It may read source files."""
+        error: Error
+        if isinstance(cause, BadRecord):
+            error = InputError(f"{cause}; max_errors= skips such records", *place)
+        else:
+            error = blame(role, getattr(self.step, role), cause, place)
+            if role == "mapper" and self.step.batch:
+                error.args = (f"{error} (in the batch of {len(record):,} that starts there)",)
+        if record is not None:
+            error.record = record
+        return error
+
+    def tolerate(self, error: Error) -> None:
+        """Note a failed record or key, or halt if it is one too many."""
+        if self.step.max_errors is not None and self._failed >= self.step.max_errors:
+            raise one_too_many(error, self.step.max_errors)
+        self._failed += 1
+        self.tally.failures.add(error, self.codec)
+
+    def take_tally(self) -> Tally:
+        """What has happened since this was last called."""
+        tally, self.tally = self.tally, Tally()
+        return tally
+
+
+def one_too_many(error: Error, max_errors: int) -> Halt:
+    if max_errors:
+        error.add_note(f"That is one failure more than max_errors={max_errors} allows.")
+    return Halt(error)
+
+
+def out_of_time(seconds: float | None) -> TimeoutError:
+    return TimeoutError(f"the call took longer than timeout={seconds}")

@@ -1,0 +1,68 @@
+"""From a map task's input to the arguments of the mapper's calls."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from amr._kernel.codec import Codec
+from amr._model.errors import Error, Place
+from amr._model.gauge import Gauge
+from amr._operators.program import Step
+from amr._operators.task import MapChunks, MapFiles, MapResults, Task
+from amr._readers.reader import Block, reader_for
+from amr._readers.records import Chunk
+from amr._runs.merging import merge_of, take
+
+
+class Calls(NamedTuple):
+    """Arguments for the mapper: records, or batches of them."""
+
+    arguments: list[Any]
+    place: Callable[[int], Place]
+    records: int
+
+
+def read_chunks(task: Task, step: Step, codec: Codec, gauge: Gauge) -> Generator[Chunk | Block]:
+    match task.action:
+        case MapFiles(pieces):
+            for piece in pieces:
+                yield from reader_for(step.reading).read(piece, gauge)
+        case MapChunks(chunks):
+            yield from chunks
+        case MapResults(low, high):
+            for runs in task.inputs:
+                merge = merge_of(runs, codec, gauge, low, high)
+                while (batch := take(merge))[0]:
+                    yield Chunk(list(zip(batch[0], batch[1], strict=True)))
+
+
+def is_parsed(raw: Chunk | Block) -> bool:
+    return isinstance(raw, Chunk) and raw.path is None
+
+
+def as_calls(
+    chunks: Iterable[Chunk | Block], step: Step, failed: Callable[[Error], None]
+) -> Iterator[Calls]:
+    """Parse chunks and, for a batched source, gather their records into lists."""
+    batch: list[Any] = []
+    first = Chunk([]), 0  # where the batch starts
+    for raw in chunks:
+        chunk = raw if is_parsed(raw) else reader_for(step.reading).parse(raw, failed)
+        if step.batch is None:
+            yield Calls(chunk.records, chunk.place, len(chunk.records))
+            continue
+        at = 0
+        while at < len(chunk.records):
+            if not batch:
+                first = chunk, at
+            wanted = step.batch - len(batch)
+            batch += chunk.records[at : at + wanted]
+            at += wanted
+            if len(batch) == step.batch:
+                yield _batch_call(batch, *first)
+                batch = []
+    if batch:
+        yield _batch_call(batch, *first)
+
+
+def _batch_call(batch: list[Any], chunk: Chunk, index: int) -> Calls:
+    return Calls([batch], lambda _: chunk.place(index), len(batch))

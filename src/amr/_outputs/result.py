@@ -1,0 +1,30 @@
+"""Results in memory."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from amr._kernel import kernel
+from amr._model.machine import cores
+from amr._model.result import Batch, Result
+from amr._model.stats import Stats
+from amr._outputs.decoding import Decoded
+from amr._waiting import has_gil
+
+
+class InMemory(Decoded):
+    def __init__(self, stats: Stats) -> None:
+        super().__init__(self._keep)
+        self.result: Result[Any, Any] = Result(kernel.encode_key, stats)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        yield
+        self.result._partition_count = self.stage.step.partitions
+
+    async def _keep(self, batch: Batch) -> None:
+        self.result._extend(batch)
+
+    def _threads(self) -> int:
+        """All the results are kept anyway, so they may be decoded ahead of their turn."""
+        return 1 if has_gil() else min(self.workers.size, cores())
