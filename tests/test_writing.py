@@ -1,16 +1,28 @@
 """`amr.write`: formats, and output that is whole or absent."""
 
+import asyncio
 import csv
 import gzip
+import json
+import math
 import os
 import re
-from datetime import date
+import threading
+from collections import deque
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
 from functools import partial
+from types import MappingProxyType
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import amr
-from tests.support import itself, listed, meet, records_of, words
+from amr._writers.formats import choose_format
+from tests.support import itself, listed, meet, records_of, until, words
 
 AWKWARD = ["", " a ", '"q"', "a\tb", "a\nb", "a\r\nb", "a,b", "a\\tb", "é\u2028"]
 
@@ -51,7 +63,7 @@ async def test_values_that_are_not_text(tmp_path):
 
 @pytest.mark.parametrize("escape", [True, False])
 async def test_text_stays_text_in_a_spreadsheet(tmp_path, escape):
-    texts = sorted(["=1+1", "+1", "-1", "@a", "\t=1"])
+    texts = sorted(["=1+1", "+1", "-1+1", "@a", "\t=1"])
     await write(
         [(-1, -2.5), *zip(texts, texts, strict=True)], to=tmp_path / "o.csv", escape_formulas=escape
     )
@@ -117,6 +129,9 @@ async def test_a_move_that_fails_puts_everything_back(file, tmp_path):
     ("options", "kind", "message"),
     [
         ({"to": "out.txt"}, ValueError, "names no format"),
+        ({"to": "{partition:x}.tsv"}, ValueError, "cannot number files"),
+        ({"to": "out.parquet.gz"}, ValueError, "compressed within"),
+        ({"to": "o", "format": max, "key_columns": []}, ValueError, "key_columns"),
         ({"to": "out", "format": "xml"}, ValueError, "format must be"),
         ({"to": ".", "format": "tsv", "overwrite": True}, amr.Error, "is a folder"),
         ({"to": os.devnull, "format": "tsv", "overwrite": True}, amr.Error, "not a regular file"),
@@ -127,3 +142,105 @@ async def test_wrong_destinations(tmp_path, monkeypatch, options, kind, message)
     with pytest.raises(kind, match=message):
         await write([(1, 1)], **options)
     assert not tree(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("value", "in_json", "in_csv"),
+    [
+        (math.nan, "null", "NaN"),
+        ([-math.inf], "[null]", "[null]"),
+        (np.int16(-3), "-3", "-3"),
+        (np.float32(0.5), "0.5", "0.5"),
+        (np.True_, "true", "true"),
+        (np.arange(2), "[0, 1]", "[0, 1]"),
+        (np.datetime64(1, "ns"), '"1970-01-01T00:00:00.000000001"', None),
+        (datetime(2026, 1, 2, tzinfo=UTC), '"2026-01-02T00:00:00+00:00"', None),
+        (timedelta(seconds=-1.5), "-1.5", "-1.5"),
+        (Fraction(-1, 3), '"-1/3"', "'-1/3"),
+        (Decimal("-1.50"), '"-1.50"', "-1.50"),
+        (2**70, str(2**70), None),
+        ("\ud800", r'"\ud800"', None),
+        (deque([{8, 1}]), "[[1, 8]]", None),
+        (MappingProxyType({None: 1, True: 2}), '{"null": 1, "true": 2}', None),
+        ({Decimal(1): 1, "1": 2, (1, 2): 3}, '{"1_2": 1, "1": 2, "[1, 2]": 3}', None),
+        ("-21.4", '"-21.4"', "-21.4"),
+        ("-1e-3", '"-1e-3"', "-1e-3"),
+        ("-1\n", r'"-1\n"', "'-1\n"),
+        ("-inf", '"-inf"', "'-inf"),
+    ],
+    ids=lambda _: "",
+)
+async def test_everyday_types_have_a_form_that_others_read(tmp_path, value, in_json, in_csv):
+    for name in "o.jsonl", "o.csv":
+        await write([(0, 0), (1, value)], to=tmp_path / name)
+    assert (tmp_path / "o.jsonl").read_text().split("\n")[1] == f'{{"key": 1, "value": {in_json}}}'
+    with open(tmp_path / "o.csv", newline="") as file:
+        assert list(csv.reader(file))[2] == ["1", in_csv or in_json.strip('"')]
+
+
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers() | st.text() | st.floats(0.001, 10**9),
+        lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(st.text(), inner),
+        max_leaves=8,
+    )
+)
+def test_a_pair_is_the_line_that_json_gives(value):
+    line = json.dumps({"key": 1, "value": value}, ensure_ascii=False) + "\n"
+    assert choose_format("jsonl", "", True).pairs([1], [value]) == line.encode()
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+async def test_a_name_is_taken_as_it_is(tmp_path, scheme):
+    await write(
+        [(1, 2)], to=f"{scheme}{tmp_path}/a::b/{{x}}[1]*{{partition:03d}}.tsv", partitions=1
+    )
+    assert tree(tmp_path) == {"a::b": False, "a::b/{x}[1]*000.tsv": "1\t2\n"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "others"),
+    [
+        ("p{partition}.tsv", ["p03.tsv", "p3.tsv.bak", "px.tsv", "p-3.tsv", "p99.tsv/in a folder"]),
+        ("{partition:02}0.tsv", ["30.tsv", "031.tsv", "9999990.tsv"]),
+        ("n={partition}/{partition}.tsv", ["n=3/2.tsv", "n=x/x.tsv"]),
+    ],
+)
+async def test_overwriting_removes_only_stale_partitions(file, tmp_path, pattern, others):
+    for folder in "fresh", "reused":
+        for name in others:
+            file("mine", f"{folder}/{name}")
+    await write([(n, "old") for n in range(40)], to=tmp_path / "reused" / pattern, partitions=12)
+    os.remove(tmp_path / "reused" / pattern.format(partition=2))
+    for folder in "fresh", "reused":
+        await write([(1, "new")], to=tmp_path / folder / pattern, partitions=3, overwrite=True)
+    assert tree(tmp_path / "reused") == tree(tmp_path / "fresh")
+    assert all(tree(tmp_path / "reused")[name] == "mine" for name in others)
+
+
+async def test_stale_partitions_go_from_a_bucket_too(s3, tmp_path):
+    options = {"to": f"s3://data/{tmp_path.name}/{{partition}}.tsv", "storage_options": s3}
+    await write([(n, "old") for n in range(20)], partitions=3, **options)
+    await write([(1, "new")], partitions=1, overwrite=True, **options)
+    assert await records_of(amr.lines(f"s3://data/{tmp_path.name}", storage_options=s3)) == [
+        "1\tnew"
+    ]
+
+
+async def test_a_cancel_does_not_wait_for_the_rest_of_the_lines(tmp_path):
+    calls, cancelled = [], threading.Event()
+
+    def format(key, value):
+        calls.append(key)
+        cancelled.wait(30)
+        threading.Event().wait(0.001)
+        return ""
+
+    task = asyncio.create_task(
+        write([(n, n) for n in range(3000)], to=tmp_path / "o", format=format)
+    )
+    await until(lambda: calls)
+    task.cancel()
+    cancelled.set()
+    await asyncio.wait([task])
+    assert (task.cancelled(), len(calls) < 3000, tree(tmp_path)) == (True, True, {})

@@ -1,14 +1,14 @@
 """The four verbs. Each takes a source, a mapper and a reducer, or a `Job` in their place."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from amr._engine.driver import Driver
 from amr._engine.job import run_job
 from amr._model.checks import StrPath, check_count
 from amr._model.fold import Fold
-from amr._model.job import Job, Mapper, SourceLike, Values, Yields, as_job
+from amr._model.job import Job, Mapper, SourceLike, Values, Yields, as_job, shape_of
 from amr._model.options import Options
 from amr._model.result import Result
 from amr._model.stats import Stats
@@ -18,7 +18,6 @@ from amr._outputs.live import Live
 from amr._outputs.result import InMemory
 from amr._outputs.stream import Stream
 from amr._plan.plan import Wanted, compile_plan
-from amr._writers.destination import PLACEHOLDER
 from amr._writers.formats import choose_format
 
 K = TypeVar("K")
@@ -113,25 +112,36 @@ async def write(
     reducer: Callable[[Any, Any], Any] | None = None,
     *,
     to: StrPath,
-    format: Literal["jsonl", "tsv", "csv"] | Callable[[Any, Any], str] | None = None,
+    format: Literal["jsonl", "tsv", "csv", "parquet"] | Callable[[Any, Any], str] | None = None,
+    key_columns: Sequence[str] | None = None,
     overwrite: bool = False,
     escape_formulas: bool = True,
     storage_options: Mapping[str, Any] | None = None,
     **options: Unpack[Options],
 ) -> Stats:
-    """Run a job, and write its results to a file, or to one for each `{partition}` in `to`.
+    """Write a job's results, or a `Result`, to a file, or to one for each `{partition}` in `to`.
 
     One for each partition is faster, since workers write them at once. No file appears until all
     are complete, so a job that fails or is cancelled leaves what was there as it was.
     """
-    job, path = as_job(source, mapper, reducer, options), os.fspath(to)
-    if job.reducer is None and PLACEHOLDER in path:
-        raise ValueError(f"a job with no reducer has no partitions; take {PLACEHOLDER} out of `to`")
+    result = source if isinstance(source, Result) and mapper is None and reducer is None else None
+    job = as_job(source, mapper if result is None else _as_it_is, reducer, options)
+    shape = (shape_of(job) if result is None else result._shape).keyed(key_columns)
+    path = os.fspath(to)
+    output = Files(
+        path, choose_format(format, path, escape_formulas), shape, overwrite, storage_options
+    )
     plan = compile_plan(job, Wanted.AT_THE_END)
-    output = Files(path, choose_format(format, path, escape_formulas), overwrite, storage_options)
     ledger = Ledger(plan)
     await Driver(run_job(plan, output, ledger)).wait()
-    return ledger.stats
+    stats = ledger.stats
+    if result is not None:
+        stats.keys = stats.stages[-1].keys = len(result)
+    return stats
+
+
+def _as_it_is(pair: tuple[K, R]) -> list[tuple[K, R]]:
+    return [pair]
 
 
 @overload

@@ -1,13 +1,26 @@
 """The two phases of a stage, each from its inputs to runs."""
 
-from collections.abc import Sized
+from collections.abc import Callable, Sized
+from functools import partial
 
 from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.planner import Planner, task_over
 from amr._engine.workers import Accept, Workers
 from amr._model.functions import is_async
+from amr._model.pairing import Pairing
 from amr._model.sources import FileSource, ItemSource
-from amr._operators.task import Flow, MergeRuns, Outcome, Reduce, ReduceAll, Task
+from amr._operators.joining import names_in_order
+from amr._operators.task import (
+    Action,
+    Flow,
+    MergeRuns,
+    Outcome,
+    Pair,
+    Reduce,
+    ReduceAll,
+    SurveySides,
+    Task,
+)
 from amr._plan.plan import Stage
 from amr._readers.listing import list_files
 from amr._runs.runs import Run, total_size
@@ -41,7 +54,8 @@ async def reduce_phase(
     stage: Stage, flow: Flow, inputs: Inputs, workers: Workers, store: Store, receive: Receiver
 ) -> None:
     sides = [side for _, side in inputs]
-    size = sum(total_size(side.all_runs()) for side in sides)
+    pairing = stage.step.reducer if isinstance(stage.step.reducer, Pairing) else None
+    size = sum(total_size(side.all_runs()) for side in sides) * (2 if pairing else 1)
     async with workers.events.phase(stage.number, "reduce", size=size):
         if is_async(stage.step.reducer):
             merged = [await _merged(stage, side, workers, store) for side in sides]
@@ -51,8 +65,15 @@ async def reduce_phase(
             await store.release([run for runs in merged for run in runs])
             return
         by_partition = zip(*(side.by_partition() for side in sides), strict=True)
-        tasks = [task_over(stage, Reduce(i), list(runs)) for i, runs in enumerate(by_partition)]
-        await workers.run(stage, [task for task in tasks if task.size], _runs_to(receive))
+        filled = {i: list(runs) for i, runs in enumerate(by_partition) if any(runs)}
+        action: Callable[[int], Action] = Reduce
+        if pairing and filled:
+            # A partition that lacks a side must still know that side's columns.
+            tasks = [task_over(stage, SurveySides(), runs) for runs in filled.values()]
+            surveys = zip(*await workers.gather(stage, tasks), strict=True)
+            action = partial(Pair, columns=pairing.columns(map(names_in_order, surveys)))
+        tasks = [task_over(stage, action(i), runs) for i, runs in filled.items()]
+        await workers.run(stage, tasks, _runs_to(receive))
 
 
 async def _merged(stage: Stage, side: Partitions, workers: Workers, store: Store) -> list[Run]:

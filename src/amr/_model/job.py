@@ -20,7 +20,7 @@ from amr._model.fields import By, Field
 from amr._model.fold import Fold
 from amr._model.functions import name_of
 from amr._model.options import Options, Settings
-from amr._model.pairing import Pairing, key_names
+from amr._model.pairing import How, Pairing, key_names
 from amr._model.result import Result
 from amr._model.rows import Shape
 from amr._model.sources import Inputs, Source, items, lines
@@ -136,9 +136,14 @@ def join(
 def join(
     *jobs: Job[K, Any], reducer: Callable[..., R], **options: Unpack[Options]
 ) -> Job[K, R]: ...
-def join(*jobs: Any, reducer: Any, **options: Any) -> Job[Any, Any]:
-    """A job that calls `reducer(key, values_a, values_b, ...)` for every key on any side.
+@overload
+def join(
+    *jobs: Job[K, Any], how: How = "inner", **options: Unpack[Options]
+) -> Job[K, list[dict[str, Any]]]: ...
+def join(*jobs: Any, reducer: Any = None, how: Any = None, **options: Any) -> Job[Any, Any]:
+    """A job that pairs up the rows of its sides by key. A key's result is the list of its rows.
 
+    With a reducer, it calls `reducer(key, values_a, values_b, ...)` for every key on any side.
     A side without the key has no values, and is false. The sides can be read in any order.
     """
     if len(jobs) < 2:
@@ -149,6 +154,10 @@ def join(*jobs: Any, reducer: Any, **options: Any) -> Job[Any, Any]:
                 f"amr.join takes jobs without reducers, not {brief(job)}; "
                 "to join its results, pass amr.Job(it, lambda pair: [pair])"
             )
+    if reducer is None:
+        reducer = Pairing("inner" if how is None else how, _fields_of(jobs))
+    elif how is not None:
+        raise TypeError("amr.join takes how= or reducer=, not both; a reducer gets every key")
     no_mapper: Any = None
     return Job(JoinSource(jobs), no_mapper, reducer, **options)
 

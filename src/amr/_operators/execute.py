@@ -5,11 +5,22 @@ import time
 from amr._model.errors import Error, Halt, caused_by
 from amr._model.gauge import Gauge
 from amr._operators.guard import Guard
+from amr._operators.joining import run_pair, run_survey_sides
 from amr._operators.mapping import run_map
 from amr._operators.program import Runtime
 from amr._operators.reducing import run_merge, run_reduce
-from amr._operators.task import MergeRuns, Outcome, Reduce, SurveyPiece, Task, Write
-from amr._operators.writing import run_write
+from amr._operators.task import (
+    MergeRuns,
+    Outcome,
+    Pair,
+    Reduce,
+    SurveyPiece,
+    SurveyRows,
+    SurveySides,
+    Task,
+    Write,
+)
+from amr._operators.writing import run_survey, run_write
 from amr._readers.reader import reader_for
 
 
@@ -38,6 +49,12 @@ def _run(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
         case SurveyPiece(piece):
             survey = reader_for(guard.step.reading).survey(piece, guard.gauge)
             return Outcome(guard.tally, [], survey)
+        case SurveySides():
+            return run_survey_sides(task, runtime.program.space, guard)
+        case Pair() as action:
+            return run_pair(task, action, runtime.program.space, guard)
+        case SurveyRows() as rows:
+            return run_survey(task, rows, guard)
         case Write() as target:
             return run_write(task, target, runtime, guard)
         case _:

@@ -6,6 +6,8 @@ One that leaves the loop is plain data, and never waits for anything else.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from amr._model.rows import Shape
+from amr._model.survey import Survey
 from amr._operators.tally import Tally
 from amr._readers.reader import Block
 from amr._readers.records import Chunk
@@ -55,6 +57,17 @@ class Reduce(NamedTuple):
     partition: int
 
 
+class SurveySides(NamedTuple):
+    """Find the names that the values of each input have, for a join with no reducer."""
+
+
+class Pair(NamedTuple):
+    """One input for each side of a join with no reducer."""
+
+    partition: int
+    columns: list[dict[str, Any]]  # of each side, with the names that fill them
+
+
 class ReduceAll(NamedTuple):
     """One input for each side, with a run for each partition, for a reducer on the loop."""
 
@@ -69,11 +82,22 @@ class SurveyPiece(NamedTuple):
     piece: Piece
 
 
+class SurveyRows(NamedTuple):
+    """Find the columns of results, from the key `low` up to `high`."""
+
+    shape: Shape
+    typed: bool
+    low: bytes = b""
+    high: bytes | None = None
+
+
 class Write(NamedTuple):
     """Write one merge of each input to a new file in `folder`."""
 
     folder: str
     name: str  # that it will have in the end
+    shape: Shape | None  # of its rows, unless it holds pairs
+    survey: Survey | None  # of all files' rows, if the format needs one
 
 
 Action = (
@@ -85,6 +109,9 @@ Action = (
     | ReduceAll
     | MergeRuns
     | SurveyPiece
+    | SurveySides
+    | Pair
+    | SurveyRows
     | Write
 )
 

@@ -2,21 +2,36 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import reduce
 
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
 from amr._engine.planner import task_over
+from amr._model.rows import Shape
+from amr._model.survey import Survey
 from amr._operators.program import Program
-from amr._operators.task import Outcome, Write
+from amr._operators.task import Outcome, SurveyRows, Task, Write
+from amr._plan.plan import default_partitions
+from amr._runs.runs import Run, key_ranges, total_size
 from amr._storage import StorageOptions
 from amr._waiting import in_thread
-from amr._writers.destination import PLACEHOLDER, Destination
+from amr._writers.destination import Destination
 from amr._writers.formats import Format
+from amr._writers.pattern import is_pattern
+
+_LEAST_SURVEYED = 256 * 1024  # bytes that are worth a task
 
 
 class Files(Output):
-    def __init__(self, to: str, format: Format, overwrite: bool, options: StorageOptions) -> None:
-        self._to, self._format, self._overwrite, self._options = to, format, overwrite, options
+    def __init__(
+        self, to: str, format: Format, shape: Shape, overwrite: bool, options: StorageOptions
+    ) -> None:
+        if format.line is not None and shape.key_columns is not None:
+            raise ValueError("a format function is given pairs, not rows; leave out key_columns")
+        has_rows = format.name == "parquet" or (shape.is_table and format.line is None)
+        self._to, self._format, self._shape = to, format, shape if has_rows else None
+        self._is_sharded = is_pattern(to)
+        self._overwrite, self._options = overwrite, options
         self._written: dict[int, str] = {}
 
     def equip(self, program: Program) -> Program:
@@ -24,8 +39,9 @@ class Files(Output):
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        partitions = self.stage.step.partitions
-        self._destination = Destination(self._to, partitions, self._overwrite, self._options)
+        settings = self.stage.settings
+        count = settings.partitions or default_partitions(settings, self.workers.size)
+        self._destination = Destination(self._to, count, self._overwrite, self._options)
         try:
             await in_thread(self._destination.prepare)
             yield
@@ -35,17 +51,65 @@ class Files(Output):
             await in_thread(self._destination.clean)
 
     async def deliver(self, results: Partitions) -> None:
-        stage, destination = self.stage, self._destination
-        files = results.by_partition() if PLACEHOLDER in self._to else [results.all_runs()]
-        tasks = [
-            task_over(stage, Write(destination.staging, name), stage.as_inputs(runs))
-            for name, runs in zip(destination.names, files, strict=True)
-        ]
+        stage, destination, shape, survey = self.stage, self._destination, self._shape, None
+        runs = results.all_runs()
+        if not self._is_sharded:
+            files = [runs]
+        elif stage.step.keyed:
+            files = results.by_partition()
+        else:
+            files = _shares(runs, len(destination.names))
+        if shape is not None and self.workers.tallies[stage.number].yielded:
+            shape = shape._replace(several=True)
+        # Each line of JSON names its own columns.
+        surveyed = shape is not None and (self._format.name != "jsonl" or shape.repeats is None)
 
         async def accept(number: int, outcome: Outcome) -> None:
             self._written[number] = outcome.value
             self.delivered += outcome.tally.keys
 
-        size = sum(task.size for task in tasks)
+        size = total_size(runs) * (1 + surveyed)
         async with self.workers.events.phase(stage.number, "write", size=size):
+            if shape is not None and surveyed:
+                shape, survey = await self._survey(shape, runs)
+            tasks = [
+                task_over(
+                    stage, Write(destination.staging, name, shape, survey), stage.as_inputs(runs)
+                )
+                for name, runs in zip(destination.names, files, strict=True)
+            ]
             await self.workers.run(stage, tasks, accept)
+
+    async def _survey(self, shape: Shape, runs: list[Run]) -> tuple[Shape, Survey]:
+        """The columns of all files, and whether the values repeat the key."""
+        tasks = await in_thread(self._survey_tasks, shape, runs)
+        surveys = await self.workers.gather(self.stage, tasks)
+        if None in surveys:
+            shape = shape._replace(repeats=False)
+            tasks = await in_thread(self._survey_tasks, shape, runs)
+            surveys = await self.workers.gather(self.stage, [t._replace(size=0) for t in tasks])
+        return shape, await in_thread(reduce, Survey.absorb, surveys, Survey(shape.header))
+
+    def _survey_tasks(self, shape: Shape, runs: list[Run]) -> list[Task]:
+        """In the order of their rows."""
+        stage, typed = self.stage, self._format.name == "parquet"
+        size = max(total_size(runs) // (2 * self.workers.size), _LEAST_SURVEYED)
+        if not stage.step.keyed:
+            shares = filter(None, _shares(runs, total_size(runs) // size + 1))
+            return [task_over(stage, SurveyRows(shape, typed), stage.as_inputs(s)) for s in shares]
+        tasks = [
+            task_over(stage, SurveyRows(shape, typed, low, high), [within])
+            for within, low, high in key_ranges(runs, size)
+        ]
+        # Neighbours share pages, which progress must count once.
+        return [task._replace(size=total_size(runs) // len(tasks)) for task in tasks]
+
+
+def _shares(runs: list[Run], count: int) -> list[list[Run]]:
+    """The runs in order, in lists of about equal size."""
+    shares: list[list[Run]] = [[] for _ in range(count)]
+    total, before = total_size(runs), 0
+    for run in runs:
+        shares[before * count // total].append(run)
+        before += run.size
+    return shares

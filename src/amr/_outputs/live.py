@@ -17,6 +17,7 @@ from amr._kernel.codec import Codec
 from amr._model.errors import Error, Halt, Place, TaskError
 from amr._model.fold import Fold
 from amr._model.gauge import STOP, Gauge, new_gauge
+from amr._model.job import shape_of
 from amr._model.result import Batch, Result
 from amr._model.stats import Stats
 from amr._observers.ledger import Ledger
@@ -128,7 +129,7 @@ class Live(Generic[K, R]):
             async with reducer.lock:
                 parts.append(await in_thread(reducer.results, reducer.states, gauge, gauge=gauge))
         result: Result[K, R] = Result(kernel.encode_key, self.stats)
-        result._partition_count = len(parts)
+        result._partition_count, result._shape = len(parts), shape_of(self._plan.stages[-1].job)
 
         def fill() -> None:
             entries = heapq.merge(*parts)

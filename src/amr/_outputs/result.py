@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from amr._kernel import kernel
+from amr._model.job import shape_of
 from amr._model.machine import cores
 from amr._model.result import Batch, Result
 from amr._model.stats import Stats
@@ -21,6 +22,8 @@ class InMemory(Decoded):
     async def transaction(self) -> AsyncIterator[None]:
         yield
         self.result._partition_count = self.stage.step.partitions
+        yielded = self.workers.tallies[self.stage.number].yielded
+        self.result._shape = shape_of(self.stage.job, yielded)
 
     async def _keep(self, batch: Batch) -> None:
         self.result._extend(batch)

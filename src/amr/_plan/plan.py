@@ -57,12 +57,16 @@ class Plan:
 
     def for_workers(self, workers: int) -> "Plan":
         """With the partitions that were left open, until the executor had said how large it is."""
-        default = _CHECKPOINT_PARTITIONS if self.settings.checkpoint else max(2 * workers, 4)
+        default = default_partitions(self.settings, workers)
         stages = (
             replace(stage, step=stage.step._replace(partitions=stage.step.partitions or default))
             for stage in self.stages
         )
         return replace(self, stages=tuple(stages))
+
+
+def default_partitions(settings: Settings, workers: int) -> int:
+    return _CHECKPOINT_PARTITIONS if settings.checkpoint else max(2 * workers, 4)
 
 
 def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:

@@ -1,7 +1,7 @@
 """Runs: where their pages are kept, and how they are written and read back."""
 
 import os
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class Run(NamedTuple):
         """The pages that may hold keys from `low` up to `high`."""
         if not low and high is None:
             return self
-        start = max(bisect_right(self.first_keys, low) - 1, 0)
+        start = max(bisect_left(self.first_keys, low) - 1, 0)  # a key may span pages
         stop = None if high is None else bisect_left(self.first_keys, high)
         pages = self.pages
         if isinstance(pages, OnDisk):
@@ -63,9 +63,10 @@ def total_size(runs: Iterable[Run]) -> int:
 def key_ranges(runs: list[Run], size: int) -> Iterator[tuple[list[Run], bytes, bytes | None]]:
     """Cut results into ranges of about `size` bytes: each one's pages, low key and high key."""
     pages = sorted(page for run in runs for page in zip(run.first_keys, run.sizes, strict=True))
-    cuts, gathered = [], 0
+    cuts: list[bytes] = []
+    gathered = 0
     for key, page_size in pages:
-        if gathered >= size:
+        if gathered >= size and key not in cuts[-1:]:
             cuts.append(key)
             gathered = 0
         gathered += page_size

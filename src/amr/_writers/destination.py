@@ -8,8 +8,7 @@ from typing import Any
 
 from amr._model.errors import Error
 from amr._storage import StorageOptions, filesystem, is_url, reason
-
-PLACEHOLDER = "{partition}"
+from amr._writers.pattern import fixed_part, is_pattern, number_in, numbered
 
 
 @contextmanager
@@ -24,9 +23,9 @@ def writing(path: str) -> Iterator[None]:
 
 class Destination:
     def __init__(self, to: str, partitions: int, overwrite: bool, options: StorageOptions) -> None:
-        count = partitions if PLACEHOLDER in to else 1
-        self.names = [to.replace(PLACEHOLDER, str(partition)) for partition in range(count)]
+        self.names = [numbered(to, n) for n in range(partitions if is_pattern(to) else 1)]
         self._to, self._overwrite, self._options = to, overwrite, options
+        self._is_local = not is_url(to) or to.startswith(("file://", "local://"))
         self._system: Any = None
         self._made: list[str] = []  # folders that were not there, innermost first
         self.staging = ""
@@ -34,21 +33,30 @@ class Destination:
     def prepare(self) -> None:
         """Fail now, rather than after the work, if the files cannot be put there."""
         with writing(self._to):
-            to = self._to if is_url(self._to) else os.path.abspath(os.path.expanduser(self._to))
-            self._system, pattern = filesystem(to, self._options)
-            self._paths = [pattern.replace(PLACEHOLDER, str(i)) for i in range(len(self.names))]
+            to = self._to
+            if self._is_local:  # fsspec would take `::` in a name for a chain of file systems
+                to = to.split("://", 1)[1] if is_url(to) else to
+                self._system = filesystem("/", None)[0]
+                self._pattern = to = os.path.abspath(os.path.expanduser(to))
+            else:
+                self._system, self._pattern = filesystem(to, self._options)
+            self._paths = [numbered(self._pattern, n) for n in range(len(self.names))]
             self._existing()
             hidden = f".amr-{os.urandom(8).hex()}"
-            self.staging = posixpath.join(posixpath.dirname(to.split(PLACEHOLDER)[0]), hidden)
-            self._staging = filesystem(self.staging, self._options)[1]
-            self._make_folder(posixpath.dirname(self._staging))
-            self._system.makedirs(self._staging, exist_ok=True)
+            self._folder = posixpath.dirname(fixed_part(self._pattern))
+            self._staging = posixpath.join(self._folder, hidden)
+            self.staging = posixpath.join(posixpath.dirname(fixed_part(to)), hidden)
+            self._make_folder(self._staging)
+            try:
+                self._system.pipe_file(f"{self._staging}/trial", b"")
+            except FileNotFoundError as error:
+                raise FileNotFoundError("there is no such bucket, or no access to it") from error
 
     def _make_folder(self, folder: str) -> None:
-        if is_url(self._to):
-            if not self._system.exists(folder.split("/")[0] or "/"):
-                raise FileNotFoundError("there is no such bucket, or no access to it")
-            self._system.makedirs(folder, exist_ok=True)
+        if not self._is_local:
+            # Other paths start with a bucket, which has no folders, and is not ours to make.
+            if folder.startswith("/"):
+                self._system.makedirs(folder, exist_ok=True)
             return
         missing = []
         while not os.path.lexists(folder):
@@ -65,40 +73,62 @@ class Destination:
             name = self.names[self._paths.index(path)]
             if self._system.isdir(path):
                 raise Error("is a folder; name a file in it, such as part-{partition}.jsonl", name)
-            if not is_url(name) and not os.path.isfile(path):
+            if self._is_local and not os.path.isfile(path):
                 raise Error("is not a regular file, so it cannot be replaced", name)
             if not self._overwrite:
                 raise Error("exists already; pass overwrite=True to replace it", name)
         return existing
 
+    def _stale(self) -> list[str]:
+        """The files that the pattern names for partitions beyond the last."""
+        if not (is_pattern(self._to) and self._overwrite):
+            return []
+        entry = self._pattern[len(self._folder) :].lstrip("/").split("/")[0]
+        listed = self._system.ls(self._folder, detail=False)
+        numbers = {number_in(posixpath.basename(path.rstrip("/")), entry) for path in listed}
+        paths = [numbered(self._pattern, n) for n in numbers if n and n >= len(self.names)]
+        return [path for path in sorted(paths) if self._system.isfile(path)]
+
     def commit(self, written: list[str]) -> None:
         """Move the finished files into place. If one cannot be, put back what was there."""
         with writing(self._to):
-            existing = self._existing()
-            backups = {path: f"{self._staging}/old-{i}" for i, path in enumerate(existing)}
-            placed = []
+            existing, stale = self._existing(), self._stale()
+            # A lone file takes the old one's place in one step, so that needs no backup.
+            old = existing + stale if len(written) > 1 or stale else []
+            backups = {path: f"{self._staging}/old-{i}" for i, path in enumerate(old)}
+            changed = set()
             try:
                 for name, path in zip(written, self._paths, strict=True):
                     self._make_folder(posixpath.dirname(path))
-                    if path in backups and len(written) > 1:
+                    if path in backups:
                         self._move(path, backups[path])
-                        placed.append(path)
+                        changed.add(path)
                     self._move(f"{self._staging}/{name}", path)
-                    placed.append(path)
+                    changed.add(path)
+                for path in stale:
+                    self._move(path, backups[path])
+                    changed.add(path)
+                    if not self._is_local:
+                        self._system.rm_file(path)
             except Exception:
-                for path in set(placed):
+                for path in changed:
                     if path in backups:
                         self._move(backups[path], path)
                     else:
                         self._system.rm_file(path)
                 raise
-            self._made = []
+            self._made = [folder for path in stale for folder in self._own_folders(path)]
+
+    def _own_folders(self, path: str) -> Iterator[str]:
+        """Those that the pattern names for this file, innermost first."""
+        while self._is_local and (path := os.path.dirname(path)) != self._folder:
+            yield path
 
     def _move(self, source: str, target: str) -> None:
-        if is_url(self._to):
-            self._system.cp_file(source, target)  # a store replaces an object in one step
-        else:
+        if self._is_local:
             os.replace(source, target)
+        else:
+            self._system.cp_file(source, target)  # a store replaces an object in one step
 
     def clean(self) -> None:
         if not self.staging:

@@ -1,110 +1,139 @@
-"""Results as lines of text."""
+"""The formats that results are written in, and their lines of text."""
 
 import csv
-import io
 import json
 import os
-from collections.abc import Callable
-from dataclasses import asdict, is_dataclass
-from datetime import date, time
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
-from enum import Enum
+from types import SimpleNamespace
 from typing import Any, NamedTuple
-from uuid import UUID
 
+from amr._model.arrow import check_arrow
+from amr._model.cells import cell as cell
+from amr._model.cells import for_json, simpler
+from amr._model.rows import Row
 from amr._storage import compression_of
 
 Line = Callable[[Any, Any], str]
 
 _TSV_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "tsv", ".csv": "csv"}
+_NEGATIVE_NUMBER = re.compile(r"-(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_SUFFIXES = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".tsv": "tsv",
+    ".csv": "csv",
+    ".parquet": "parquet",
+}
 
 
 class Format(NamedTuple):
-    line: Line  # without its line end
-    header: str = ""
+    name: str | None  # None for the user's own function
+    escape_formulas: bool = True
+    line: Line | None = None
+
+    @property
+    def header(self) -> str:
+        """What comes before pairs."""
+        return "key,value\n" if self.name == "csv" else ""
+
+    def pairs(self, keys: Sequence[Any], values: Sequence[Any]) -> bytes:
+        pairs = zip(keys, values, strict=True)
+        if self.line is not None:
+            return _encoded(_checked(self.line(key, value)) for key, value in pairs)
+        if self.name == "jsonl":
+            return _json_lines([{"key": key, "value": value} for key, value in pairs], spaced=True)
+        return self._table(pairs, self.escape_formulas and self.name == "csv")
+
+    def heading(self, columns: Sequence[str]) -> bytes:
+        """What comes before rows."""
+        if self.name == "jsonl" or not columns:
+            return b""
+        return self._table([columns], self.escape_formulas)
+
+    def rows(self, columns: Sequence[str], rows: list[Row]) -> bytes:
+        if self.name == "jsonl":
+            return _json_lines(rows, spaced=False)
+        return self._table((map(row.get, columns) for row in rows), self.escape_formulas)
+
+    def _table(self, rows: Iterable[Iterable[Any]], escape_formulas: bool) -> bytes:
+        as_cell = _safe_cell if escape_formulas else cell
+        cells = (map(as_cell, row) for row in rows)
+        if self.name == "tsv":
+            return _encoded("\t".join(map(_escaped, row)) + "\n" for row in cells)
+        # It quotes a cell for the characters of its line end, so that must have both.
+        lines: list[str] = []
+        csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(cells)
+        return _encoded(line[:-2] + "\n" for line in lines)
 
 
 def choose_format(format: str | Line | None, path: str, escape_formulas: bool) -> Format:
     if callable(format):
-        return Format(format)
+        return Format(None, line=format)
     if format is None:
         stem = os.path.splitext(path)[0] if compression_of(path) else path
         format = _SUFFIXES.get(os.path.splitext(stem)[1].lower())
         if format is None:
             raise ValueError(
-                f"the suffix of {path!r} names no format; end it in .jsonl, .tsv or .csv, "
-                "or pass format="
+                f"the suffix of {path!r} names no format; end it in .jsonl, .tsv, .csv or "
+                ".parquet, or pass format="
             )
-    if format == "csv":
-        return Format(_safe_csv_line if escape_formulas else _csv_line, "key,value\n")
-    if format in ("jsonl", "tsv"):
-        return Format(_json_line if format == "jsonl" else _tsv_line)
-    raise ValueError(
-        f'format must be "jsonl", "tsv", "csv" or a function of (key, value), not {format!r}'
-    )
+    if format not in _SUFFIXES.values():
+        raise ValueError(
+            'format must be "jsonl", "tsv", "csv", "parquet" or a function of (key, value), '
+            f"not {format!r}"
+        )
+    if format == "parquet":
+        if compression_of(path):
+            raise ValueError("Parquet is compressed within the file; end its name in .parquet")
+        check_arrow()
+    return Format(format, escape_formulas)
 
 
-def _for_json(value: Any) -> Any:
-    if isinstance(value, (date, time)):
-        return value.isoformat()
-    if isinstance(value, (UUID, Decimal, os.PathLike)):
-        return str(value)
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, (set, frozenset)):
-        try:
-            return sorted(value)
-        except TypeError:
-            return sorted(value, key=repr)
-    if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
-    raise TypeError(
-        f"a {type(value).__name__} has no text form here; convert it in the reducer, "
-        "or pass format=lambda key, value: ..."
-    )
+def _encoded(lines: Iterable[str]) -> bytes:
+    # A lone surrogate, which UTF-8 cannot hold, becomes the escape that JSON has for it.
+    return "".join(lines).encode("utf-8", "backslashreplace")
 
 
-_json = json.JSONEncoder(ensure_ascii=False, default=_for_json).encode
+def _checked(line: object) -> str:
+    if not isinstance(line, str):
+        raise TypeError(f"it must return a str, not {type(line).__name__}")
+    return line if line.endswith("\n") else line + "\n"
 
 
-def cell(value: Any) -> str:
-    """Text as it is, nothing for `None`, and anything else as JSON has it."""
-    if type(value) is int:
-        return str(value)
-    if value is None:
-        return ""
-    if not isinstance(value, (str, int, float, list, tuple, dict)):
-        value = _for_json(value)
-    return str.__str__(value) if isinstance(value, str) else _json(value)
+def _json_lines(rows: list[Row], spaced: bool) -> bytes:
+    import msgspec
 
+    def encode(rows: list[Row]) -> bytes:
+        data = msgspec.json.Encoder().encode_lines(rows)
+        if not spaced:
+            return data
+        return b"".join([msgspec.json.format(line, indent=0) + b"\n" for line in data.splitlines()])
 
-def _json_line(key: Any, value: Any) -> str:
-    return _json({"key": key, "value": value})
-
-
-def _tsv_line(key: Any, value: Any) -> str:
-    return f"{_escaped(cell(key))}\t{_escaped(cell(value))}"
+    # msgspec has forms of its own for other types, such as sets in no order, and bytes in Base64.
+    with suppress(TypeError, ValueError, RecursionError):
+        if msgspec.to_builtins(rows) == rows:
+            return encode(rows)
+    rows = list(map(for_json, rows))
+    try:
+        return encode(rows)
+    except UnicodeEncodeError:
+        if len(rows) > 1:
+            return b"".join(_json_lines([row], spaced) for row in rows)
+    separators = (", ", ": ") if spaced else (",", ":")
+    return _encoded([json.dumps(rows[0], ensure_ascii=False, separators=separators), "\n"])
 
 
 def _escaped(text: str) -> str:
     return text if text.isprintable() and "\\" not in text else text.translate(_TSV_ESCAPES)
 
 
-def _csv_line(key: Any, value: Any) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow([cell(key), cell(value)])
-    return line.getvalue().removesuffix("\r\n")
-
-
-def _safe_csv_line(key: Any, value: Any) -> str:
-    return _csv_line(_as_text(key), _as_text(value))
-
-
-def _as_text(value: Any) -> Any:
+def _safe_cell(value: Any) -> str:
     """A leading apostrophe keeps a spreadsheet from running text. Numbers stay numbers."""
-    if isinstance(value, (int, float, Decimal)):
-        return value
-    text = cell(value)
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+    text = value if type(value) is str else cell(value)
+    if not text.startswith(_FORMULA_STARTS) or isinstance(simpler(value), (int, float, Decimal)):
+        return text
+    return text if _NEGATIVE_NUMBER.fullmatch(text) else f"'{text}"

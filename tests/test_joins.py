@@ -1,0 +1,112 @@
+"""Joins that pair up rows, judged by DuckDB."""
+
+import sys
+import sysconfig
+
+import duckdb
+import pyarrow
+import pytest
+
+import amr
+from tests.support import itself, run_script, same
+from tests.written import as_text, read
+
+# Shop 0 is hot on both sides, 1 on the left, and 2 on the right.
+SHOPS = [0] * 40 + [1] * 900 + [2, 3, 3, None, 5, 7]
+SALES = [{"id": n, "shop": shop, "note": f"sale {n}"} for n, shop in enumerate(SHOPS)]
+STAFF = [{"note": f"clerk {n}", "at": shop} for n, shop in enumerate([0, 2] * 33 + [1, 3, None, 6])]
+
+
+def joined(how, **options):
+    sides = amr.Job(amr.items(SALES), amr.by("shop")), amr.Job(amr.items(STAFF), amr.by("at"))
+    return amr.join(*sides, how=how, **options)
+
+
+def in_sql(how):
+    with duckdb.connect() as database:
+        database.register("a", pyarrow.Table.from_pylist(SALES))
+        database.register("b", pyarrow.Table.from_pylist(STAFF))
+        found = database.sql(f"""
+            select coalesce(a.shop, b."at") as k, a.id, a.note, b.note
+            from a {how.replace("outer", "full")} join b on a.shop is not distinct from b."at"
+            order by k nulls first, a.id, b.note[7:]::int
+        """).fetchall()
+    return [dict(zip(["shop", "id", "note", "note_2"], row, strict=True)) for row in found]
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "outer"])
+async def test_rows_are_paired_as_in_sql(executor, tmp_path, how):
+    expected, job = in_sql(how), joined(how, executor=executor)
+    result = await amr.run(job)
+    assert same(result.rows(), expected)
+    assert result[3] == [row for row in expected if row["shop"] == 3]
+    assert result.stats.keys == len({row["shop"] for row in expected})
+    await amr.write(job, to=tmp_path / "o.parquet", memory="1MB")
+    assert same(read(tmp_path / "o.parquet"), expected)
+
+
+@pytest.mark.parametrize("partitions", [1, 7])
+async def test_a_keys_rows_stay_together_for_every_verb(local_executor, tmp_path, partitions):
+    job = joined("outer", partitions=partitions)
+    result = await amr.run(job, executor=local_executor)
+    for ordered in True, False:
+        streamed = [
+            pair async for pair in amr.stream(job, executor=local_executor, ordered=ordered)
+        ]
+        assert (len(streamed), dict(streamed)) == (len(result), result)
+    chained = await amr.run(job, itself, amr.Collect(), executor=local_executor, split_size=500)
+    assert chained == {key: [rows] for key, rows in result.items()}
+    for source in job, result:
+        await amr.write(source, to=tmp_path / "o.csv", overwrite=True, executor=local_executor)
+        assert read(tmp_path / "o.csv") == as_text(result.rows())
+    await amr.write(job, to=tmp_path / "sizes", format=lambda key, rows: str(len(rows)))
+    assert (tmp_path / "sizes").read_text().split() == [str(len(rows)) for rows in result.values()]
+
+
+@pytest.mark.parametrize("partitions", [1, 2, 16])
+async def test_three_sides_with_any_mappers_and_uneven_columns(partitions):
+    sides = [
+        [(2, {"b": 1, "name": "x"}), (1, {"a": 1})],
+        [(1, {"name": "y"}), (3, {"key": "z"})],
+        [(1, 10), (1, 20)],
+    ]
+    jobs = [amr.Job(amr.items(side), itself) for side in sides]
+    result = await amr.run(amr.join(*jobs, how="outer", partitions=partitions))
+    empty = dict.fromkeys(["key", "a", "b", "name", "name_2", "key_2", "value"])
+    expected = [
+        {"key": 1, "a": 1, "name_2": "y", "value": 10},
+        {"key": 1, "a": 1, "name_2": "y", "value": 20},
+        {"key": 2, "b": 1, "name": "x"},
+        {"key": 3, "key_2": "z"},
+    ]
+    assert same(result.rows(), [empty | row for row in expected])
+
+
+def test_a_join_that_makes_no_sense_is_refused():
+    one, two = (amr.Job(amr.items(SALES), amr.by(*fields)) for fields in (["id"], ["id", "shop"]))
+    with pytest.raises(ValueError, match="how must be"):
+        amr.join(one, one, how="right")
+    with pytest.raises(ValueError, match="as many fields"):
+        amr.join(one, two, how="inner")
+    with pytest.raises(TypeError, match="not both"):
+        amr.join(one, one, how="inner", reducer=lambda key, a, b: 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="its heap lags")
+@pytest.mark.parametrize("sides", ["hot, cold", "cold, hot"])
+def test_a_hot_key_is_written_within_the_budget(tmp_path, sides):
+    code = f"""
+        import asyncio, os, amr
+        def peak(count):
+            many = lambda _: ((0, {{"text": "%01000d" % n}}) for n in range(count))
+            hot = amr.Job(amr.items([0]), many)
+            cold = amr.Job(amr.items([0]), lambda _: [(0, {{"name": "a"}})])
+            job = amr.join({sides}, how="inner", memory="8MB", workers=2)
+            asyncio.run(amr.write(job, to="out.jsonl", overwrite=True))
+            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1000
+        before = peak(1)
+        print(peak(80_000) - before, os.path.getsize("out.jsonl") / 1e6)
+    """
+    growth, size = map(float, run_script(tmp_path, code).stdout.split())
+    assert (size > 80, growth < 30) == (True, True), growth
