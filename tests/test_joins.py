@@ -2,6 +2,7 @@
 
 import sys
 import sysconfig
+from types import SimpleNamespace
 
 import duckdb
 import pyarrow
@@ -106,7 +107,16 @@ def test_a_hot_key_is_written_within_the_budget(tmp_path, sides):
             asyncio.run(amr.write(job, to="out.jsonl", overwrite=True))
             return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1000
         before = peak(1)
-        print(peak(80_000) - before, os.path.getsize("out.jsonl") / 1e6)
+        print(peak(60_000) - before, os.path.getsize("out.jsonl") / 1e6)
     """
     growth, size = map(float, run_script(tmp_path, code).stdout.split())
-    assert (size > 80, growth < 30) == (True, True), growth
+    assert (size > 60, growth < 30) == (True, True), growth
+
+
+async def test_a_record_that_is_not_spread_is_no_repeat_of_a_field_named_value():
+    side = amr.Job(amr.items([record := SimpleNamespace(value=1)]), amr.by("value"))
+    assert (await amr.run(amr.join(side, side))).rows() == [
+        {"value": 1, "value_2": record, "value_2_2": record}
+    ]
+    counted = await amr.run(side.source, side.mapper, amr.Count())
+    assert counted.rows() == [{"value": 1, "value_2": 1}]

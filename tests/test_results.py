@@ -138,6 +138,13 @@ async def test_what_an_arrow_column_would_change_is_refused(values, message):
         result.to_arrow()
 
 
+async def test_a_key_of_several_types_needs_key_columns_in_arrow():
+    result = await result_of([(("a", 1), 2)])
+    with pytest.raises(amr.Error, match="key_columns="):
+        result.to_arrow()
+    assert result.to_arrow(["k", "n"]).to_pylist() == [{"k": "a", "n": 1, "value": 2}]
+
+
 async def test_a_notebook_gets_a_few_rows_of_text():
     markup = "<script>alert('&')</script>"
     result = await result_of((n, {markup: markup, "long": "x" * 10**4}) for n in range(1000))

@@ -163,6 +163,7 @@ async def test_wrong_destinations(tmp_path, monkeypatch, options, kind, message)
         (deque([{8, 1}]), "[[1, 8]]", None),
         (MappingProxyType({None: 1, True: 2}), '{"null": 1, "true": 2}', None),
         ({Decimal(1): 1, "1": 2, (1, 2): 3}, '{"1_2": 1, "1": 2, "[1, 2]": 3}', None),
+        ({1: 1, "1": 2}, '{"1_2": 1, "1": 2}', None),
         ("-21.4", '"-21.4"', "-21.4"),
         ("-1e-3", '"-1e-3"', "-1e-3"),
         ("-1\n", r'"-1\n"', "'-1\n"),

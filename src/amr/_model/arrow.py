@@ -106,10 +106,12 @@ def _mixed(column: Column, name: str) -> Error:
     other, (at, unlike) = next(
         (each for each in others if {kind, each[0]} not in alike), others[-1]
     )
-    parts = "name the key's parts with key_columns=[...], " if name == "key[]" else ""
+    fix = (
+        "name the key's parts with key_columns=[...]" if name == "key[]" else "convert them to one"
+    )
     return Error(
         f"column {name!r} has {unlike} ({other}), but key {brief(key)} has {shown} ({kind}), "
-        f"and an Arrow column has one type; {parts}convert them to one, {_FIX}",
+        f"and an Arrow column has one type; {fix}, {_FIX}",
         key=at,
     )
 

@@ -1,10 +1,10 @@
 """Results as rows: the key's columns, and then the value's."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple, Self
 
-from amr._model.cells import named
+from amr._model.cells import named, unused
 from amr._model.errors import Error, brief
 
 Row = dict[str, Any]
@@ -54,7 +54,8 @@ class Shape(NamedTuple):
             lists = [value if type(value) is list else [value] for value in values]
             keys = [key for key, rows in zip(keys, lists, strict=True) for _ in rows]
             values = [row for rows in lists for row in rows]
-        return keys, [value if type(value) is dict else cells_of(value) for value in values]
+        name = value_name(self.by)
+        return keys, [value if type(value) is dict else cells_of(value, name) for value in values]
 
     def is_repeated(self, keys: Sequence[Any], cells: list[Row]) -> bool:
         """Whether each of these cells that has the name of a `by` field equals that field."""
@@ -81,14 +82,19 @@ class Shape(NamedTuple):
         ]
 
 
-def cells_of(value: Any) -> Row:
+def value_name(by: Container[Any] | None) -> str:
+    """The column of a value that is not spread, which must not pass for a repeated field."""
+    return unused("value", by or ())
+
+
+def cells_of(value: Any, name: str = "value") -> Row:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
     if is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in fields(value)}
-    return {"value": value}
+    return {name: value}
 
 
 def key_cells(names: Sequence[str], key: Any) -> Row:

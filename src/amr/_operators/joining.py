@@ -1,6 +1,6 @@
 """The tasks of a join with no reducer: find each side's columns, and then pair up its rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -8,7 +8,7 @@ from amr._kernel import kernel
 from amr._model.errors import Halt
 from amr._model.gauge import RECORDS, STOP, new_gauge
 from amr._model.pairing import Pairing
-from amr._model.rows import Row, cells_of, key_cells
+from amr._model.rows import Row, cells_of, key_cells, value_name
 from amr._operators.guard import Guard
 from amr._operators.task import Outcome, Pair, Task
 from amr._runs.merging import groups, merge_of, narrowed
@@ -23,11 +23,12 @@ _HELD_IN_MEMORY = 256 * 1024
 
 def run_survey_sides(task: Task, space: Space, guard: Guard) -> Outcome:
     sides: list[Firsts] = []
-    for merge in _merges(task, space, guard):
+    for merge, fields in zip(_merges(task, space, guard), _pairing(guard).fields, strict=True):
         firsts: Firsts = {}
+        whole = value_name(fields)
         while (encoded := merge.peek()) is not None:
             for value in next(merge)[1]:
-                cells = value if type(value) is dict else cells_of(value)
+                cells = value if type(value) is dict else cells_of(value, whole)
                 if not cells.keys() <= firsts.keys():
                     for name in cells:
                         firsts.setdefault(name, (encoded, len(firsts)))
@@ -42,11 +43,12 @@ def names_in_order(surveys: Iterable[Firsts]) -> list[Any]:
 
 
 def run_pair(task: Task, action: Pair, space: Space, guard: Guard) -> Outcome:
-    pairing: object = guard.step.reducer
-    assert isinstance(pairing, Pairing)
+    pairing = _pairing(guard)
     spool, gauge, names = space.spool(indexed=True), guard.gauge, pairing.by or ()
     writer = kernel.Writer(spool, guard.codec, True)
-    first, *others = (_Side(columns, space, guard) for columns in action.columns)
+    first, *others = (
+        _Side(*side, space, guard) for side in zip(action.columns, pairing.fields, strict=True)
+    )
     for leader, key, sides in groups(_merges(task, space, guard)):
         if not pairing.keeps(sides):
             continue
@@ -66,20 +68,28 @@ def run_pair(task: Task, action: Pair, space: Space, guard: Guard) -> Outcome:
     return Outcome(guard.tally, spool.runs)
 
 
+def _pairing(guard: Guard) -> Pairing:
+    assert isinstance(guard.step.reducer, Pairing)
+    return guard.step.reducer
+
+
 def _merges(task: Task, space: Space, guard: Guard) -> list[kernel.Merge]:
     codec, gauge = guard.codec, guard.gauge
     return [merge_of(narrowed(runs, space, codec, gauge), codec, gauge) for runs in task.inputs]
 
 
 class _Side:
-    def __init__(self, columns: dict[str, Any], space: Space, guard: Guard) -> None:
+    def __init__(
+        self, columns: dict[str, Any], fields: Container[Any] | None, space: Space, guard: Guard
+    ) -> None:
+        self._whole = value_name(fields)
         self._columns, self._names = list(columns), list(columns.values())
         self._space, self._guard = space, guard
 
     def rows_of(self, values: Any) -> Iterator[Row]:
         """Each has all of this side's columns. No values make one row of `None`."""
         for value in values or [{}]:
-            cells = value if type(value) is dict else cells_of(value)
+            cells = value if type(value) is dict else cells_of(value, self._whole)
             yield dict(zip(self._columns, map(cells.get, self._names)))  # noqa: B905 - for speed
 
     def beside(self, lefts: Iterable[Row], values: Any) -> Iterator[Row]:

@@ -115,7 +115,7 @@ def _json_lines(rows: list[Row], spaced: bool) -> bytes:
 
     # msgspec has forms of its own for other types, such as sets in no order, and bytes in Base64.
     with suppress(TypeError, ValueError, RecursionError):
-        if msgspec.to_builtins(rows) == rows:
+        if msgspec.to_builtins(rows, str_keys=True) == rows:
             return encode(rows)
     rows = list(map(for_json, rows))
     try:
