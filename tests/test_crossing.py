@@ -1,0 +1,292 @@
+"""Every way to run a job, crossed with every other, against a sequential loop.
+
+The cases are drawn from a seed until each pair of choices has met. The input has failing records,
+NaNs, and one call whose pairs fill several pages and batches and are too many to hand over in a
+message. With little memory it also spills, and makes more runs than are merged at once.
+`AMR_KERNEL=python` runs the same cases on the other kernel.
+"""
+
+import asyncio
+import gzip
+import io
+import json
+import math
+import os
+import random
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import amr
+from tests.support import rank
+
+RECORDS, BURST = 300, 6000
+
+CHOICES = {
+    "verb": ["run", "stream", "unordered", "write", "shards", "live"],
+    "mapper": ["plain", "async"],
+    "reducer": ["plain", "async", "fold", "max", "none"],
+    "guard": ["none", "retries", "max_errors", "all"],
+    "source": [
+        *("list", "generator", "async", "batched", "job"),
+        *("lines", "files", "gzip", "open", "jsonl", "csv"),
+    ],
+    "executor": ["threads", "pool", "dask"],
+    "memory": ["ample", "little"],
+}
+
+
+class Case(NamedTuple):
+    verb: str
+    mapper: str
+    reducer: str
+    guard: str
+    source: str
+    executor: str
+    memory: str
+
+    @property
+    def retries(self):
+        return self.guard in ("retries", "all")
+
+    @property
+    def tolerant(self):
+        return self.guard in ("max_errors", "all")
+
+
+def is_allowed(case):
+    if case.verb == "live":
+        return case.reducer in ("fold", "max")
+    return case.verb != "run" or case.reducer != "none"
+
+
+def draw_cases():
+    """Dask is slow, and differs only in where runs are, so it does not meet each source."""
+    rng = random.Random(int(os.environ.get("AMR_TEST_SEED", 0)))
+    drawn = (Case(*map(rng.choice, CHOICES.values())) for _ in range(1500))
+    pairs = {
+        case: {
+            pair
+            for pair in combinations(zip(CHOICES, case, strict=True), 2)
+            if pair[1] != ("executor", "dask") or pair[0][0] != "source"
+        }
+        for case in filter(is_allowed, drawn)
+    }
+    while pairs[best := max(pairs, key=lambda case: (len(pairs[case]), case.executor != "dask"))]:
+        yield best
+        met = pairs[best]
+        pairs = {case: left - met for case, left in pairs.items()}
+
+
+class Fails(Exception):
+    pass
+
+
+_tried = set()
+
+
+def fail_once(*name):
+    """A call is tried again in the process where it failed."""
+    if name not in _tried:
+        _tried.add(name)
+        raise Fails
+
+
+def pairs_of(case, token, count, n):
+    count("calls")
+    yield n % 7, math.nan if n % 11 == 0 else n / 4
+    if case.tolerant and n % 97 == 13:
+        raise Fails
+    if case.retries and n % 89 == 7 and token:
+        fail_once(token, n)
+    yield [None, math.nan, "bad", (1, "a")][n % 4], -1.0 if n % 4 == 2 else float(n)
+    for more in range(BURST if n == 150 else 0):
+        yield f"{more * 7919 % BURST:090}", float(more)
+        yield "hot", float(more)
+        yield "hot", 0.5
+
+
+def numbers_in(record):
+    if isinstance(record, amr.File):
+        return [int(Path(record.path).name)]
+    if isinstance(record, dict):
+        return [int(record["n"])]
+    return (
+        record
+        if isinstance(record, list)
+        else [int(record[0] if type(record) is tuple else record)]
+    )
+
+
+def plain_mapper(case, token, record):
+    for n in numbers_in(record):
+        yield from pairs_of(case, token, amr.increment, n)
+
+
+async def async_mapper(case, token, record):
+    await asyncio.sleep(0.002 * (numbers_in(record)[0] % 50 == 0))
+    for pair in plain_mapper(case, token, record):
+        yield pair
+
+
+def summary(case, token, count, key, values):
+    count("keys")
+    text = ",".join(map(repr, values))
+    if case.tolerant and key == "bad":
+        raise Fails
+    if case.retries and key in ("hot", 3) and token:
+        fail_once(token, "key", key)
+    return text
+
+
+async def async_summary(case, token, key, values):
+    return summary(case, token, amr.increment, key, [value async for value in values])
+
+
+def add(count, texts, value):
+    count("added")
+    texts.append(repr(value))
+    return texts
+
+
+def finish(case, count, texts):
+    count("keys")
+    if case.tolerant and texts[0] == "-1.0":
+        raise Fails
+    return ",".join(texts)
+
+
+def reducer_for(case, token):
+    return {
+        "plain": partial(summary, case, token, amr.increment),
+        "async": partial(async_summary, case, token),
+        "fold": amr.Fold(
+            start=list,
+            add=partial(add, amr.increment),
+            merge=list.__iadd__,
+            finish=partial(finish, case, amr.increment),
+        ),
+        "max": amr.Max(),
+        "none": None,
+    }[case.reducer]
+
+
+def source_for(case, folder):
+    """Record n is on line n + 1 or, under a header, n + 2."""
+
+    def saved(name, lines, encode=bytes):
+        (folder / name).write_bytes(encode("".join(f"{line}\n" for line in lines).encode()))
+        return folder / name
+
+    async def from_loop():
+        for n in numbers:
+            yield n
+
+    numbers = range(RECORDS)
+    return {
+        "list": lambda: amr.items(list(numbers)),
+        "generator": lambda: amr.items(n for n in numbers),
+        "async": lambda: amr.items(from_loop()),
+        "batched": lambda: amr.items(numbers).batched(1),
+        "job": lambda: amr.Job(amr.items(numbers[::-1]), lambda n: [(n, 1)], amr.Sum()),
+        "lines": lambda: saved("in.txt", numbers),
+        "files": lambda: amr.files([saved(str(n), [n]) for n in numbers]),
+        "gzip": lambda: saved("in.gz", numbers, gzip.compress),
+        "open": lambda: io.BytesIO(saved("in.txt", numbers).read_bytes()),
+        "jsonl": lambda: amr.jsonl(saved("in.jsonl", (json.dumps({"n": n}) for n in numbers))),
+        "csv": lambda: amr.csv(saved("in.csv", ["n,note", *(f'{n},"a,b"' for n in numbers)])),
+    }[case.source]()
+
+
+def sequential(case):
+    """The results, the failed records and keys, and the counters and counts."""
+    pairs, failed, counters = [], [], Counter()
+
+    def attempt(function):
+        counts = Counter()
+        with suppress(Fails):
+            result = function(lambda name: counts.update([name]))
+            counters.update(counts)
+            return result
+
+    for n in range(RECORDS):
+        made = attempt(lambda count, n=n: list(pairs_of(case, None, count, n)))
+        pairs += made or []
+        failed += [n] if made is None else []
+    if case.reducer == "none":
+        return pairs, failed, counters, len(pairs)
+    groups, results = {}, []
+    for key, value in pairs:
+        groups.setdefault(rank(key), (key, []))[1].append(value)
+    for _, (key, values) in sorted(groups.items(), key=lambda group: group[0]):
+        if case.reducer == "max":
+            result = max([value for value in values if not math.isnan(value)] or values)
+        else:
+            result = attempt(lambda count, k=key, v=values: summary(case, None, count, k, v))
+        results += [] if result is None else [(key, result)]
+        failed += [key] if result is None else []
+    counters["added"] = len(pairs) * (case.reducer == "fold")
+    return results, failed, +counters, len(pairs)
+
+
+async def carry_out(verb, job, folder):
+    """The results as text, and the stats."""
+    if verb in ("write", "shards"):
+        to = folder / "out" / ("{partition}" if verb == "shards" else "0")
+        stats = await amr.write(job, to=to, format=lambda *pair: repr(pair))
+        files = sorted(to.parent.iterdir(), key=lambda path: int(path.name))
+        return [line for path in files for line in path.read_text().splitlines()], stats
+    if verb == "live":
+        async with amr.live(job) as view:
+            result = await view.result()
+    elif verb == "run":
+        result = await amr.run(job)
+    else:
+        async with amr.stream(job, ordered=verb == "stream") as stream:
+            return [repr(pair) async for pair in stream], stream.stats
+    return list(map(repr, result.items())), result.stats
+
+
+def culprit(case, error):
+    if error.path is None and error.line is None:
+        return error.key
+    if case.source == "files":
+        return int(Path(error.path).name)
+    return error.line - (2 if case.source == "csv" else 1)
+
+
+@pytest.mark.parametrize("case", list(draw_cases()), ids="-".join)
+def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
+    token = str(tmp_path)
+    mapper = partial(plain_mapper if case.mapper == "plain" else async_mapper, case, token)
+    job = amr.Job(
+        source_for(case, tmp_path),
+        mapper,
+        reducer_for(case, token),
+        executor=request.getfixturevalue(case.executor),
+        workers=2,
+        partitions=3,
+        retries=int(case.retries),
+        max_errors=10 * case.tolerant,
+        timeout=60 if (case.guard, case.executor) == ("all", "pool") else None,
+        **({"memory": "60KB", "split_size": 150} if case.memory == "little" else {}),
+    )
+    lines, stats = asyncio.run(carry_out(case.verb, job, tmp_path))
+
+    results, failed, counters, pairs = sequential(case)
+    in_order = case.verb not in ("unordered", "shards") or case.reducer == "none"
+    arranged = list if in_order else sorted
+    expected = arranged(map(repr, results))
+    assert len(lines) == len(expected)
+    assert [pair for pair in zip(arranged(lines), expected, strict=True) if len({*pair}) > 1] == []
+    assert Counter(culprit(case, error) for error in stats.errors) == Counter(failed)
+    assert all(isinstance(error.cause, Fails) for error in stats.errors)
+    assert stats.counters == counters
+    own = stats.stages[-1]
+    assert (own.records, own.pairs) == (RECORDS, pairs)
+    assert own.keys == (0 if case.reducer == "none" else len(results))
