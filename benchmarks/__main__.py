@@ -10,13 +10,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import chart, cluster, compare, files, guest, limits, threads
+from benchmarks import chart, cluster, compare, files, guest, limits, options, tables, threads
 from benchmarks.jobs import JOBS
 
 SUITES = {
     "speed": compare.speed,
     "footprint": compare.footprint,
     "growth": compare.growth,
+    "tables": tables.suite,
+    "options": options.suite,
     "guest": guest.suite,
     "files": files.suite,
     "limits": limits.suite,

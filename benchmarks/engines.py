@@ -7,7 +7,7 @@ from itertools import chain
 
 from benchmarks import by_hand, data, peers
 from benchmarks.jobs import JOBS, SUM
-from benchmarks.measure import Stopwatch, digest, loop_lag
+from benchmarks.measure import Stopwatch, digest, loop_lag, warm
 
 HAND_WRITTEN = {"floor": by_hand.floor, "loop": by_hand.loop, "pool": by_hand.pool}
 PEERS = {  # how to start it, and what it needs
@@ -40,10 +40,8 @@ def amr_job(name, inputs):
 async def trial(engine, name, scale, watch_loop=False, options=None):
     """Process pools start inside the timing. A peer's or a cluster's start is shown apart."""
     job, inputs, figures = JOBS[name], inputs_of(name, scale), {}
-    for path in chain(*inputs):  # so that no engine pays for an empty page cache
-        with open(path, "rb") as file:
-            while file.read(2**20):
-                pass
+    for path in chain(*inputs):
+        warm(path)
     with ExitStack() as stack:
         with Stopwatch() as starting:
             run = HAND_WRITTEN.get(engine)

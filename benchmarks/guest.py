@@ -62,6 +62,14 @@ async def on_warm_pool(pool, paths):
     return sorted(totals.items())
 
 
+async def on_bare_threads(paths):
+    totals = Counter()
+    calls = (asyncio.to_thread(by_hand.group, words, SUM, [path]) for path in paths)
+    for part in await asyncio.gather(*calls):
+        totals.update(part)
+    return sorted(totals.items())
+
+
 async def small_job(executor):
     import amr
 
@@ -72,6 +80,8 @@ async def small_job(executor):
         job = partial(amr.run, paths, words, amr.Sum(), executor=executor)
         if executor == "by hand":
             job = partial(on_warm_pool, stack.enter_context(ProcessPoolExecutor()), paths)
+        if executor == "to_thread":
+            job = partial(on_bare_threads, paths)
         for _ in range(100):
             with Stopwatch() as watch:
                 await job()
@@ -86,7 +96,7 @@ def importing(module, after):
 
 
 def suite(run):
-    for name in "index", "wordcount":
+    for name in "index", "sort", "wordcount":
         inputs_of(name, run.scale)
     calls = int(20_000 * max(run.scale, 0.05))
 
@@ -97,6 +107,7 @@ def suite(run):
     return {
         "in an event loop": {
             "index job, processes": median(trial, "amr-processes", "index", run.scale, True),
+            "sort job, processes": median(trial, "amr-processes", "sort", run.scale, True),
             "index job, threads": median(trial, "amr-threads", "index", run.scale, True),
             "word count, threads": median(trial, "amr-threads", "wordcount", run.scale, True),
             "slowest cancel, processes": median(cancel, "processes", run.scale),
@@ -104,6 +115,7 @@ def suite(run):
             f"{calls:,} calls of 50 ms": median(many_calls, calls, False),
             "the same, uneven, the first very slow": median(many_calls, calls, True),
             "three 1 KB files, threads": median(small_job, "threads"),
+            "three 1 KB files, by hand with to_thread": median(small_job, "to_thread"),
             "three 1 KB files, warm pool": median(small_job, "pool"),
             "three 1 KB files, by hand on a warm pool": median(small_job, "by hand"),
             "import asyncio": median(importing, "asyncio", "sys"),

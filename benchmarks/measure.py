@@ -56,6 +56,14 @@ def in_turn(trials, repeats, **options):
     return {name: statistics.median(round[name]["seconds"] for round in rounds) for name in trials}
 
 
+def warm(path):
+    """The path, once its file is in the page cache, so that no engine pays for an empty one."""
+    with open(path, "rb") as file:
+        while file.read(2**20):
+            pass
+    return path
+
+
 def digest(pairs):
     total = hashlib.blake2b(digest_size=8)
     for pair in pairs:
