@@ -16,6 +16,7 @@ ENGINES = [
     "amr-dask",
     "pyspark",
     "dask.bag",
+    "daft",
     "duckdb",
 ]
 

@@ -13,6 +13,7 @@ HAND_WRITTEN = {"floor": by_hand.floor, "loop": by_hand.loop, "pool": by_hand.po
 PEERS = {  # how to start it, and what it needs
     "pyspark": (peers.pyspark, "pyspark"),
     "dask.bag": (peers.dask_bag, "distributed"),
+    "daft": (peers.daft, "daft"),
     "duckdb": (peers.duckdb, "duckdb"),
 }
 

@@ -92,6 +92,36 @@ def dask_bag():
 
 
 @contextmanager
+def daft():
+    """Its native runner, with the mapper in a function that has a process for each core."""
+    os.environ.update(DO_NOT_TRACK="1", DAFT_ANALYTICS_ENABLED="0", DAFT_PROGRESS_BAR="0")
+    import daft
+
+    def run(job, inputs):
+        ((_, mapper),), (paths,) = job.sides, inputs
+        with open(paths[0]) as file:  # Daft wants the types before it calls anything
+            _, example = next(iter(mapper(file.readline().rstrip("\n"))))
+        is_tuple = isinstance(example, tuple)
+        kind = daft.DataType.python() if is_tuple else daft.DataType.infer_from_object(example)
+        pair = daft.DataType.struct({"key": daft.DataType.string(), "value": kind})
+
+        @daft.cls(use_process=True, max_concurrency=os.cpu_count())
+        class Mapper:
+            @daft.method(return_dtype=daft.DataType.list(pair))
+            def __call__(self, line):
+                return [{"key": key, "value": value} for key, value in mapper(line)]
+
+        pairs = daft.read_text(paths).select(Mapper()(daft.col("text")).alias("pair"))
+        groups = pairs.explode("pair").select(daft.col("pair").unnest()).groupby("key")
+        values = daft.col("value")
+        table = groups.agg(values.sum() if job.fold else values.list_agg()).sort("key").to_pydict()
+        rows = zip(table["key"], table["value"], strict=True)
+        return list(rows) if job.fold else [(key, job.reducer(key, some)) for key, some in rows]
+
+    yield run
+
+
+@contextmanager
 def duckdb():
     """The word count in SQL: the mark for an engine that calls no Python."""
     import duckdb
