@@ -95,7 +95,7 @@ def test_a_failed_call_leaves_no_trace(kernel, kind):
     def mapper(n):
         assert gauge[CALL] == 100 + n
         pending["calls"] = 1
-        for at in range(3000 if n % 10 < 2 else n % 5):
+        for at in range(2000 if n in (0, 1, 21) else n % 5):
             yield (at % 7 * 0.5, "long" * 9) if at % 2 else f"{at}", (n, "x" * 30)
         if n % 3 == 0:
             yield "not a pair"

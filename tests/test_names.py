@@ -2,11 +2,14 @@
 
 import amr
 
+NAMES = """
+    Agg Checkpoint Collect Count CountDistinct DaskExecutor Distinct Error File First Fold
+    InputError Job Last Live Located Max Mean Min ProcessPool Progress Quantile RateLimit Result
+    Retry Source Stats Stdev Stream Sum TaskError TopK
+    by csv files increment items join jsonl lines live run stream write
+"""
+
 
 def test_the_public_names():
-    assert " ".join(amr.__all__) == (
-        "Checkpoint Collect Count DaskExecutor Distinct Error File Fold InputError Job Live "
-        "Located Max Mean Min ProcessPool Progress RateLimit Result Retry Source Stats Stream "
-        "Sum TaskError TopK by csv files increment items join jsonl lines live run stream write"
-    )
+    assert amr.__all__ == NAMES.split()
     assert [name for name in sorted(vars(amr)) if not name.startswith("_")] == amr.__all__

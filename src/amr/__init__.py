@@ -11,7 +11,12 @@ from amr._api import live, run, stream, write
 from amr._executors.dask.executor import DaskExecutor
 from amr._executors.loop.rate_limit import RateLimit
 from amr._executors.processes.pool import ProcessPool
-from amr._folds.basic import Collect, Count, Distinct, Max, Mean, Min, Sum, TopK
+from amr._folds.agg import Agg
+from amr._folds.basic import Collect, Count, Distinct, First, Last, Mean, Sum
+from amr._folds.cardinality import CountDistinct
+from amr._folds.quantile import Quantile
+from amr._folds.ranking import Max, Min, TopK
+from amr._folds.stdev import Stdev
 from amr._model.checkpoint import Checkpoint
 from amr._model.counters import increment
 from amr._model.errors import Error, InputError, TaskError
@@ -28,16 +33,20 @@ from amr._outputs.stream import Stream
 from amr._readers.file import File
 
 __all__ = [
+    "Agg",
     "Checkpoint",
     "Collect",
     "Count",
+    "CountDistinct",
     "DaskExecutor",
     "Distinct",
     "Error",
     "File",
+    "First",
     "Fold",
     "InputError",
     "Job",
+    "Last",
     "Live",
     "Located",
     "Max",
@@ -45,11 +54,13 @@ __all__ = [
     "Min",
     "ProcessPool",
     "Progress",
+    "Quantile",
     "RateLimit",
     "Result",
     "Retry",
     "Source",
     "Stats",
+    "Stdev",
     "Stream",
     "Sum",
     "TaskError",

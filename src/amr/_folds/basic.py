@@ -1,97 +1,79 @@
-"""The built-in folds."""
+"""Folds that count, add or keep. Given a field, each passes over `None` and empty text."""
 
-import heapq
 import operator
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Generic, overload
 
-from amr._model.checks import check_count
-from amr._model.fold import Fold
-
-T = TypeVar("T")
+from amr._folds.base import NO_FIELD, BuiltIn, F, Listing, Picking, list_or_none, nothing, or_none
+from amr._model.fields import Field
+from amr._model.fold_cells import Cell
 
 
-def _nothing() -> Any:
-    """The state before the first value, for folds that have no natural zero."""
-    return NotImplemented
+class Count(BuiltIn[int]):
+    """The number of values, or of those that have the field."""
+
+    def __init__(self, field: Field | None = None) -> None:
+        cell = Cell(int, operator.add, operator.add, "count", field, prepare=_one)
+        self._define((field,), cell, int)
+
+
+def _one(value: object) -> int:
+    return 1
+
+
+class Sum(Picking[F]):
+    """The values, or a field of them, added up."""
+
+    def __init__(self, field: F = NO_FIELD) -> None:
+        cell = Cell(nothing, _add, operator.add if field is None else _plus, "sum", field, "number")
+        self._define((field,), cell, _or_zero if field is None else or_none)
 
 
 def _add(total: Any, value: Any) -> Any:
+    if (dtype := getattr(value, "dtype", None)) is not None:
+        value = _widened(value, dtype)
     if total is not NotImplemented:
         return total + value
     # Like sum(), count True as 1 and refuse text; unlike it, take timedeltas and Counters.
     return sum([value]) if isinstance(value, (bool, str, bytes)) else value
 
 
-class Sum(Fold[Any]):
-    """The values added up."""
-
-    _native = "sum"
-
-    def __init__(self) -> None:
-        super().__init__(start=_nothing, add=_add, merge=operator.add)
-
-    def __call__(self, key: object, values: Iterable[T]) -> T:
-        total: T = super().__call__(key, values)
-        return 0 if total is NotImplemented else total  # type: ignore[return-value]
+def _widened(value: Any, dtype: Any) -> Any:
+    """To numpy, True + True is True, and narrow integers wrap around."""
+    if type(dtype).__module__.startswith("numpy") and dtype.kind in "biu" and dtype.itemsize < 8:
+        return value.astype("int64")
+    return value
 
 
-class Count(Fold[int]):
-    """The number of values."""
-
-    _native = "count"
-
-    def __init__(self) -> None:
-        super().__init__(start=int, add=_count, merge=operator.add)
+def _plus(a: Any, b: Any) -> Any:
+    return b if a is NotImplemented else a if b is NotImplemented else a + b
 
 
-def _count(count: int, value: object) -> int:
-    return count + 1
+def _or_zero(total: Any) -> Any:
+    return 0 if total is NotImplemented else total
 
 
-def _pick(choose: Callable[[Any, Any], Any], best: Any, value: Any) -> Any:
-    return value if best is NotImplemented else choose(best, value)
+class Mean(BuiltIn[Any], Generic[F]):
+    """The arithmetic mean of the values, or of a field of them."""
 
+    def __init__(self, field: F = NO_FIELD) -> None:
+        cell = Cell(_no_mean, _add_to_mean, _merge_means, "mean", field, "number")
+        self._define((field,), cell, _divide)
 
-class Min(Fold[Any]):
-    """The smallest value; the first, among equals."""
+    if TYPE_CHECKING:
 
-    _native = "min"
-
-    def __init__(self) -> None:
-        super().__init__(start=_nothing, add=partial(_pick, min), merge=min)
-
-    def __call__(self, key: object, values: Iterable[T]) -> T:
-        return min(values)  # type: ignore[type-var]
-
-
-class Max(Fold[Any]):
-    """The largest value; the first, among equals."""
-
-    _native = "max"
-
-    def __init__(self) -> None:
-        super().__init__(start=_nothing, add=partial(_pick, max), merge=max)
-
-    def __call__(self, key: object, values: Iterable[T]) -> T:
-        return max(values)  # type: ignore[type-var]
-
-
-class Mean(Fold[float]):
-    """The arithmetic mean."""
-
-    _native = "mean"
-
-    def __init__(self) -> None:
-        super().__init__(start=_no_mean, add=_add_to_mean, merge=_merge_means, finish=_divide)
+        @overload
+        def __call__(self: "Mean[None]", key: object, values: Iterable[Any]) -> float: ...
+        @overload
+        def __call__(self, key: object, values: Iterable[Any]) -> float | None: ...
+        def __call__(self, key: object, values: Iterable[Any]) -> Any: ...
 
 
 _Mean = tuple[Any, int]
 
 
 def _no_mean() -> _Mean:
-    return _nothing(), 0
+    return nothing(), 0
 
 
 def _add_to_mean(state: _Mean, value: Any) -> _Mean:
@@ -99,63 +81,59 @@ def _add_to_mean(state: _Mean, value: Any) -> _Mean:
 
 
 def _merge_means(a: _Mean, b: _Mean) -> _Mean:
-    return a[0] + b[0], a[1] + b[1]
+    return (a[0] + b[0], a[1] + b[1]) if a[1] and b[1] else a if a[1] else b
 
 
 def _divide(state: _Mean) -> Any:
-    return state[0] / state[1]
+    return state[0] / state[1] if state[1] else None
 
 
-class _Listing(Fold[Any]):
-    """A fold whose result is a list of its values."""
+class First(Picking[F]):
+    """The first value or field, in input order."""
 
-    def __call__(self, key: object, values: Iterable[T]) -> list[T]:
-        result: list[T] = super().__call__(key, values)
-        return result
-
-
-class TopK(_Listing):
-    """The `k` largest values, by `key` if given: largest first, and equals in input order."""
-
-    def __init__(self, k: int, key: Callable[[Any], Any] | None = None) -> None:
-        check_count("k", k)
-        super().__init__(
-            start=list,
-            add=partial(_add_to_top, k, key),
-            merge=partial(_merge_tops, k, key),
-            finish=partial(heapq.nlargest, k, key=key),
-        )
+    def __init__(self, field: F = NO_FIELD) -> None:
+        self._define((field,), Cell(nothing, _earlier, _earlier, "first", field), or_none)
 
 
-def _add_to_top(k: int, key: Any, top: list[Any], value: Any) -> list[Any]:
-    top.append(value)
-    return top if len(top) < 2 * k + 16 else heapq.nlargest(k, top, key=key)
+def _earlier(earlier: Any, later: Any) -> Any:
+    return later if earlier is NotImplemented else earlier
 
 
-def _merge_tops(k: int, key: Any, earlier: list[Any], later: list[Any]) -> list[Any]:
-    return heapq.nlargest(k, earlier + later, key=key)
+class Last(Picking[F]):
+    """The last value or field, in input order."""
+
+    def __init__(self, field: F = NO_FIELD) -> None:
+        self._define((field,), Cell(nothing, _later, _later, "last", field), or_none)
 
 
-class Distinct(_Listing):
-    """The different values, in the order they first came. They must be hashable."""
-
-    def __init__(self) -> None:
-        super().__init__(start=dict, add=_note, merge=operator.ior, finish=list)
+def _later(earlier: Any, later: Any) -> Any:
+    return earlier if later is NotImplemented else later
 
 
-def _note(seen: dict[Any, None], value: Any) -> dict[Any, None]:
+class Distinct(Listing[F]):
+    """The different values or fields, in the order they first came. They must be hashable."""
+
+    def __init__(self, field: F = NO_FIELD) -> None:
+        cell = Cell(dict, note, operator.ior, "distinct", field)
+        self._define((field,), cell, list if field is None else list_or_none)
+
+
+def note(seen: dict[Any, None], value: Any) -> dict[Any, None]:
     seen[value] = None
     return seen
 
 
-class Collect(_Listing):
-    """All the values, in input order. It saves no memory: `Distinct` or `TopK` may do instead."""
+class Collect(Listing[F]):
+    """All values or fields, in input order. It saves no memory: `Distinct` or `TopK` may do."""
 
-    def __init__(self) -> None:
-        super().__init__(start=list, add=_append, merge=operator.iadd)
+    def __init__(self, field: F = NO_FIELD) -> None:
+        cell = Cell(list, _append, operator.iadd, "collect", field)
+        self._define((field,), cell, list if field is None else list_or_none)
 
-    def __call__(self, key: object, values: Iterable[T]) -> list[T]:
-        return list(values)
+    if not TYPE_CHECKING:
+
+        def __call__(self, key: object, values: Iterable[Any]) -> Any:
+            return list(values) if self._arguments == (None,) else super().__call__(key, values)
 
 
 def _append(values: list[Any], value: Any) -> list[Any]:

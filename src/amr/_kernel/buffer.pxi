@@ -62,18 +62,22 @@ ctypedef struct Span:  # bytes that are yet to be read
     const uint8_t* end
 
 
-cdef int grow(Buffer* buffer, size_t extra) except -1:
+cdef int no_memory() except -1 with gil:
+    raise MemoryError
+
+
+cdef int grow(Buffer* buffer, size_t extra) except -1 nogil:
     cdef size_t capacity = max(2 * buffer.capacity, buffer.size + extra + SLACK, <size_t>256)
     cdef void* data = realloc(buffer.data, capacity)
     if data == NULL:
-        raise MemoryError
+        return no_memory()
     prefer_huge_pages(data, capacity)
     buffer.data = <uint8_t*>data
     buffer.capacity = capacity
     return 0
 
 
-cdef inline uint8_t* reserve(Buffer* buffer, size_t extra) except NULL:
+cdef inline uint8_t* reserve(Buffer* buffer, size_t extra) except NULL nogil:
     """Make room for `extra` bytes, and say where they go."""
     if buffer.size + extra + SLACK > buffer.capacity:
         grow(buffer, extra)
@@ -85,21 +89,29 @@ cdef inline void release(Buffer* buffer) noexcept:
     memset(buffer, 0, sizeof(Buffer))
 
 
-cdef inline void* allocate(size_t count, size_t size) except NULL:
+cdef inline void* allocate(size_t count, size_t size) except NULL nogil:
     cdef void* data = calloc(count + 1, size)
     if data == NULL:
-        raise MemoryError
+        no_memory()
     prefer_huge_pages(data, count * size)
     return data
 
 
-cdef inline int put_byte(Buffer* buffer, uint8_t byte) except -1:
+cdef int resize_array(void** array, size_t size) except -1:
+    cdef void* data = realloc(array[0], size)
+    if data == NULL:
+        raise MemoryError
+    array[0] = data
+    return 0
+
+
+cdef inline int put_byte(Buffer* buffer, uint8_t byte) except -1 nogil:
     reserve(buffer, 1)[0] = byte
     buffer.size += 1
     return 0
 
 
-cdef inline int put_bytes(Buffer* buffer, const void* data, size_t size) except -1:
+cdef inline int put_bytes(Buffer* buffer, const void* data, size_t size) except -1 nogil:
     cdef uint8_t* out = reserve(buffer, size)
     if size:
         memcpy(out, data, size)
@@ -146,7 +158,7 @@ cdef inline int read_byte(Span* span) except -1 nogil:
     if span.at == span.end:
         return damaged()
     span.at += 1
-    return span.at[-1]
+    return (span.at - 1)[0]
 
 
 cdef inline int read_varint(Span* span, uint64_t* number) except -1 nogil:

@@ -1,6 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 # cython: initializedcheck=False, freethreading_compatible=True, auto_pickle=False
-"""The compiled kernel. Each `.pxi` file is the fast form of the `.py` file of the same name.
+"""The compiled kernel. Each `.pxi` file is the fast form of the `.py` file of the same name, or
+says at its top what else it must agree with.
 
 An object here belongs to one task, and so to one thread at a time: nothing is locked.
 """
@@ -14,31 +15,41 @@ from cpython.datetime cimport (
     PyDateTime_GET_YEAR,
     import_datetime,
 )
+from cpython.dict cimport PyDict_GetItemWithError
 from cpython.float cimport PyFloat_AS_DOUBLE
-from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.list cimport PyList_GET_SIZE, PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.float cimport DBL_MIN
 from libc.math cimport frexp, isinf, isnan, ldexp
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free, realloc
-from libc.string cimport memcmp, memcpy, memset
+from libc.stdlib cimport calloc, free, realloc, strtod
+from libc.string cimport memcmp, memcpy, memset, strchr
 
 import os
+import pickle
 from math import nan
 from types import GeneratorType, SimpleNamespace
 
 from amr._kernel import complaints
 from amr._kernel.keys import encode_key as encode_rare_key
+from amr._model.fold_cells import SKIP, Row, cells_of
 from amr._model.counters import add_counts
 from amr._model.errors import Halt
+from amr._model.fields import look_up
 
 import_datetime()
 
 include "buffer.pxi"
 include "keys.pxi"
 include "values.pxi"
+include "numbers.pxi"
+include "blocks.pxi"
+include "intake.pxi"
+include "cells.pxi"
+include "states.pxi"
 include "sinks.pxi"
 include "sort.pxi"
 include "table.pxi"

@@ -50,7 +50,7 @@ cdef int put_other_key(Buffer* buffer, object key, int depth) except -1:
     cdef Py_ssize_t i
     if isinstance(key, int):
         if as_int64(key, &whole):
-            put_number(buffer, whole < 0, -<uint64_t>whole if whole < 0 else <uint64_t>whole, 0)
+            put_whole_key(buffer, whole)
             return type(key) is not int
     elif isinstance(key, tuple):
         lossy = type(key) is not tuple
@@ -88,7 +88,7 @@ cdef int put_other_key(Buffer* buffer, object key, int depth) except -1:
 
 cdef inline int put_terminated(
     Buffer* buffer, uint8_t tag, const uint8_t* data, size_t size
-) except -1:
+) except -1 nogil:
     cdef uint8_t* out = reserve(buffer, 2 * size + 2)
     cdef size_t i, done = 0
     out[0] = tag
@@ -133,7 +133,11 @@ cdef int put_text_key(Buffer* buffer, object text) except -1:
     return 0
 
 
-cdef int put_float_key(Buffer* buffer, double number) except -1:
+cdef inline int put_whole_key(Buffer* buffer, int64_t whole) except -1 nogil:
+    return put_number(buffer, whole < 0, -<uint64_t>whole if whole < 0 else <uint64_t>whole, 0)
+
+
+cdef int put_float_key(Buffer* buffer, double number) except -1 nogil:
     cdef int exponent
     if isnan(number):
         return put_byte(buffer, K_NAN)
@@ -143,7 +147,7 @@ cdef int put_float_key(Buffer* buffer, double number) except -1:
     return put_number(buffer, number < 0, <uint64_t>ldexp(fraction, 53), exponent - 53)
 
 
-cdef int put_number(Buffer* buffer, bint negative, uint64_t magnitude, int scale) except -1:
+cdef int put_number(Buffer* buffer, bint negative, uint64_t magnitude, int scale) except -1 nogil:
     """Append ±magnitude × 2**scale."""
     if magnitude == 0:
         return put_byte(buffer, K_ZERO)

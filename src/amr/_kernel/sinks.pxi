@@ -9,6 +9,7 @@ cdef enum:
 
 cdef class Sink:
     cdef readonly Py_ssize_t pairs, position
+    cdef public object probe
     cdef object codec
     cdef Buffer scratch
     cdef bint holding  # whether the pairs since `mark` may yet be undone
@@ -72,6 +73,8 @@ cdef class Sink:
                 raise Halt
             if not isinstance(pair, tuple) or PyTuple_GET_SIZE(pair) != 2:
                 raise complaints.not_a_pair(pair, result)
+            if self.probe is not None and self.probe(<object>PyTuple_GET_ITEM(pair, 1)):
+                self.probe = None
             self.emit(<object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1))
             self.pairs += 1
         return 0

@@ -31,6 +31,7 @@ class Output(Protocol):
 class Sink:
     pairs = 0  # how many it has taken
     position = 0  # the index of the record that `feed` is at
+    probe: Callable[[Any], bool] | None = None  # is shown each value, until it returns True
 
     def feed(self, mapper: Callable[[Any], Any], records: list[Any], gauge: Gauge) -> None:
         """Call the mapper on each record and take its pairs."""
@@ -96,6 +97,8 @@ class Sink:
                 raise Halt
             if not isinstance(pair, tuple) or len(pair) != 2:
                 raise complaints.not_a_pair(pair, result)
+            if self.probe is not None and self.probe(pair[1]):
+                self.probe = None
             yield self._stage(*pair)
 
     def _stage(self, key: Any, value: Any) -> Any:

@@ -9,14 +9,13 @@ from amr._kernel.codec import Codec
 from amr._kernel.keys import encode_key, is_plain, partition_of
 from amr._kernel.sinks import Output, Sink, Writer
 from amr._kernel.values import encode_value, read_value
+from amr._model.fold_cells import SKIP, Cell, Row, cells_of
 
 
 class Combiner(NamedTuple):
     """The map side of a fold."""
 
-    start: Callable[[], Any]
-    add: Callable[[Any, Any], Any]
-    native: str | None  # the name under which the compiled kernel can do `add` on numbers itself
+    layout: Cell | Row
     failed: Callable[[Any, BaseException], Any]  # raises, or gives the key's final state
 
 
@@ -24,9 +23,8 @@ class Combiner(NamedTuple):
 class _Group:
     key: Any
     values: list[bytes] = field(default_factory=list)
-    state: Any = None
-    started: bool = False
-    failed: bool = False
+    states: dict[int, Any] = field(default_factory=dict)  # of the cells that have had a value
+    failure: list[Any] = field(default_factory=list)  # its final state, if it has failed
 
 
 class Table(Sink):
@@ -45,14 +43,16 @@ class Table(Sink):
         self._writer, self._codec, self._budget = Writer(output, codec), codec, budget
         self._partitions, self._partitioner = partitions, partitioner
         self._combiner, self._sort_key = combiner, sort_key
+        self._cells = () if combiner is None else cells_of(combiner.layout)
         self._groups: dict[tuple[bytes, bytes], _Group] = {}
         self._used = 0
 
     def _stage(self, key: Any, value: Any) -> Any:
         encoded = encode_key(key)
         suffix = b"" if self._sort_key is None else encode_key(self._sort_key(value))
-        counted = self._combiner is not None and self._combiner.native == "count"
-        return key, encoded, suffix, encode_value(None if counted else value, self._codec)
+        items = [value] if self._combiner is None else [cell.read(value) for cell in self._cells]
+        data = [b"" if item is SKIP else encode_value(item, self._codec) for item in items]
+        return key, encoded, suffix, data
 
     def _keep(self, staged: Any) -> None:
         key, encoded, suffix, data = staged
@@ -62,10 +62,10 @@ class Table(Sink):
         if suffix:
             group = self._group(key, encoded, suffix)
         if self._combiner is None:
-            group.values.append(data)
-        elif not group.failed:
-            self._fold(self._combiner, group, read_value(data, 0, self._codec)[0])
-        self._used += len(data) + 48
+            group.values += data
+        elif not group.failure:
+            self._fold(self._combiner, group, data)
+        self._used += sum(map(len, data)) + 48
         if self._used > self._budget:
             self.drain()
 
@@ -75,13 +75,23 @@ class Table(Sink):
             self._used += 2 * len(encoded) + len(suffix) + 400
         return self._groups[encoded, suffix]
 
-    @staticmethod
-    def _fold(combiner: Combiner, group: _Group, value: Any) -> None:
+    def _fold(self, combiner: Combiner, group: _Group, data: list[bytes]) -> None:
         try:
-            group.state = combiner.add(group.state if group.started else combiner.start(), value)
+            for at, cell in enumerate(self._cells):
+                if data[at]:
+                    state = group.states[at] if at in group.states else cell.start()
+                    group.states[at] = cell.add(state, read_value(data[at], 0, self._codec)[0])
         except BaseException as error:
-            group.state, group.failed = combiner.failed(group.key, error), True
-        group.started = True
+            group.failure = [combiner.failed(group.key, error)]
+
+    def _state(self, layout: Cell | Row, group: _Group) -> Any:
+        if group.failure:
+            return group.failure[0]
+        states = [
+            group.states[at] if at in group.states else cell.start()
+            for at, cell in enumerate(self._cells)
+        ]
+        return states if isinstance(layout, Row) else states[0]
 
     def drain(self) -> None:
         groups, self._groups, self._used = self._groups, {}, 0
@@ -98,6 +108,8 @@ class Table(Sink):
 
     def _write(self, encoded: bytes, suffix: bytes, group: _Group) -> None:
         original = b"" if is_plain(group.key) else encode_value(group.key, self._codec)
-        values = [encode_value(group.state, self._codec)] if group.started else group.values
+        values = group.values
+        if self._combiner is not None:
+            values = [encode_value(self._state(self._combiner.layout, group), self._codec)]
         for value in values or [b""]:
             self._writer.entry(encoded, suffix, original, value)

@@ -1,5 +1,6 @@
 """The pure-Python kernel: the specification of the compiled one, and its fallback."""
 
+from amr._kernel.cells import stable_hash
 from amr._kernel.keys import encode_key
 from amr._kernel.merge import Merge, Values
 from amr._kernel.sinks import Capture, Sink, Writer
@@ -16,4 +17,5 @@ __all__ = [
     "copy_value",
     "encode_key",
     "encode_value",
+    "stable_hash",
 ]

@@ -13,14 +13,19 @@ cdef object unshared(object codec):
 
 
 cdef inline int put_value(Buffer* buffer, object value, object codec) except -1:
+    return put_inner(buffer, value, codec, 0)
+
+
+cdef inline int put_inner(Buffer* buffer, object value, object codec, int depth) except -1:
+    """Append a value that will lie within `depth` containers."""
     cdef size_t start = buffer.size
-    if put_nested(buffer, value, codec, 0):
+    if put_nested(buffer, value, codec, depth):
         buffer.size = start
         put_sized(buffer, V_PICKLE, codec.dumps(value))
     return 0
 
 
-cdef inline int put_head(Buffer* buffer, uint8_t tag, uint64_t number) except -1:
+cdef inline int put_head(Buffer* buffer, uint8_t tag, uint64_t number) except -1 nogil:
     cdef uint8_t* out = reserve(buffer, 11)
     out[0] = tag
     buffer.size = write_varint(out + 1, number) - buffer.data
@@ -32,7 +37,7 @@ cdef inline int put_sized(Buffer* buffer, uint8_t tag, bytes data) except -1:
     return put_bytes(buffer, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
 
 
-cdef inline uint8_t* write_int(uint8_t* out, int64_t whole) noexcept:
+cdef inline uint8_t* write_int(uint8_t* out, int64_t whole) noexcept nogil:
     """Takes up to 11 bytes."""
     if 0 <= whole < 256 - V_SMALL_INT:
         out[0] = V_SMALL_INT + whole
@@ -41,7 +46,7 @@ cdef inline uint8_t* write_int(uint8_t* out, int64_t whole) noexcept:
     return write_varint(out + 1, <uint64_t>whole << 1 ^ <uint64_t>(whole >> 63))
 
 
-cdef inline int put_float(Buffer* buffer, double number) except -1:
+cdef inline int put_float(Buffer* buffer, double number) except -1 nogil:
     put_byte(buffer, V_FLOAT)
     return put_bytes(buffer, &number, 8)
 

@@ -19,8 +19,6 @@ class Fold(Generic[R]):
     change their first argument. They must be associative, but need not be commutative.
     """
 
-    _native: str | None = None  # what the compiled kernel calls it
-
     @overload
     def __init__(
         self, *, start: Callable[[], R], add: Callable[[R, Any], R], merge: Callable[[R, R], R]

@@ -1,12 +1,19 @@
 """A fold's two halves: adding values to states in a map task, and merging states afterwards."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from amr._folds.basic import Collect
 from amr._kernel.table import Combiner
 from amr._model.errors import TaskError
+from amr._model.fields import By, Field
 from amr._model.fold import Fold
+from amr._model.fold_cells import Row, cells_of, layout_of
+
+T = TypeVar("T")
 
 
 class FailedState(NamedTuple):
@@ -16,7 +23,33 @@ class FailedState(NamedTuple):
 
 
 def combiner_for(fold: Fold[Any], failed: Callable[[Any, BaseException], Any]) -> Combiner:
-    return Combiner(fold.start, fold.add, fold._native, failed)
+    return Combiner(layout_of(fold), failed)
+
+
+def combines(fold: Fold[Any]) -> bool:
+    """Whether map tasks gain by running it. Collecting is what the kernel does without a fold."""
+    return type(fold) is not Collect or fold._arguments != (None,)
+
+
+def with_decimal(reducer: T, decimal: str) -> T:
+    """The reducer, reading numbers that have this decimal mark if it is a fold with fields."""
+    if decimal == "." or not isinstance(reducer, Fold) or layout_of(reducer) is not reducer.add:
+        return reducer
+    layout, fold = layout_of(reducer), copy(reducer)
+    cells = tuple(replace(cell, decimal=decimal) for cell in cells_of(layout))
+    if isinstance(layout, Row):
+        fold.add = row = Row(cells)
+        fold.start, fold.merge = row.start, row.merge
+    else:
+        fold.add = cells[0]
+    return fold
+
+
+def wanted_fields(mapper: object, reducer: object) -> list[Field]:
+    """The fields that some value must have, or else the job has a slip in it."""
+    cells = cells_of(layout_of(reducer)) if isinstance(reducer, Fold) else ()
+    named = [field for cell in cells for field in (cell.field, cell.rank) if field is not None]
+    return list(dict.fromkeys([*(mapper.fields if isinstance(mapper, By) else ()), *named]))
 
 
 def reducer_for(fold: Fold[Any], tolerant: bool) -> Callable[[Any, Iterable[Any]], Any]:

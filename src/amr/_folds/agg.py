@@ -1,0 +1,45 @@
+"""Several folds at once."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from amr._folds.base import BuiltIn
+from amr._model.errors import brief
+from amr._model.fold import Fold
+from amr._model.fold_cells import Cell, Row, cells_of, layout_of
+
+_Part = tuple[str, Callable[[Any], Any], int | slice]  # a name, its `finish`, and its cells
+
+
+class Agg(BuiltIn[dict[str, Any]]):
+    """A dict with the result of each fold, under its name. Any fold will do, yours included."""
+
+    def __init__(self, /, **folds: Fold[Any]) -> None:
+        if not folds:
+            raise TypeError('amr.Agg takes folds by name: amr.Agg(n=amr.Count(), ms=amr.Sum("ms"))')
+        cells: list[Cell] = []
+        parts: list[_Part] = []
+        for name, fold in folds.items():
+            if not isinstance(fold, Fold):
+                raise TypeError(
+                    f"amr.Agg takes folds, such as {name}=amr.Count() or an amr.Fold, "
+                    f"not {name}={brief(fold)}"
+                )
+            layout, start = layout_of(fold), len(cells)
+            cells += cells_of(layout)
+            parts.append(
+                (name, fold.finish, slice(start, len(cells)) if isinstance(layout, Row) else start)
+            )
+        self._define(tuple(folds.items()), Row(tuple(cells)), partial(_finish, parts))
+
+    @property
+    def folds(self) -> dict[str, Fold[Any]]:
+        return dict(self._arguments)
+
+    def __repr__(self) -> str:
+        return f"amr.Agg({', '.join(f'{name}={fold!r}' for name, fold in self._arguments)})"
+
+
+def _finish(parts: list[_Part], states: list[Any]) -> dict[str, Any]:
+    return {name: finish(states[place]) for name, finish, place in parts}

@@ -1,0 +1,82 @@
+"""What the built-in folds share."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from amr._model.errors import brief
+from amr._model.fields import Field, check_field
+from amr._model.fold import Fold
+from amr._model.fold_cells import Cell, Row
+
+T = TypeVar("T")
+R = TypeVar("R")
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # The type of a fold's field, which tells a type checker whether results are whole values.
+    F = typing_extensions.TypeVar("F", bound=Field | None, default=None)
+else:
+    F = TypeVar("F")
+
+NO_FIELD: Any = None
+
+
+class BuiltIn(Fold[R]):
+    _arguments: tuple[Any, ...] = ()  # the constructor's, by which a checkpoint knows the fold
+
+    def _define(
+        self, arguments: tuple[Any, ...], layout: Cell | Row, finish: Callable[[Any], Any]
+    ) -> None:
+        if isinstance(layout, Cell) and layout.field is not None:
+            check_field(layout.field, f"the field of amr.{type(self).__name__}")
+        self.start, self.add, self.merge, self.finish = layout.start, layout, layout.merge, finish
+        self._arguments = arguments
+
+    def __repr__(self) -> str:
+        shown = list(self._arguments)
+        while shown and shown[-1] is None:
+            shown.pop()
+        return f"amr.{type(self).__name__}({', '.join(map(brief, shown))})"
+
+
+class Picking(BuiltIn[Any], Generic[F]):
+    """A fold whose result is of its values' type."""
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __call__(self: "Picking[None]", key: object, values: Iterable[T]) -> T: ...
+        @overload
+        def __call__(self, key: object, values: Iterable[Any]) -> Any: ...
+        def __call__(self, key: object, values: Iterable[Any]) -> Any: ...
+
+
+class Listing(BuiltIn[Any], Generic[F]):
+    """A fold whose result is a list of its values."""
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __call__(self: "Listing[None]", key: object, values: Iterable[T]) -> list[T]: ...
+        @overload
+        def __call__(self, key: object, values: Iterable[Any]) -> list[Any] | None: ...
+        def __call__(self, key: object, values: Iterable[Any]) -> Any: ...
+
+
+def nothing() -> Any:
+    """The state before the first value, for folds that have no natural zero."""
+    return NotImplemented
+
+
+def or_none(state: Any) -> Any:
+    return None if state is NotImplemented else state
+
+
+def list_or_none(values: Iterable[T]) -> list[T] | None:
+    return list(values) or None
+
+
+def as_float(value: Any) -> float:
+    if isinstance(value, str | bytes):
+        raise TypeError(f"{brief(value)} is text; convert it, or give the fold a field to read")
+    return float(value)

@@ -1,0 +1,292 @@
+# Accumulators: the built-in folds' `add`, with no Python object for a value.
+#
+# Each step gives what the fold in _folds/ would, or declines before it has changed anything. The
+# cell's state then becomes an object, and Python adds to it from there on.
+
+cdef enum:
+    KIND_BITS = 3
+    REGISTER_BITS = 16  # see _folds/cardinality.py
+
+ctypedef struct Cell:
+    Number state  # a number, a block's offset in the arena, or an index into `objects`
+    uint32_t entry  # only in a slot: see there
+    uint32_t tally  # the number of values, above the kind of the state
+
+ctypedef struct Spread:  # see _folds/stdev.py
+    double mean, squares
+
+
+cdef inline int kind_of(Cell* cell) noexcept nogil:
+    return cell.tally & ((1 << KIND_BITS) - 1)
+
+
+cdef inline uint32_t count_of(Cell* cell) noexcept nogil:
+    return cell.tally >> KIND_BITS
+
+
+cdef inline void set_kind(Cell* cell, int kind) noexcept nogil:
+    cell.tally = cell.tally >> KIND_BITS << KIND_BITS | kind
+
+
+cdef inline bint start_with(Cell* cell, Addend* addend) noexcept nogil:
+    cell.state = addend.value
+    set_kind(cell, addend.kind)
+    return True
+
+
+cdef inline bint add_to_sum(Cell* cell, Addend* addend) noexcept nogil:
+    cdef int kind = kind_of(cell)
+    cdef int64_t total
+    if kind == NOTHING:
+        return start_with(cell, addend)
+    if kind == WHOLE and addend.kind == WHOLE:
+        if add_overflows(cell.state.whole, addend.value.whole, &total):
+            return False
+        cell.state.whole = total
+    else:
+        cell.state.real = as_real(kind, cell.state) + as_real(addend.kind, addend.value)
+        set_kind(cell, REAL)
+    return True
+
+
+cdef inline bint add_to_extreme(Cell* cell, Addend* addend, int better) noexcept nogil:
+    cdef int kind = kind_of(cell)
+    if kind == NOTHING:
+        return start_with(cell, addend)
+    if addend.kind == REAL and isnan(addend.value.real):
+        return True
+    if kind == REAL and isnan(cell.state.real):
+        return start_with(cell, addend)
+    if order_of(addend.kind, addend.value, kind, cell.state) == better:
+        start_with(cell, addend)
+    return True
+
+
+cdef inline void add_to_spread(
+    Spread* spread, double count, Spread more, double more_count
+) noexcept nogil:
+    cdef double gap = more.mean - spread.mean, shift = gap * more_count / (count + more_count)
+    cdef volatile double between = gap * shift * count  # a fused add would round unlike Python
+    spread.mean += shift
+    spread.squares = spread.squares + more.squares + between
+
+
+cdef inline uint64_t bucket_of(double number) noexcept nogil:
+    """See _folds/quantile.py. The bits of a float that is not subnormal, rounded."""
+    cdef Number bits
+    bits.real = number + 0.0
+    cdef uint64_t step = <uint64_t>1 << 46, down = bits.whole & ~(step - 1)
+    bits.whole = (bits.whole + step // 2) & ~(step - 1)
+    return down if isinf(bits.real) else bits.whole
+
+
+cdef inline Span text_in(const uint8_t* value, size_t size) noexcept nogil:
+    """The UTF-8 of an encoded str, whose byte order is the order of the text."""
+    cdef size_t at = 1
+    while value[at] & 128:
+        at += 1
+    return Span(value + at + 1, value + size)
+
+
+cdef inline uint8_t* write_number(uint8_t* out, int kind, Number number) noexcept nogil:
+    """Takes up to 11 bytes."""
+    if kind == WHOLE:
+        return write_int(out, number.whole)
+    out[0] = V_FLOAT
+    memcpy(out + 1, &number, 8)
+    return out + 9
+
+
+@cython.final
+cdef class Accumulators:
+    cdef Intake intake
+    cdef Buffer arena
+    cdef list objects  # the states that Python keeps
+    cdef uint64_t seed
+
+    def __init__(self, Intake intake):
+        self.intake, self.objects, self.seed = intake, [], int.from_bytes(os.urandom(8))
+
+    def __dealloc__(self):
+        release(&self.arena)
+
+    cdef inline int add(self, Cell* cell, Spec* spec, Addend* addend) except -1 nogil:
+        """Returns 0 if it declines."""
+        cdef int fold = spec.fold
+        cdef bint done
+        if fold == COUNT:
+            done = True
+        elif addend.kind > REAL or kind_of(cell) > REAL:
+            done = self.add_other(cell, spec, addend)
+        elif fold <= MEAN:
+            done = add_to_sum(cell, addend)
+        elif fold <= MAX:
+            done = add_to_extreme(cell, addend, -1 if fold == MIN else 1)
+        elif (fold == TOP or fold == DISTINCT) and is_repeat(cell, addend):
+            done = start_with(cell, addend)
+        else:
+            done = self.add_other(cell, spec, addend)
+        cell.tally += done << KIND_BITS
+        return done
+
+    cdef int add_other(self, Cell* cell, Spec* spec, Addend* addend) except -1 nogil:
+        cdef int fold = spec.fold
+        cdef uint8_t[11 + SLACK] number
+        cdef const uint8_t* value = number
+        cdef size_t size
+        if addend.kind == OBJECT or kind_of(cell) >= OBJECT:
+            return 0
+        if fold == STDEV:
+            return self.add_number_to_spread(cell, as_real(addend.kind, addend.value))
+        if fold == QUANTILE:
+            return self.add_to_quantile(cell, spec, as_real(addend.kind, addend.value))
+        if fold == TOP:
+            return self.add_to_top(cell, spec, addend)
+        if fold == HYPERLOGLOG:
+            return self.add_hash(cell, spec, addend.value.whole)
+        if addend.kind == ENCODED:
+            value, size = self.intake.data.data + addend.value.whole, addend.size
+        elif fold == LAST and kind_of(cell) <= REAL or fold == FIRST and kind_of(cell) == NOTHING:
+            return start_with(cell, addend)
+        else:
+            size = write_number(number, addend.kind, addend.value) - number
+        return self.add_encoded(cell, fold, value, size)
+
+    cdef int add_encoded(
+        self, Cell* cell, int fold, const uint8_t* value, size_t size
+    ) except -1 nogil:
+        cdef int kind = kind_of(cell)
+        cdef uint8_t[11 + SLACK] number
+        cdef Block* block
+        cdef Span new, old
+        cdef size_t first_size
+        if fold == DISTINCT:
+            if kind != BLOCK:
+                first_size = kind and write_number(number, kind, cell.state) - number
+                self.open(cell, BLOCK, 16)
+                if kind:
+                    add_if_new(&self.arena, &cell.state.whole, self.seed, number, first_size)
+            add_if_new(&self.arena, &cell.state.whole, self.seed, value, size)
+            return 1
+        if fold == FIRST and kind:
+            return 1
+        if fold == MIN or fold == MAX:
+            if value[0] not in (V_ASCII, V_TEXT) or kind == WHOLE or kind == REAL:
+                return 0
+            if kind:
+                block = block_at(&self.arena, cell.state.whole)
+                new, old = text_in(value, size), text_in(bytes_of(block), block.size)
+                if fold == MAX:
+                    new, old = old, new
+                if compare(new.at, new.end - new.at, old.at, old.end - old.at) >= 0:
+                    return 1
+        if kind <= REAL:
+            self.open(cell, BLOCK if fold == COLLECT else ENCODED, size)
+        block = block_at(&self.arena, cell.state.whole)
+        block.count += 1
+        if fold != COLLECT:
+            block.size = 0
+        memcpy(lengthen(&self.arena, &cell.state.whole, size), value, size)
+        return 1
+
+    cdef inline Block* open(self, Cell* cell, int kind, size_t capacity) except NULL nogil:
+        """Give the cell a new, empty block."""
+        cell.state.whole = new_block(&self.arena, capacity)
+        set_kind(cell, kind)
+        return block_at(&self.arena, cell.state.whole)
+
+    cdef inline int add_number_to_spread(self, Cell* cell, double number) except -1 nogil:
+        cdef Spread one = Spread(number, number - number)
+        if kind_of(cell) == NOTHING:
+            (<Spread*>bytes_of(self.open(cell, BLOCK, sizeof(Spread))))[0] = one
+        else:
+            add_to_spread(
+                <Spread*>bytes_of(block_at(&self.arena, cell.state.whole)), count_of(cell), one, 1
+            )
+        return 1
+
+    cdef int add_to_top(self, Cell* cell, Spec* spec, Addend* addend) except -1 nogil:
+        cdef Addend first = Addend(cell.state, 0, kind_of(cell))
+        cdef Addend* top
+        cdef size_t at, count
+        if addend.kind == REAL and isnan(addend.value.real):
+            return 0
+        if first.kind != BLOCK:
+            count = min(<size_t>count_of(cell), spec.size)
+            self.open(cell, BLOCK, 0).count = count
+            top = <Addend*>lengthen(&self.arena, &cell.state.whole, count * sizeof(Addend))
+            for at in range(count):
+                top[at] = first
+        at = count = block_at(&self.arena, cell.state.whole).count
+        if count < spec.size:
+            lengthen(&self.arena, &cell.state.whole, sizeof(Addend))
+            count = block_at(&self.arena, cell.state.whole).count = count + 1
+        top = <Addend*>bytes_of(block_at(&self.arena, cell.state.whole))
+        while at and order_of(addend.kind, addend.value, top[at - 1].kind, top[at - 1].value) > 0:
+            if at < count:
+                top[at] = top[at - 1]
+            at -= 1
+        if at < count:
+            top[at] = addend[0]
+        return 1
+
+    cdef int add_to_quantile(self, Cell* cell, Spec* spec, double number) except -1 nogil:
+        if isnan(number):
+            return 1
+        if number != 0 and abs(number) < DBL_MIN:
+            return 0
+        if kind_of(cell) == NOTHING:
+            self.open(cell, BLOCK, 16)
+        if kind_of(cell) == BLOCK:
+            if block_at(&self.arena, cell.state.whole).size < 8 * spec.size:
+                memcpy(lengthen(&self.arena, &cell.state.whole, 8), &number, 8)
+                return 1
+            self.count_by_bucket(cell)
+        add_to_count(&self.arena, cell.state.whole, self.seed, bucket_of(number), 1)
+        return 1
+
+    cdef int count_by_bucket(self, Cell* cell) except -1 nogil:
+        cdef int64_t offset = cell.state.whole
+        cdef size_t i
+        cdef double number
+        set_kind(cell, SKETCH)
+        for i in range(block_at(&self.arena, offset).size // 8):
+            number = (<double*>bytes_of(block_at(&self.arena, offset)))[i]
+            add_to_count(&self.arena, offset, self.seed, bucket_of(number), 1)
+        return 0
+
+    cdef int add_hash(self, Cell* cell, Spec* spec, uint64_t code) except -1 nogil:
+        if kind_of(cell) == SKETCH:
+            note_hash(bytes_of(block_at(&self.arena, cell.state.whole)), code)
+            return 1
+        if kind_of(cell) == NOTHING:
+            self.open(cell, BLOCK, 0)
+        add_to_count(&self.arena, cell.state.whole, self.seed, code, 1)
+        if block_at(&self.arena, cell.state.whole).count > spec.size:
+            self.make_registers(cell)
+        return 1
+
+    cdef int make_registers(self, Cell* cell) except -1 nogil:
+        cdef int64_t offset = cell.state.whole
+        cdef bint had_hashes = kind_of(cell) == BLOCK
+        cdef uint8_t* registers = bytes_of(self.open(cell, SKETCH, 1 << REGISTER_BITS))
+        cdef Block* hashes = block_at(&self.arena, offset)
+        cdef size_t i
+        memset(registers, 0, 1 << REGISTER_BITS)
+        for i in range(hashes.mask + 1 if had_hashes else 0):
+            if buckets_of(&self.arena, hashes)[i].value:
+                note_hash(registers, buckets_of(&self.arena, hashes)[i].key)
+        return 0
+
+
+cdef inline bint is_repeat(Cell* cell, Addend* addend) noexcept nogil:
+    """A top or a set needs no block while all its values are one number, which is not NaN."""
+    if kind_of(cell) == NOTHING:
+        return addend.kind == WHOLE or not isnan(addend.value.real)
+    return kind_of(cell) == addend.kind and cell.state.whole == addend.value.whole
+
+
+cdef inline void note_hash(uint8_t* registers, uint64_t code) noexcept nogil:
+    cdef uint64_t at = code & ((1 << REGISTER_BITS) - 1), rest = code >> REGISTER_BITS
+    cdef uint8_t rank = (leading_zeros(rest) if rest else 64) - REGISTER_BITS
+    registers[at] = max(registers[at], rank)

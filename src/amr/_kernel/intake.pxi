@@ -1,0 +1,227 @@
+# From a value to an addend for each cell: the fast form of `Cell.read` in _model/fold_cells.py, which
+# is called for all but the common cases.
+
+cdef enum:  # a cell's fold
+    GENERIC, COUNT, SUM, MEAN, MIN, MAX, STDEV, QUANTILE, TOP
+    DISTINCT, HYPERLOGLOG, FIRST, LAST, COLLECT
+
+cdef dict NATIVE_FOLDS = {
+    "count": COUNT, "sum": SUM, "mean": MEAN, "min": MIN, "max": MAX, "stdev": STDEV,
+    "quantile": QUANTILE, "top": TOP, "distinct": DISTINCT, "sketch": HYPERLOGLOG,
+    "first": FIRST, "last": LAST, "collect": COLLECT,
+}
+
+cdef enum:
+    MAX_TOP = 128  # a native top is kept sorted, which takes time in proportion to its size
+    MAX_VALUE = 1 << 30
+    STATE_DEPTH = 2  # how deep in a state a value lies: in a list, in a row
+
+ctypedef struct Spec:
+    int fold
+    size_t size
+    uint8_t point  # the decimal mark
+    bint has_field, has_rank
+    bint parses  # whether it reads text as a number
+    bint same_field  # as the cell before it
+
+
+@cython.final
+cdef class Intake:
+    cdef tuple cells, fields
+    cdef object codec
+    cdef Spec* specs
+    cdef int width
+    cdef Buffer data  # ENCODED addends
+    cdef list objects  # OBJECT addends
+    cdef size_t charged  # a ceiling on the memory of states that are objects: that of their values
+    cdef Buffer scratch
+
+    def __init__(self, tuple cells, codec):
+        self.cells, self.codec, self.width, self.objects = cells, codec, len(cells), []
+        self.fields = tuple([cell.field for cell in cells])
+        self.specs = <Spec*>allocate(self.width, sizeof(Spec))
+        for i, cell in enumerate(cells):
+            fold = NATIVE_FOLDS.get(cell.native, GENERIC)
+            if fold == TOP and cell.size > MAX_TOP:
+                fold = GENERIC
+            self.specs[i] = Spec(
+                fold, cell.size if fold != GENERIC else 0, ord(cell.decimal),
+                cell.field is not None, cell.rank is not None,
+                cell.field is not None and cell.reads != "any",
+                i > 0 and cell.field == cells[i - 1].field,
+            )
+
+    def __dealloc__(self):
+        free(self.specs)
+        release(&self.data)
+        release(&self.scratch)
+
+    cdef inline int read(self, Addend* out, object value) except -1:
+        """The commonest value of all, a small int, is the same addend for every cell that adds."""
+        cdef int i
+        if type(value) is not int or not is_compact(value):
+            return self.read_each(out, value)
+        for i in range(self.width):
+            if self.specs[i].has_field or self.specs[i].fold in (GENERIC, HYPERLOGLOG):
+                return self.read_each(out, value)
+            out[i].kind, out[i].value.whole = WHOLE, compact_value(value)
+        return 0
+
+    cdef int read_each(self, Addend* out, object value) except -1:
+        cdef int i
+        cdef Spec* spec
+        item = value
+        for i in range(self.width):
+            spec = self.specs + i
+            if not spec.same_field:
+                item = field_of(value, self.fields[i]) if spec.has_field else value
+            if spec.has_rank:
+                self.hold(out + i, self.cells[i].read(value))
+            elif type(item) is not str or not self.reuse(out, i):
+                self.read_item(out + i, i, item)
+        return 0
+
+    cdef inline bint reuse(self, Addend* row, int i) noexcept nogil:
+        """Take the number that the cell before has read from the same text."""
+        cdef Spec* spec = self.specs + i
+        if spec.same_field and spec.parses and (spec - 1).parses:
+            if row[i - 1].kind <= REAL and spec.fold != GENERIC and (spec - 1).fold != GENERIC:
+                row[i] = row[i - 1]
+                return True
+        return False
+
+    cdef inline int read_item(self, Addend* out, int i, object item) except -1:
+        cdef Spec* spec = self.specs + i
+        cdef Number number
+        if spec.fold != GENERIC:
+            if type(item) is float:
+                number.real = PyFloat_AS_DOUBLE(item)
+                return self.read_number(out, spec, REAL, number)
+            if type(item) is int:
+                if as_int64(item, &number.whole):
+                    return self.read_number(out, spec, WHOLE, number)
+            elif type(item) is str and PyUnicode_IS_ASCII(item):
+                if self.read_text(
+                    out, spec, <uint8_t*>PyUnicode_DATA(item), PyUnicode_GET_LENGTH(item)
+                ):
+                    return 0
+        if item is None and spec.has_field:
+            out.kind = NOTHING
+        elif spec.fold == COUNT and not isinstance(item, str):
+            out.kind = WHOLE
+        elif spec.has_field or spec.fold == HYPERLOGLOG or spec.fold == COUNT:
+            self.read_converted(out, spec, self.cells[i].convert(item))
+        else:
+            self.read_converted(out, spec, item)
+        return 0
+
+    cdef int read_converted(self, Addend* out, Spec* spec, object item) except -1:
+        if spec.fold == GENERIC or item is SKIP:
+            return self.hold(out, item)
+        if type(item) is float:
+            out.kind, out.value.real = REAL, PyFloat_AS_DOUBLE(item)
+            return 0
+        if type(item) is int or type(item) is bool and spec.fold in (SUM, MEAN):
+            if as_int64(item, &out.value.whole):
+                out.kind = WHOLE
+                return 0
+        if not (
+            spec.fold in (FIRST, LAST, COLLECT)
+            or spec.fold in (MIN, MAX) and type(item) is str
+            or spec.fold == DISTINCT and frozen_size(item, 0) >= 0
+        ):
+            return self.hold(out, item)
+        cdef size_t start = self.data.size
+        put_inner(&self.data, item, self.codec, STATE_DEPTH)
+        return self.end_encoded(out, start)
+
+    cdef int hold(self, Addend* out, object item) except -1:
+        """Stage an object, which later changes to the mapper's own cannot reach."""
+        if item is SKIP:
+            out.kind = NOTHING
+            return 0
+        cdef Py_ssize_t size = frozen_size(item, 0)
+        if size < 0:
+            item = round_trip(&self.scratch, item, self.codec)
+            size = 128 + 4 * self.scratch.size
+        self.charged += size + 32
+        out.kind, out.value.whole = OBJECT, len(self.objects)
+        self.objects.append(item)
+        return 0
+
+    cdef inline int read_number(
+        self, Addend* out, Spec* spec, int kind, Number number
+    ) except -1 nogil:
+        if spec.fold != HYPERLOGLOG:
+            out.kind, out.value = kind, number
+            return 0
+        self.scratch.size = 0
+        put_number_key(&self.scratch, kind, number)
+        return self.hash_scratch(out)
+
+    cdef inline int read_text(
+        self, Addend* out, Spec* spec, const uint8_t* text, size_t size
+    ) except -1 nogil:
+        """Returns 0 for text that only Python can judge."""
+        if spec.has_field and size == 0:
+            out.kind = NOTHING
+            return 1
+        if spec.parses and parse_number(text, text + size, spec.point, out):
+            return 1
+        return self.read_as_text(out, spec, text, size)
+
+    cdef int read_as_text(
+        self, Addend* out, Spec* spec, const uint8_t* text, size_t size
+    ) except -1 nogil:
+        cdef size_t start = self.data.size
+        if spec.fold == COUNT:
+            out.kind = WHOLE
+        elif spec.fold == HYPERLOGLOG:
+            self.scratch.size = 0
+            put_terminated(&self.scratch, K_TEXT, text, size)
+            self.hash_scratch(out)
+        elif spec.fold >= DISTINCT or (
+            spec.fold in (MIN, MAX) and (not spec.parses or is_no_number(text, size))
+        ):
+            put_head(&self.data, V_ASCII if is_ascii(text, size) else V_TEXT, size)
+            put_bytes(&self.data, text, size)
+            self.end_encoded(out, start)
+        else:
+            return 0
+        return 1
+
+    cdef inline int hash_scratch(self, Addend* out) noexcept nogil:
+        out.kind, out.value.whole = WHOLE, stable_hash_of(self.scratch.data, self.scratch.size)
+        return 0
+
+    cdef inline int end_encoded(self, Addend* out, size_t start) except -1 nogil:
+        if self.data.size - start > MAX_VALUE:
+            return value_too_large()
+        out.kind, out.value.whole, out.size = ENCODED, start, self.data.size - start
+        return 0
+
+    cdef object object_of(self, Addend* addend):
+        if addend.kind == OBJECT:
+            return self.objects[addend.value.whole]
+        if addend.kind == ENCODED:
+            return decoded(self.data.data + addend.value.whole, addend.size, self.codec)
+        return boxed(addend.kind, addend.value)
+
+
+cdef int value_too_large() except -1 with gil:
+    raise complaints.too_large("value")
+
+
+cdef inline object field_of(object record, object field):
+    cdef PyObject* found
+    if type(record) is dict:
+        found = PyDict_GetItemWithError(record, field)
+        if found != NULL:
+            return <object>found
+    return look_up(field, record)
+
+
+cdef inline int put_number_key(Buffer* buffer, int kind, Number number) except -1 nogil:
+    if kind == WHOLE:
+        return put_whole_key(buffer, number.whole)
+    return put_float_key(buffer, number.real)

@@ -1,0 +1,119 @@
+# A native cell's state as a value: the bytes of what its fold in _folds/ would hold.
+
+cdef inline int put_native_number(Buffer* buffer, int kind, Number number) except -1 nogil:
+    cdef uint8_t* end = write_number(reserve(buffer, 11), kind, number)
+    buffer.size = end - buffer.data
+    return 0
+
+
+cdef inline int put_whole(Buffer* buffer, int64_t whole) except -1 nogil:
+    cdef Number number
+    number.whole = whole
+    return put_native_number(buffer, WHOLE, number)
+
+
+cdef int put_native_state(Buffer* out, Cell* cell, Spec* spec, Buffer* arena) except -1 nogil:
+    """The cell is a count, or has had a value."""
+    cdef int kind = kind_of(cell), fold = spec.fold
+    cdef size_t i, count = count_of(cell)
+    if fold == COUNT:
+        return put_whole(out, count)
+    if kind > REAL:
+        return put_block(out, block_at(arena, cell.state.whole), fold, kind, count, arena)
+    if fold == TOP:
+        count = min(count, spec.size)
+        put_head(out, V_LIST, count)
+        for i in range(count):
+            put_native_number(out, kind, cell.state)
+        return 0
+    if fold == MEAN:
+        put_head(out, V_TUPLE, 2)
+    elif fold == DISTINCT:
+        put_head(out, V_DICT, 1)
+    put_native_number(out, kind, cell.state)
+    if fold == MEAN:
+        return put_whole(out, count)
+    return put_byte(out, V_NONE) if fold == DISTINCT else 0
+
+
+cdef int put_block(
+    Buffer* out, Block* block, int fold, int kind, size_t count, Buffer* arena
+) except -1 nogil:
+    cdef uint8_t* data = bytes_of(block)
+    cdef size_t i
+    if fold == STDEV:
+        put_head(out, V_TUPLE, 3)
+        put_whole(out, count)
+        put_float(out, (<Spread*>data).mean)
+        put_float(out, (<Spread*>data).squares)
+    elif fold == TOP:
+        put_head(out, V_LIST, block.count)
+        for i in range(block.count):
+            put_native_number(out, (<Addend*>data)[i].kind, (<Addend*>data)[i].value)
+    elif fold == QUANTILE and kind == BLOCK:
+        put_head(out, V_LIST, block.size // 8)
+        for i in range(block.size // 8):
+            put_float(out, (<double*>data)[i])
+    elif fold == HYPERLOGLOG and kind == SKETCH:
+        put_head(out, V_BYTES, block.capacity)
+        put_bytes(out, data, block.capacity)
+    elif fold == QUANTILE or fold == HYPERLOGLOG:
+        put_map(out, block, buckets_of(arena, block), fold == QUANTILE)
+    else:
+        if kind == BLOCK:
+            put_head(out, V_DICT if fold == DISTINCT else V_LIST, block.count)
+        put_bytes(out, data, block.size)
+    return 0
+
+
+cdef int put_map(Buffer* out, Block* block, Bucket* buckets, bint counts) except -1 nogil:
+    """Counts by float, or else a `None` for each hash."""
+    cdef Number key
+    cdef size_t i
+    put_head(out, V_DICT, block.count)
+    for i in range(block.mask + 1 if block.mask else 0):
+        if buckets[i].value:
+            key.whole = buckets[i].key
+            put_native_number(out, REAL if counts else WHOLE, key)
+            if counts:
+                put_whole(out, buckets[i].value)
+            else:
+                put_byte(out, V_NONE)
+    return 0
+
+
+cdef object state_of(Accumulators accumulators, Cell* cell, int i):
+    """The state of a row's cell `i`, for Python to go on with."""
+    cdef Intake intake = accumulators.intake
+    if kind_of(cell) >= OBJECT:
+        return accumulators.objects[cell.state.whole]
+    if kind_of(cell) == NOTHING and intake.specs[i].fold != COUNT:
+        return intake.cells[i].start()
+    intake.scratch.size = 0
+    put_native_state(&intake.scratch, cell, intake.specs + i, &accumulators.arena)
+    intake.charged += 8 * intake.scratch.size
+    return decoded(intake.scratch.data, intake.scratch.size, intake.codec)
+
+
+cdef int set_state(Accumulators accumulators, Cell* cell, object state, int kind) except -1:
+    if kind_of(cell) == OBJECT:
+        accumulators.objects[cell.state.whole] = state
+    else:
+        cell.state.whole = len(accumulators.objects)
+        accumulators.objects.append(state)
+        accumulators.intake.charged += 256
+    set_kind(cell, kind)
+    return 0
+
+
+cdef int put_state(Buffer* out, Accumulators accumulators, Cell* cell, int i, int depth) except -1:
+    cdef Spec* spec = accumulators.intake.specs + i
+    if NOTHING < kind_of(cell) < OBJECT or spec.fold == COUNT and kind_of(cell) == NOTHING:
+        return put_native_state(out, cell, spec, &accumulators.arena)
+    state = state_of(accumulators, cell, i)
+    if state is NotImplemented:  # the state of a key with no values, which is slow to pickle
+        return put_sized(out, V_PICKLE, NO_STATE)
+    return put_inner(out, state, accumulators.intake.codec, depth)
+
+
+cdef bytes NO_STATE = pickle.dumps(NotImplemented, pickle.HIGHEST_PROTOCOL)

@@ -1,0 +1,317 @@
+"""The built-in folds: in the kernel, as plain reducers, and against DuckDB and numpy."""
+
+import csv
+import json
+import math
+import operator
+import random
+import struct
+from collections import namedtuple
+from datetime import date
+from decimal import Decimal
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import amr
+from amr._kernel import twin
+from amr._kernel.codec import Codec
+from amr._model.errors import BadRecord
+from amr._model.gauge import new_gauge
+from amr._operators.folding import combiner_for, reducer_for
+from amr._runs.runs import Spool
+from tests.support import same
+
+NAN = math.nan
+JOINED = amr.Fold(start=str, add=lambda text, value: f"{text}{value!r},", merge=operator.add)
+
+
+def one_key(value):
+    yield "k", value
+
+
+async def one_key_async(value):
+    yield "k", value
+
+
+def through(kernel, fold, values, budget=10**7):
+    """The result for one key, or the type of the error, by way of a table and a merge."""
+    spool, codec = Spool(None, 0), Codec()
+
+    def failed(key, error):
+        raise error
+
+    try:
+        table = kernel.Table(spool, codec, budget, 1, None, combiner_for(fold, failed), None)
+        table.feed(one_key, values, new_gauge())
+        table.drain()
+        merge = kernel.Merge([run.pages for run in spool.runs], codec)
+        return reducer_for(fold, False)(*next(merge))
+    except (BadRecord, TypeError, OverflowError) as error:
+        return type(error)
+
+
+def plainly(fold, values):
+    try:
+        return fold("k", values)
+    except (BadRecord, TypeError, OverflowError) as error:
+        return type(error)
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    return pytest.importorskip("amr._kernel.compiled")
+
+
+def folds_of(field):
+    kinds = amr.Count, amr.Sum, amr.Mean, amr.Min, amr.Max, amr.Stdev, amr.First, amr.Last
+    return [
+        *(kind(field) for kind in (*kinds, amr.Collect, amr.Distinct, amr.CountDistinct)),
+        amr.CountDistinct(field, exact=False),
+        amr.Quantile(0.3, field),
+        amr.TopK(3, key=field),
+        amr.Max(key=field),
+    ]
+
+
+EDGES = [0, -0.0, 1, 1.0, True, 2**53 + 1, 2.0**53, 2**63 - 1, 2.0**63, -(2**63), 2**70, 5e-324]
+numbers = st.sampled_from([*EDGES, NAN, math.inf]) | st.integers(-3, 3) | st.floats(-9, 9)
+numbers = numbers.map(lambda number: NAN if number != number else number)
+texts = st.sampled_from(["a", "b", "é", "\ud800", "2025-01-02", "tiny", "z" * 200, "", None])
+spelt = numbers.map(lambda number: f"{number + 0}") | st.sampled_from(["", " ", None, " 7 ", "007"])
+others = st.sampled_from([(1, "a"), b"b", [1], date(2025, 1, 2), Decimal(2), "1,5", False])
+columns = st.one_of(
+    st.lists(cells, min_size=1, max_size=12)
+    for cells in (numbers, st.integers(0, 2), texts, spelt, numbers | texts | spelt | others)
+)
+
+
+@settings(max_examples=4 * settings.default.max_examples)
+@given(columns, st.sampled_from([None, "x"]))
+def test_both_kernels_fold_as_a_loop_does(compiled, values, field):
+    values = values if field is None else [{"x": value} for value in values]
+    folds = [*folds_of(field), JOINED]
+    sound = {f"f{n}": f for n, f in enumerate(folds) if not isinstance(plainly(f, values), type)}
+    for fold in *folds, amr.Agg(**sound), amr.Agg(a=amr.Agg(**sound), n=amr.Count()):
+        expected = plainly(fold, values)
+        for kernel in compiled, twin:
+            result = through(kernel, fold, values)
+            if isinstance(expected, type):  # the kernel reads ahead, so it may meet another fault
+                assert isinstance(result, type), fold
+            else:
+                assert repr(result) == repr(expected), fold
+
+
+@given(st.lists(st.sampled_from([1, 2.5, 2.5, -3, NAN, None, "4"]), min_size=1, max_size=12))
+def test_a_state_for_each_value_merges_to_the_same(compiled, values):
+    rows = [{"x": value} for value in values]
+    fold = amr.Agg(**{f"f{n}": fold for n, fold in enumerate(folds_of("x"))})
+    assert repr(through(compiled, fold, [*rows, *rows], budget=1)) == repr(fold("k", rows * 2))
+
+
+def test_text_is_read_as_python_reads_it(compiled):
+    rng = random.Random(1)
+    texts = ["1e23", "8.5e22", "1e-400", "1e400", "-0", "-0.0", ".5", "5.", "+.000", "1E+05"]
+    texts += ["9007199254740993.0", "9223372036854775808", "0." + "0" * 40 + "1", "2.47e-324"]
+    for _ in range(3000):
+        number = struct.unpack("d", rng.randbytes(8))[0]
+        digits = str(rng.getrandbits(rng.randrange(1, 70))).zfill(rng.randrange(8))
+        at = rng.randrange(len(digits) + 1)
+        texts += [repr(number), f"-{digits}", f"{digits[:at]}.{digits[at:]}"]
+        texts += [f"{digits}e{rng.randint(-30, 30)}"]
+    fold = amr.Sum("x")
+    table = compiled.Table(
+        spool := Spool(None, 0), Codec(), 10**8, 1, None, combiner_for(fold, 0), None
+    )
+    table.extend([(at, {"x": text}) for at, text in enumerate(texts)], new_gauge())
+    table.drain()
+    read = [next(states) for _, states in compiled.Merge([spool.runs[0].pages], Codec())]
+    assert same(read, [int(t) if t.lstrip("-").isdigit() else float(t) for t in texts])
+    for text in (
+        "-",
+        ".",
+        "e5",
+        "1e",
+        "1e+",
+        "1_000",
+        "1 2",
+        "1.2.3",
+        "0x10",
+        "٣",
+        "--1",
+        "9" * 5000,
+    ):
+        assert through(compiled, fold, [{"x": text}]) is BadRecord, text
+
+
+@pytest.mark.parametrize("size", [999, 1000, 1001, 1025, 6000])
+def test_sketches_do_not_depend_on_kernel_or_split(compiled, size):
+    numpy, rng = pytest.importorskip("numpy"), random.Random(size)
+    values = [rng.lognormvariate(0, 3) * rng.choice([1, 1, 1, -1]) for _ in range(size - 1)] + [0]
+    points = {f"q{q}": q for q in (0, 0.1, 0.5, 0.95, 1)}
+    quantiles = {name: amr.Quantile(q) for name, q in points.items()}
+    fold = amr.Agg(**quantiles, n=amr.CountDistinct(exact=False))
+    result = fold("k", values)
+    assert through(compiled, fold, values) == through(compiled, fold, values, 30_000) == result
+    assert through(compiled, fold, values[::-1], 150_000) == result
+    assert result.pop("n") == pytest.approx(size, rel=0.02 if size > 1024 else 0)
+    exact = numpy.quantile(values, list(points.values()))
+    assert list(result.values()) == pytest.approx(exact, rel=0.01 if size > 1000 else 0, abs=0)
+
+
+@pytest.mark.parametrize("size", [20_000, 170_000, 600_000])
+def test_an_estimate_is_within_two_percent(compiled, size):
+    for values in list(range(size)), list(map(str, range(size))):
+        estimate = through(compiled, amr.CountDistinct(exact=False), values)
+        assert estimate == pytest.approx(size, rel=0.015)
+
+
+@pytest.mark.parametrize("wrap", [float, Decimal, lambda text: (float(text), "name")])
+def test_nan_is_passed_over_wherever_it_stands(compiled, wrap):
+    for at in range(4):
+        values = [wrap(text) for text in (*"271"[:at], "nan", *"271"[at:])]
+        fold = amr.Agg(low=amr.Min(), high=amr.Max(), top=amr.TopK(4))
+        expected = {"low": wrap("1"), "high": wrap("7"), "top": [wrap(n) for n in "721"]}
+        assert fold("k", values) == expected
+        assert through(compiled, fold, values) == through(compiled, fold, values, 1) == expected
+    assert (
+        repr(through(compiled, fold, [NAN, NAN])) == "{'low': nan, 'high': nan, 'top': [nan, nan]}"
+    )
+
+
+async def test_numpy_values_add_up_as_numbers():
+    numpy = pytest.importorskip("numpy")
+    fold = amr.Agg(total=amr.Sum(), mean=amr.Mean())
+    for kind, each in ("bool", 1), ("uint8", 200):
+        result = await amr.run(
+            amr.items(numpy.array([200, 0, 200, 200]).astype(kind)), one_key, fold
+        )
+        assert result["k"] == {"total": 3 * each, "mean": 0.75 * each}
+
+
+def test_what_a_field_is():
+    point = namedtuple("Point", "x y")(1, SimpleNamespace(z={"w": 2}))
+    assert amr.by("x", "y.z.w", 0, 5, "count", "y.q")(point) == [
+        ((1, 2, 1, None, None, None), point)
+    ]
+    assert amr.by("a.b")({"a.b": 1, "a": {"b": 2}})[0][0] == 1
+    assert amr.by()("line") == [((), "line")]
+    rows = [{"id": "007", "n": "10"}, {"id": "", "n": "9"}, {"id": "12", "n": ""}, {}]
+    fold = amr.Agg(
+        most=amr.Max(key="n"),
+        least=amr.Min(key="n"),
+        whose=amr.Max("id", key="n"),
+        longest=amr.Max("id", key=len),
+        ids=amr.Collect("id"),
+        top=amr.TopK(3, key="n"),
+        n=amr.Count("n"),
+    )
+    assert list(fold("k", rows).values()) == [*rows[:2], "007", "007", ["007", "12"], rows[:2], 2]
+    assert [fold("k", [{}]) for fold in folds_of("x")] == [0, *[None] * 9, 0, 0, None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (lambda: amr.by(["a", "b"]), "each argument of amr.by must be a name"),
+        (lambda: amr.Sum(len), "the field of amr.Sum must be a name"),
+        (lambda: amr.Max(key=1.5), "key="),
+        (lambda: amr.Quantile(95, "ms"), "from 0 to 1"),
+        (lambda: amr.Quantile("ms", 0.5), r"amr.Quantile\(0.95, field\)"),
+        (lambda: amr.Agg(), "by name"),
+        (lambda: amr.Agg(n=amr.Count), r"n=amr.Count\(\)"),
+    ],
+)
+def test_a_slip_is_refused_at_once(make, advice):
+    with pytest.raises((TypeError, ValueError), match=advice):
+        make()
+
+
+REPORT = {
+    "n": (amr.Count(), "count(*)"),
+    "timed": (amr.Count("ms"), "count(ms)"),
+    "total": (amr.Sum("size"), "sum(size)"),
+    "mean": (amr.Mean("ms"), "avg(ms)"),
+    "spread": (amr.Stdev("ms"), "stddev_samp(ms)"),
+    "least": (amr.Min("ms"), "min(ms)"),
+    "latest": (amr.Max("day"), "max(day)::text"),
+    "p95": (amr.Quantile(0.95, "ms"), "quantile_cont(ms, 0.95)"),
+    "users": (amr.CountDistinct("who"), "count(distinct who)"),
+    "about": (amr.CountDistinct("who", exact=False), "count(distinct who)"),
+    "first": (amr.First("who"), "arg_min(who, n)"),
+    "last": (amr.Last("who"), "arg_max(who, n)"),
+}
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    """A table with gaps as CSV and JSON lines, and DuckDB's report on it."""
+    duckdb, rng = pytest.importorskip("duckdb"), random.Random(2)
+    rows = [
+        {
+            "n": n,
+            "path": rng.choice(["/", "/é", "/a, b", "/" + "long" * 9]),
+            "verb": rng.choice(["GET", "PUT"]),
+            "ms": rng.choice([None, rng.randrange(50), round(rng.expovariate(0.1), 2)]),
+            "size": rng.choice([None, rng.randrange(10**12)]),
+            "day": rng.choice([None, f"2025-0{rng.randint(1, 9)}-1{rng.randint(0, 9)}"]),
+            "who": rng.choice([None, f"ü{rng.randrange(300)}"]),
+        }
+        for n in range(3000)
+    ]
+    rows.append({**dict.fromkeys(rows[0]), "n": 3000, "path": "/empty", "verb": "GET"})
+    folder = tmp_path_factory.mktemp("table")
+    (folder / "t.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with open(folder / "t.csv", "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    select = ", ".join(sql for _, sql in REPORT.values())
+    with duckdb.connect() as database:
+        query = f"select path, verb, {select} from read_csv(?) group by all"
+        found = database.execute(query, [str(folder / "t.csv")]).fetchall()
+    return folder, {row[:2]: dict(zip(REPORT, map(nearly, row[2:]), strict=True)) for row in found}
+
+
+def nearly(value):
+    return pytest.approx(value, rel=1e-11) if isinstance(value, float) else value
+
+
+def report():
+    return amr.Agg(**{name: fold for name, (fold, _) in REPORT.items()})
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+async def test_a_report_agrees_with_duckdb(table, executor, kind):
+    source = getattr(amr, kind)(table[0] / f"t.{kind}")
+    job = amr.Job(source, amr.by("path", "verb"), report(), split_size=40_000)
+    assert dict(await amr.run(job, executor=executor)) == table[1]
+
+
+@pytest.mark.parametrize("route", ["async", "sorted", "guarded", "live"])
+async def test_a_report_is_the_same_by_every_route(table, route):
+    async def waiting(row):
+        return amr.by("path", "verb")(row)
+
+    mapper = waiting if route == "async" else amr.by("path", "verb")
+    options = {"sorted": {"sort_values": lambda row: int(row["n"])}, "guarded": {"retries": 1}}
+    job = amr.Job(amr.csv(table[0] / "t.csv"), mapper, report(), **options.get(route, {}))
+    if route == "live":
+        async with amr.live(job) as view:
+            assert dict(await view.result()) == table[1]
+    else:
+        assert dict(await amr.run(job)) == table[1]
+
+
+async def test_a_fold_that_fails_in_an_agg_fails_its_key(local_executor):
+    rows = [
+        {"k": "a", "x": "1"},
+        {"k": "b", "x": "1"},
+        {"k": "b", "x": "n/a"},
+        {"k": "b", "x": "2"},
+    ]
+    job = amr.Job(amr.items(rows), amr.by("k"), amr.Agg(n=amr.Count(), most=amr.Max("x")))
+    result = await amr.run(job, executor=local_executor, max_errors=1)
+    assert result == {"a": {"n": 1, "most": 1}}
+    (error,) = result.stats.errors
+    assert error.key == "b" and "'n/a' and 1" in str(error)
