@@ -315,3 +315,44 @@ async def test_a_fold_that_fails_in_an_agg_fails_its_key(local_executor):
     assert result == {"a": {"n": 1, "most": 1}}
     (error,) = result.stats.errors
     assert error.key == "b" and "'n/a' and 1" in str(error)
+
+
+@pytest.mark.parametrize("options", [{}, {"retries": 2}, {"sort_values": len}], ids=str)
+async def test_text_that_is_no_number_fails_its_record(local_executor, file, options):
+    path = file('k,x,y\na,1,1\na,2,n/a\nb,3,"1,5"\na,4,2\n', "t.csv")
+    fold = amr.Agg(n=amr.Count(), x=amr.Sum("x"), y=amr.Sum("y"))
+    job = amr.Job(amr.csv(path), amr.by("k"), fold, executor=local_executor, **options)
+    with pytest.raises(amr.InputError, match="line 3: the field 'y' holds 'n/a', which is not a"):
+        await amr.run(job)
+    result = await amr.run(job, max_errors=2)
+    assert (result, result.stats.retried) == ({"a": {"n": 2, "x": 5, "y": 3}}, 0)
+    assert [(error.path, error.line) for error in result.stats.errors] == [(path, 3), (path, 4)]
+    assert 'decimal=","' in str(result.stats.errors[1])
+
+
+@pytest.mark.parametrize("route", ["plain", "async", "sorted", "no reducer", "checkpoint"])
+async def test_a_field_that_no_record_has_is_refused(file, tmp_path, route):
+    lines = ['{"k": 1, "user": {"id": 2}}\n'] * 300 + ['{"k": 1, "rare": 5}\n']
+    source = amr.jsonl(file("".join(lines)))
+    options = {
+        "sorted": {"sort_values": len},
+        "checkpoint": {"checkpoint": amr.Checkpoint(tmp_path / "saved")},
+    }.get(route, {})
+
+    async def run(field):
+        mapper = one_key_async if route == "async" else amr.by("k")
+        if route == "no reducer":
+            return [key async for key, _ in amr.stream(source, amr.by(field))][-1]
+        result = await amr.run(source, mapper, amr.Max(field), split_size=2000, **options)
+        return next(iter(result.values()))
+
+    for _ in range(2):
+        assert await run("rare") == 5
+        with pytest.raises(amr.InputError, match=r"'user.di' .is it 'user.id'.*: 'k', .*'user'"):
+            await run("user.di")
+
+
+async def test_no_records_have_no_missing_fields(file):
+    assert await amr.run(amr.csv(file("a,b\n")), amr.by("a"), amr.Sum("b")) == {}
+    with pytest.raises(amr.InputError, match="none in a record of type str"):
+        await amr.run(file("a,b\n"), amr.by("a"), amr.Count())

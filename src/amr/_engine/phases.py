@@ -6,9 +6,11 @@ from functools import partial
 from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.planner import Planner, task_over
 from amr._engine.workers import Accept, Workers
+from amr._model.fields import check_found
 from amr._model.functions import is_async
 from amr._model.pairing import Pairing
 from amr._model.sources import FileSource, ItemSource
+from amr._operators.folding import wanted_fields
 from amr._operators.joining import names_in_order
 from amr._operators.task import (
     Action,
@@ -48,6 +50,11 @@ async def map_phase(
         planned = planner.results(parent, results.all_runs(), store)
     async with workers.events.phase(stage.number, "map", records, size), planned as tasks:
         await workers.run(stage, tasks, _runs_to(receive), flow.in_order)
+    wanted, tally = (
+        wanted_fields(stage.step.mapper, stage.step.reducer),
+        workers.tallies[stage.number],
+    )
+    check_found(wanted, tally.fields_found, tally.fields_seen)
 
 
 async def reduce_phase(

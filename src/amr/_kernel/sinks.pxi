@@ -95,28 +95,6 @@ cdef class Sink:
 cdef object generator_type = GeneratorType
 
 
-@cython.final
-cdef class Capture(Sink):
-    cdef public list held
-    cdef bint keyed
-    cdef object sort_key
-
-    def __init__(self, codec, keyed, sort_key):
-        self.held = []
-        self.codec, self.keyed, self.sort_key = codec, keyed, sort_key
-
-    cdef int emit(self, object key, object value) except -1:
-        self.scratch.size = 0
-        if self.keyed:
-            put_key(&self.scratch, key, 0)
-        else:
-            key = copy_value(key, self.codec)
-        if self.sort_key is not None:
-            put_key(&self.scratch, self.sort_key(value), 0)
-        self.held.append((key, copy_value(value, self.codec)))
-        return 0
-
-
 ctypedef struct Name:
     # The first three parts of an entry, which lie one after another.
     const uint8_t* data

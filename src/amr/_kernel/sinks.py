@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from amr._kernel import complaints
 from amr._kernel.codec import Codec
 from amr._kernel.keys import encode_key, is_plain
-from amr._kernel.values import copy_value, encode_value, varint
+from amr._kernel.values import encode_value, varint
 from amr._model.counters import add_counts
 from amr._model.errors import Halt
 from amr._model.gauge import CALL, RECORDS, STOP, Gauge
@@ -107,26 +107,6 @@ class Sink:
 
     def _keep(self, staged: Any) -> None:
         raise NotImplementedError
-
-
-class Capture(Sink):
-    """Holds a call's pairs, checked and copied, until the call is known to have succeeded."""
-
-    def __init__(self, codec: Codec, keyed: bool, sort_key: Callable[[Any], Any] | None) -> None:
-        self.held: list[tuple[Any, Any]] = []
-        self._codec, self._keyed, self._sort_key = codec, keyed, sort_key
-
-    def _stage(self, key: Any, value: Any) -> Any:
-        if self._keyed:
-            encode_key(key)
-        else:
-            key = copy_value(key, self._codec)
-        if self._sort_key is not None:
-            encode_key(self._sort_key(value))
-        return key, copy_value(value, self._codec)
-
-    def _keep(self, staged: Any) -> None:
-        self.held.append(staged)
 
 
 class Writer(Sink):

@@ -3,12 +3,11 @@
 from amr._kernel.cells import stable_hash
 from amr._kernel.keys import encode_key
 from amr._kernel.merge import Merge, Values
-from amr._kernel.sinks import Capture, Sink, Writer
+from amr._kernel.sinks import Sink, Writer
 from amr._kernel.table import Table
 from amr._kernel.values import copy_value, encode_value
 
 __all__ = [
-    "Capture",
     "Merge",
     "Sink",
     "Table",

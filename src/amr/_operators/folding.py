@@ -11,7 +11,7 @@ from amr._kernel.table import Combiner
 from amr._model.errors import TaskError
 from amr._model.fields import By, Field
 from amr._model.fold import Fold
-from amr._model.fold_cells import Row, cells_of, layout_of
+from amr._model.fold_cells import Cell, Row, cells_of, layout_of
 
 T = TypeVar("T")
 
@@ -26,9 +26,9 @@ def combiner_for(fold: Fold[Any], failed: Callable[[Any, BaseException], Any]) -
     return Combiner(layout_of(fold), failed)
 
 
-def combines(fold: Fold[Any]) -> bool:
-    """Whether map tasks gain by running it. Collecting is what the kernel does without a fold."""
-    return type(fold) is not Collect or fold._arguments != (None,)
+def gains_by_combining(reducer: object) -> bool:
+    """Collecting whole values is what the kernel does without a combiner."""
+    return type(reducer) is not Collect or reducer._arguments != (None,)
 
 
 def with_decimal(reducer: T, decimal: str) -> T:
@@ -47,9 +47,13 @@ def with_decimal(reducer: T, decimal: str) -> T:
 
 def wanted_fields(mapper: object, reducer: object) -> list[Field]:
     """The fields that some value must have, or else the job has a slip in it."""
-    cells = cells_of(layout_of(reducer)) if isinstance(reducer, Fold) else ()
-    named = [field for cell in cells for field in (cell.field, cell.rank) if field is not None]
-    return list(dict.fromkeys([*(mapper.fields if isinstance(mapper, By) else ()), *named]))
+    named = [field for cell in cells_in(reducer) for field in (cell.field, cell.rank)]
+    fields = [*(mapper.fields if isinstance(mapper, By) else ()), *named]
+    return [field for field in dict.fromkeys(fields) if field is not None]
+
+
+def cells_in(reducer: object) -> tuple[Cell, ...]:
+    return cells_of(layout_of(reducer)) if isinstance(reducer, Fold) else ()
 
 
 def reducer_for(fold: Fold[Any], tolerant: bool) -> Callable[[Any, Iterable[Any]], Any]:

@@ -8,9 +8,11 @@ from typing import Any
 
 from amr._kernel import kernel
 from amr._model.errors import Halt, Place
+from amr._model.fields import Probe
+from amr._model.fold_cells import Cell
 from amr._model.gauge import BYTES, RECORDS
 from amr._operators.blame import blame, portable
-from amr._operators.folding import FailedState, combiner_for
+from amr._operators.folding import FailedState, cells_in, combiner_for, wanted_fields
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
 from amr._operators.records import Calls, as_calls, read_chunks
@@ -38,15 +40,20 @@ class Pairs:
     def __init__(self, guard: Guard, space: Space) -> None:
         self._guard, self._spool = guard, space.spool()
         self._calls = self._handed_over = 0
+        step = guard.step
+        self.sink = self._table(space) if step.keyed else kernel.Writer(self._spool, guard.codec)
+        self.probe = Probe(wanted_fields(step.mapper, step.reducer))
+        if self.probe.missing:
+            later = cells_in(step.reducer) if step.combiner is None else ()
+            self.sink.probe = partial(_read_early, self.probe, later) if later else self.probe
+
+    def _table(self, space: Space) -> kernel.Table:
+        guard = self._guard
         step, codec = guard.step, guard.codec
-        self.sink: kernel.Table | kernel.Writer
-        if not step.keyed:
-            self.sink = kernel.Writer(self._spool, codec)
-            return
         partitioner = step.partitioner and partial(_partition, step.partitioner, step.partitions)
         fold, failed = step.combiner, partial(_failed_state, guard)
         combiner = None if fold is None else combiner_for(fold, failed)
-        self.sink = kernel.Table(
+        return kernel.Table(
             self._spool, codec, space.table, step.partitions, partitioner, combiner, step.sort_key
         )
 
@@ -86,11 +93,20 @@ class Pairs:
         """The runs that have been finished, and what has happened, since this was last called."""
         self._guard.keep_counts()
         tally = self._guard.take_tally()
+        tally.fields_found, tally.fields_seen = set(self.probe.found), set(self.probe.seen)
         tally.pairs, self._handed_over = self.sink.pairs - self._handed_over, self.sink.pairs
         if not self._spool.runs:
             return Outcome(tally, [])
         runs, tally.spilled = self._spool.hand_over()
         return Outcome(tally, runs)
+
+
+def _read_early(probe: Probe, cells: tuple[Cell, ...], value: Any) -> bool:
+    """A fold that waits for sorted values must still refuse a bad one in its record's call."""
+    probe(value)
+    for cell in cells:
+        cell.read(value)
+    return False
 
 
 def _partition(partitioner: Callable[[Any, int], int], partitions: int, key: Any) -> int:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from amr._kernel.codec import Codec
 from amr._model.counters import add_counts
+from amr._model.fields import Field
 from amr._operators.failures import Failures
 
 COUNTS = "records", "pairs", "keys", "bytes", "spilled", "retried", "reused"
@@ -23,8 +24,8 @@ class Tally:
     fold_failed: bool = False  # in a map task; the key's error comes when it is reduced
     yielded: bool = False  # a reducer did, so its results are lists of yields
     reread: bool = False  # a reducer looped over spent values again and again
-    fields_found: set[object] = field(default_factory=set)  # of those that the job names
-    fields_seen: set[object] = field(default_factory=set)  # some that records have
+    fields_found: set[Field] = field(default_factory=set)  # of those that the job names
+    fields_seen: set[str] = field(default_factory=set)  # some that records have
 
     def add(self, other: "Tally", codec: Codec) -> None:
         for name in COUNTS:

@@ -6,12 +6,12 @@ from enum import Enum, auto
 from typing import Any
 
 from amr._executors.executor import Executor
-from amr._folds.basic import Collect
 from amr._kernel.codec import Codec
 from amr._model.fold import Fold
 from amr._model.functions import is_async, name_of
 from amr._model.job import Job, JobSource, JoinSource
 from amr._model.options import Settings
+from amr._operators.folding import gains_by_combining, with_decimal
 from amr._operators.program import Step
 from amr._operators.task import Flow
 from amr._plan.places import executor_for
@@ -120,14 +120,14 @@ def _flows(
 
 
 def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -> Step:
-    # Collecting is what the kernel does without a combiner, and sorted values cannot be
-    # combined before all are there.
-    worth_combining = type(job.reducer) is not Collect and settings.sort_key is None
+    reducer = with_decimal(job.reducer, getattr(job.source.reading, "decimal", "."))
+    # Sorted values cannot be combined before all are there.
+    worth_combining = gains_by_combining(reducer) and settings.sort_key is None
     combines = wanted is Wanted.STATES or worth_combining
     return Step(
         mapper=job.mapper,
-        reducer=job.reducer,
-        combiner=job.reducer if combines and isinstance(job.reducer, Fold) else None,
+        reducer=reducer,
+        combiner=reducer if combines and isinstance(reducer, Fold) else None,
         reading=job.source.reading,
         batch=job.source.batch,
         keyed=keyed,
