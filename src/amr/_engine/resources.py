@@ -12,6 +12,7 @@ from amr._model.sources import ItemSource
 from amr._observers.events import Events
 from amr._observers.ledger import Ledger
 from amr._observers.progress import Reporter
+from amr._observers.recorder import Recorder
 from amr._operators.program import Program
 from amr._plan.plan import Plan
 from amr._runs.runs import Space
@@ -54,6 +55,7 @@ async def resources(
         store = Store(scratch, memory // 4, len(plan.stages), executor, events)
         stack.push_async_callback(store.close)
         workers = Workers(count, executor, checkpoints, events, ledger.tallies)
+        events.observers.append(Recorder(plan, count, ledger.stats))
         if settings.progress:
             group = await stack.enter_async_context(task_group())
             reporter = Reporter(settings.progress, len(plan.stages), workers.gauges, group)

@@ -146,7 +146,7 @@ class _Crew:
         async def report(outcome: Outcome, ended: float | None = None) -> None:
             nonlocal began
             ended = ended or time.perf_counter()
-            doer = task, worker, began, ended, outcome.seconds
+            doer = task, worker, began, ended, outcome.seconds, outcome.cpu, len(outcome.runs)
             self._workers.count(self._stage, outcome.tally, *doer)
             began = ended
             await self._accept(number, outcome)

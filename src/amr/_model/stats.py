@@ -1,10 +1,15 @@
 """What a job has done: `Stats` for the whole, `Progress` along the way."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
+from amr._model.checks import StrPath
 from amr._model.errors import Error
+
+if TYPE_CHECKING:
+    from amr._model.seeing.history import History
 
 
 @dataclass
@@ -24,6 +29,47 @@ class Stats:
     stages: list["Stats"] = field(default_factory=list, repr=False)
     failed: int = 0  # records and keys: the length of `errors`, which costs more to find
 
+    if TYPE_CHECKING:
+        _history: History | None = field(init=False)
+    else:
+        _history = None  # of one stage. It is no field, so `asdict` and `==` leave it out.
+
+    def explain(self) -> str:
+        """Where the time went, in a few lines, and the change that would help most, if any."""
+        from amr._model.seeing.explain import explain
+
+        return explain(self, [(each, each._history) for each in self._stages() if each._history])
+
+    def timeline(self, path: StrPath) -> None:
+        """Write a lane for each worker and a bar for each task. It blocks, as `open` does.
+
+        `.svg` gives a picture, and `.json` a trace for Perfetto. A file that is there is replaced.
+        """
+        from amr._model.seeing.trace import trace
+
+        is_picture = timeline_suffix(path) == ".svg"
+        if not (histories := self._histories()):
+            raise ValueError("these stats have no timeline: no job has recorded one in them")
+        text = self._repr_svg_() if is_picture else trace(histories)
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text or "")
+
+    def _repr_svg_(self) -> str | None:
+        from amr._model.seeing.explain import headline
+        from amr._model.seeing.history import extent
+        from amr._model.seeing.picture import picture
+
+        if not (histories := self._histories()):
+            return None
+        began, ended = extent(histories)
+        return picture(headline(self, ended - began), histories)
+
+    def _stages(self) -> list["Stats"]:
+        return self.stages or [self]
+
+    def _histories(self) -> list["History"]:
+        return [each._history for each in self._stages() if each._history]
+
     def _defer_errors(self, unpack: Callable[[], list[Error]]) -> None:
         """They are kept packed until someone reads them."""
         vars(self).pop("errors", None)
@@ -38,7 +84,18 @@ class Stats:
             return self.errors
 
     def __getstate__(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        state = {each.name: getattr(self, each.name) for each in fields(self)}
+        return state | {"_history": self._history}
+
+
+def timeline_suffix(path: StrPath) -> str:
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix not in (".svg", ".json"):
+        raise ValueError(
+            "a timeline's name must end in .svg, for a picture, or in .json, for Perfetto; "
+            f"{os.fspath(path)!r} does not"
+        )
+    return suffix
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ class Worked(NamedTuple):
     began: float = 0
     ended: float = 0
     busy: float = 0  # seconds, where it ran
+    cpu: float = 0
+    runs: int = 0  # that it made
 
 
 class Mishap(NamedTuple):

@@ -27,7 +27,7 @@ from amr._readers.reader import reader_for
 def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
     """An error is returned, not raised, so that it travels as an outcome does."""
     guard = Guard(runtime.program.steps[task.step], runtime.codec, gauge, task.timed_out)
-    began = time.perf_counter()
+    began, cpu = time.perf_counter(), time.thread_time()
     try:
         with guard.counting():
             outcome = _run(task, runtime, guard)
@@ -37,7 +37,7 @@ def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
         return error
     except Exception as error:  # a value that cannot be unpickled, say, or no memory
         return caused_by(Error(f"a task failed: {type(error).__name__}: {error}"), error)
-    return outcome._replace(seconds=time.perf_counter() - began)
+    return outcome._replace(seconds=time.perf_counter() - began, cpu=time.thread_time() - cpu)
 
 
 def _run(task: Task, runtime: Runtime, guard: Guard) -> Outcome:

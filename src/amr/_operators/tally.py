@@ -19,6 +19,7 @@ class Tally:
     spilled: int = 0
     retried: int = 0
     reused: int = 0
+    crowded: float = 0  # seconds in which async calls were ready, and waited only for a slot
     counters: dict[str, float] = field(default_factory=dict)
     failures: Failures = field(default_factory=Failures)
     fold_failed: bool = False  # in a map task; the key's error comes when it is reduced
@@ -30,6 +31,7 @@ class Tally:
     def add(self, other: "Tally", codec: Codec) -> None:
         for name in COUNTS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.crowded += other.crowded
         add_counts(self.counters, other.counters)
         self.failures.extend(other.failures, codec)
         self.fold_failed |= other.fold_failed

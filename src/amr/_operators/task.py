@@ -130,3 +130,4 @@ class Outcome(NamedTuple):
     runs: list[Run]
     value: Any = None  # a survey, or the name of a written file
     seconds: float = 0  # that it took where it ran
+    cpu: float = 0  # those of them in which its thread had a core
