@@ -47,7 +47,7 @@ async def test_only_new_and_changed_files_are_mapped(local_executor, run, file, 
         {"lines": 3},
         3,
     )
-    assert len(os.listdir(saved)) == 3, "outdated entries are removed"
+    assert len([*saved.glob("*.split")]) == 3, "outdated entries are removed"
 
 
 @dataclass
@@ -103,7 +103,7 @@ async def test_nothing_stale_is_reused(file, saved, before, after):
 async def test_a_damaged_entry_is_recomputed(run, file, saved):
     job = amr.Job(file("a b a"), words, amr.Sum())
     await run(job)
-    (entry,) = saved.iterdir()
+    (entry,) = saved.glob("*.split")
     whole = entry.read_bytes()
     flipped = [
         whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, len(whole), 5)
@@ -211,4 +211,4 @@ def test_a_killed_driver_resumes_by_split(tmp_path, saved, seed):
     run_script(tmp_path, code)
     mapped = Counter(log.read_text().split())
     assert mapped.total() <= 400 + 3 * 2 * 10  # each kill costs at most a split for each worker
-    assert len(os.listdir(saved)) == 40
+    assert len([*saved.glob("*.split")]) == 40 and not [*saved.glob("*.tmp")]

@@ -1,136 +1,180 @@
-"""What a checkpoint keeps, and under which names, so that nothing stale is ever found."""
+"""One job's use of a checkpoint: what the engine calls. The plain methods block."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from amr._checkpoint.archive import Archive
-from amr._checkpoint.fingerprint import describe
-from amr._executors.loop.caller import Answer
+from amr._checkpoint.calls import Calls, Function, Name
+from amr._checkpoint.editions import Edition
+from amr._checkpoint.fingerprint.anatomy import options_of
+from amr._checkpoint.fingerprint.digests import fingerprint
+from amr._checkpoint.format1 import entries
+from amr._checkpoint.index import Database, Index
+from amr._checkpoint.pickles import Pickles, secrets_of
+from amr._checkpoint.splits import Splits, forget_other_files
+from amr._executors.loop.caller import Answer, Given
 from amr._kernel.codec import Codec
 from amr._model.checkpoint import Checkpoint
-from amr._model.errors import InputError
-from amr._model.gauge import new_gauge
-from amr._operators.failures import Failures
-from amr._operators.tally import Tally
+from amr._model.errors import Error
+from amr._model.functions import is_async
+from amr._model.sources import FileSource
+from amr._operators.program import Step
 from amr._operators.task import MapFiles, Outcome, Task
 from amr._plan.plan import Stage
-from amr._runs.runs import OnDisk, Run, read_pages
+from amr._readers.splits import Piece
 from amr._storage import InputFile
 from amr._waiting import in_thread
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+def _shape(step: Step) -> dict[str, Any]:
+    """All but the mapper that a stage's map output depends on, under the names for the log."""
+    return {
+        "an option of the source": ascii((options_of(step.reading), step.batch)),
+        "the fold": step.combiner,
+        "partitions=": step.partitions if step.keyed else None,
+        "partitioner=": step.partitioner,
+        "sort_values=": step.sort_key,
+    }
 
 
 class Checkpoints:
     def __init__(self, checkpoint: Checkpoint, codec: Codec) -> None:
-        self._folder = checkpoint.folder
-        self.archive: Archive
-        self._version, self._codec = checkpoint.version, codec
-        self._functions: dict[tuple[int, str], str] = {}
-        self._keyed: dict[int, bool] = {}
-        self._maps: dict[int, str] = {}  # all that a stage's map output depends on, but the file
-        self._split_sizes: dict[str, int] = {}  # by file
+        self._checkpoint, self._codec = checkpoint, codec
+        self._closing = ExitStack()
+        self._editions: dict[tuple[int, str], tuple[Edition, Pickles]] = {}  # by stage and role
+        self._functions: dict[tuple[int, str], Function] = {}
+        self._splits: dict[int, Splits] = {}
+        self._states: dict[int, str] = {}
 
     def open(self, stages: Sequence[Stage]) -> None:
-        """Before any function is entered or called, which may change what is bound to it."""
-        self.archive = Archive(self._folder)
-        self.archive.open()
+        """Before any function is entered or called, which may change what it can reach."""
+        self._archive = Archive(self._checkpoint.folder)
+        self._closing.callback(self._archive.close)
+        self._archive.open()
+        self._index = Index(self._archive.folder)
+        self._closing.callback(self._index.close)
+        self._calls = Calls(self._index, self._archive, self._codec, self._checkpoint.prune)
+        self._secrets = secrets_of(stage.job.source for stage in stages)
         for stage in stages:
-            step, job = stage.step, stage.job
-            for role, function in ("mapper", job.mapper), ("reducer", job.reducer):
-                self._functions[stage.number, role] = _digest(self._version, describe(function))
-            self._keyed[stage.number] = step.keyed
-            reading = step.reading._replace(storage_options=None)  # credentials come and go
-            shape = step.keyed, step.partitions, step.partitioner, step.sort_key, step.combiner
-            mapper = self._functions[stage.number, "mapper"]
-            self._maps[stage.number] = _digest(mapper, describe((reading, step.batch, shape)))
-        for name in self.archive.names:
-            file, *numbers = name.split("-")
-            if numbers:
-                self._split_sizes[file] = int(numbers[0])
+            if is_async(stage.step.mapper):
+                self._keep_calls(stage, "mapper", stage.step.mapper)
+            elif isinstance(stage.job.source, FileSource):
+                self._keep_splits(stage)
+            if is_async(stage.step.reducer):
+                self._keep_calls(stage, "reducer", stage.step.reducer)
+
+    def _edition(
+        self, stage: Stage, role: str, function: Any, shape: dict[str, Any]
+    ) -> tuple[Edition, Pickles]:
+        edition = Edition(self._index, self._checkpoint, role, function, shape)
+        pickles = Pickles(self._codec, edition.classes, self._secrets)
+        self._editions[stage.number, role] = edition, pickles
+        return edition, pickles
+
+    def _keep_calls(self, stage: Stage, role: str, function: Any) -> None:
+        (edition, pickles), former = self._edition(stage, role, function, {}), None
+        if self._archive.former:
+            name = entries.calls_name(self._checkpoint.version, function)
+            if entries.claim(self._index, f"{role} {name}", edition.name):
+                former = entries.FormerCalls(
+                    self._archive, name, role, stage.step.keyed, self._codec
+                )
+        self._functions[stage.number, role] = Function(edition, stage.step.keyed, pickles, former)
+
+    def _keep_splits(self, stage: Stage) -> None:
+        step, former = stage.step, None
+        edition, pickles = self._edition(stage, "mapper", step.mapper, _shape(step))
+        if self._archive.former:
+            name = entries.splits_name(self._checkpoint.version, step)
+            if entries.claim(self._index, name, edition.name):
+                former = entries.FormerSplits(self._archive, name, step, self._codec)
+        self._splits[stage.number] = Splits(
+            self._index, self._archive, edition, step.reading, pickles, former, self._codec
+        )
 
     def finish(self) -> None:
-        """The job has succeeded."""
-        self.archive.prune()
+        """The job has succeeded, so what it had no use for can go, unless another is running."""
+        prune = self._checkpoint.prune
+        editions = [edition.name for edition, _ in self._editions.values()]
+
+        def forget(database: Database) -> None:
+            files = {file for splits in self._splits.values() for file in splits.files}
+            forget_other_files(database, files)
+            if prune:
+                self._calls.prune(database)
+                marks = ",".join("?" * len(editions))
+                database.execute(f"DELETE FROM editions WHERE edition NOT IN ({marks})", editions)
+
+        if self._archive.take_over():
+            with suppress(Error):  # a full disk must not cost the result
+                self._index.write(forget)
+                self._archive.tidy(prune)
+                if prune:
+                    self._index.shrink()
 
     def close(self) -> None:
-        if hasattr(self, "archive"):
-            self.archive.close()
+        """After the user's functions have exited, however the job ended."""
+        with self._closing:
+            for edition, _ in self._editions.values():
+                with suppress(Error):
+                    edition.review()
 
-    def _file(self, stage: int, file: InputFile) -> str:
-        return _digest(self._maps[stage], file.name, file.location, file.size, file.version)
+    def cut(self, stage: Stage, file: InputFile, size: int) -> list[Piece]:
+        return self._splits[stage.number].cut(file, size)
 
-    def split_size(self, stage: Stage, file: InputFile, wanted: int) -> int:
-        """A file is cut as it was before, whatever else has changed, to find its splits."""
-        return self._split_sizes.setdefault(self._file(stage.number, file), wanted)
-
-    def _split(self, task: Task) -> str | None:
-        if not isinstance(task.action, MapFiles) or not task.action.pieces[0].file.version:
+    def _piece(self, task: Task) -> Piece | None:
+        if task.step not in self._splits or not isinstance(task.action, MapFiles):
             return None
         (piece,) = task.action.pieces
-        file = self._file(task.step, piece.file)
-        return f"{file}-{self._split_sizes[file]}-{piece.start}-{piece.end}"
+        return piece if piece.file.version and piece.file.size is not None else None
 
     async def load_split(self, task: Task) -> Outcome | None:
-        name = self._split(task)
-        return await in_thread(self._load_split, name) if name in self.archive.names else None
-
-    def _load_split(self, name: str) -> Outcome | None:
-        if (entry := self.archive.load(name)) is None:
-            return None
-        (path, offset, _), saved = entry[1], self._codec.unpack(entry[0])
-        runs = []
-        for partition, sizes in saved.pop("runs"):
-            runs.append(Run(partition, OnDisk(path, offset), sizes, []))
-            offset += sum(sizes)
-        failures = Failures()
-        for error in saved.pop("errors"):
-            failures.add(_bad_record(*error), self._codec)
-        return Outcome(Tally(reused=1, failures=failures, **saved), runs)
+        piece = self._piece(task)
+        return piece and await in_thread(self._splits[task.step].load, piece)
 
     async def save_split(self, task: Task, outcome: Outcome) -> None:
-        """Unless user code failed in it: that may go better next time, unlike a bad record."""
-        name, tally = self._split(task), outcome.tally
-        if name is not None and not tally.fold_failed and not tally.failures.in_user_code:
-            await in_thread(self._save_split, name, tally, outcome.runs)
-
-    def _save_split(self, name: str, tally: Tally, runs: list[Run]) -> None:
-        errors = tally.failures.unpack(self._codec)
-        saved = {
-            "records": tally.records,
-            "pairs": tally.pairs,
-            "bytes": tally.bytes,
-            "counters": tally.counters,
-            "errors": [(str(error), error.path, error.line) for error in errors],
-            "runs": [(run.partition, run.sizes) for run in runs],
-        }
-        pages = (page for run in runs for page in read_pages(run, new_gauge()))
-        self.archive.save(name, self._codec.pack(saved), pages)
+        """Of a task that `load_split` did not find."""
+        if (piece := self._piece(task)) is not None:
+            await in_thread(self._splits[task.step].save, piece, outcome)
 
     async def load_calls(
-        self, stage: int, role: str, identities: Sequence[Callable[[], bytes]]
-    ) -> list[tuple[str, Answer | None]]:
+        self, stage: int, role: str, calls: Sequence[Given]
+    ) -> list[tuple[Name, Answer | None]]:
         """For each call, the name to save it under, and its answer if that is saved already."""
+        return await in_thread(self._calls.load, self._functions[stage, role], calls)
 
-        def load(identity: Callable[[], bytes]) -> tuple[str, Any]:
-            try:
-                given = hashlib.blake2b(identity()).hexdigest()
-            except Exception as error:
-                raise InputError(f"with a checkpoint, items must be picklable: {error}") from error
-            name = _digest(self._functions[stage, role], role, self._keyed[stage], given)
-            entry = self.archive.load(name) if name in self.archive.names else None
-            return name, entry and self._codec.unpack(entry[0])
+    async def save_call(self, name: Name, answer: Answer) -> None:
+        await self._calls.save(name, answer)
 
-        return await in_thread(lambda: list(map(load, identities)))
+    async def load_state(self, stage: Stage, about: object = None) -> Any:
+        """What `save_state` last saved for this stage over files, or `None`.
 
-    async def save_call(self, name: str, answer: Answer) -> None:
-        await in_thread(lambda: self.archive.save(name, self._codec.pack(answer)))
+        `about` is whatever else the state depends on than the source, the mapper and the fold.
+        """
 
+        def load() -> Any:
+            edition, pickles = self._editions[stage.number, "mapper"]
+            assert isinstance(stage.job.source, FileSource)
+            # A plain mapper's edition covers the shape, and knows what the job changes in it.
+            shape = {} if stage.number in self._splits else _shape(stage.step)
+            roots = {"the files": stage.job.source.inputs, "the rest": about, **shape}
+            digests = fingerprint(roots, None, self._checkpoint.ignore).digests
+            name = hashlib.sha256(ascii((edition.name, digests)).encode()).hexdigest()[:32]
+            self._states[stage.number] = name
+            entry = self._archive.load(name, "state")
+            return entry and pickles.unpack(entry[0])
 
-def _bad_record(message: str, path: str, line: int) -> Any:
-    error = InputError(message)
-    error.path, error.line = path, line
-    return error
+        return await in_thread(load)
+
+    async def save_state(self, stage: Stage, state: object) -> None:
+        """Replace the state in one step, after `load_state`. It must not change meanwhile."""
+
+        def save() -> None:
+            edition, pickles = self._editions[stage.number, "mapper"]
+            if (description := pickles.pack(state, with_pages=True)) is not None:
+                self._archive.save(self._states[stage.number], "state", description)
+            edition.review_if_due()
+
+        await in_thread(save)

@@ -121,7 +121,7 @@ class Planner:
 
         def cut() -> list[list[Piece]]:
             return [
-                reader.cut(file, checkpoints.split_size(stage, file, size) if checkpoints else size)
+                checkpoints.cut(stage, file, size) if checkpoints else reader.cut(file, size)
                 for file in files
             ]
 

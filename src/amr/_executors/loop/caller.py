@@ -1,7 +1,7 @@
 """The policy's driver for async functions."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol
@@ -15,11 +15,13 @@ from amr._waiting import in_thread
 FAILED: Any = object()
 
 Answer = tuple[Any, dict[str, float]]  # a call's result, and what it counted
+# A call's input, for a checkpoint: a record, or a key and each side's values. It may block.
+Given = Callable[[], tuple[Any, Sequence[Iterable[Any]]]]
 
 
 class SavedCalls(Protocol):
     async def load_calls(
-        self, stage: int, role: str, identities: Sequence[Callable[[], bytes]]
+        self, stage: int, role: str, calls: Sequence[Given]
     ) -> list[tuple[Any, Answer | None]]:
         """For each call, the name to save it under, and its answer if that is saved already."""
 
@@ -30,7 +32,7 @@ class SavedCalls(Protocol):
 class Call:
     attempt: Callable[[], Awaitable[Any]]
     place: Callable[[], Place]
-    identity: Callable[[], bytes]  # its input, for a checkpoint; may block
+    given: Given
     record: Any = None  # what a mapper is given
     release: Callable[[], Awaitable[None]] | None = None  # lets go of its input
     name: Any = None  # in the checkpoint
@@ -47,8 +49,8 @@ class Caller:
     async def look_up(self, calls: Sequence[Call]) -> None:
         """Find, all at once, those that a checkpoint has."""
         if self._saved is not None:
-            identities = [call.identity for call in calls]
-            found = await self._saved.load_calls(self._stage, self._role, identities)
+            given = [call.given for call in calls]
+            found = await self._saved.load_calls(self._stage, self._role, given)
             for call, entry in zip(calls, found, strict=True):
                 call.name, call.saved = entry
 

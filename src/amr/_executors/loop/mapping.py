@@ -45,7 +45,7 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
             Call(
                 partial(_attempt, mapper, record, codec),
                 partial(group.place, index),
-                partial(kernel.encode_value, record, codec),
+                partial(_alone, record),
                 record,
             )
             for group in groups
@@ -72,6 +72,10 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
 
     await Window[Call](caller, in_order=True).run(next_calls, commit)
     return await part([], flush=True)
+
+
+def _alone(record: Any) -> tuple[Any, tuple[()]]:
+    return record, ()
 
 
 async def _attempt(mapper: Callable[[Any], Any], record: Any, codec: Codec) -> list[Any]:

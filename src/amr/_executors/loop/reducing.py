@@ -1,6 +1,5 @@
 """An async reducer: merged keys from a thread, calls on the loop, and results into runs."""
 
-import hashlib
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -55,7 +54,7 @@ async def reduce_all(
         return _KeyCall(
             partial(_attempt, policy, key, held),
             partial(Place, key=key),
-            partial(_identity, key, held, codec),
+            lambda: (key, [values_of(run, codec) for run in held]),
             release=partial(in_thread, delete, paths) if paths else None,
             key=key,
             partition=partition,
@@ -89,16 +88,6 @@ async def _attempt(policy: Policy, key: Any, held: list[Run | None]) -> Any:
         result = await result
     policy.tally.reread |= any(side.restarts >= REREAD for side in sides)
     return kernel.copy_value(result, policy.codec)
-
-
-def _identity(key: Any, held: list[Run | None], codec: Codec) -> bytes:
-    """Of the values themselves: how they lie in pages depends on the splits."""
-    digest = hashlib.blake2b(kernel.encode_value(key, codec))
-    for run in held:
-        for value in values_of(run, codec):
-            digest.update(b"," + kernel.encode_value(value, codec))
-        digest.update(b";")
-    return digest.digest()
 
 
 class _Results:

@@ -149,6 +149,10 @@ def built_in(fold: Fold[Any]) -> str:
     return next(kind.__name__ for kind in type(fold).__mro__ if _is_ours(kind))
 
 
+def top_arguments(fold: Any) -> Any:
+    return getattr(fold, "_arguments", None) or fold.add.args
+
+
 def _fold_code(fold: Fold[Any]) -> list[Any]:
     members: list[Any] = []
     for kind in type(fold).__mro__:
@@ -172,7 +176,7 @@ def _fold_fields(fold: Fold[Any]) -> dict[str, Any]:
     if name == "Fold":
         return fields
     if name == "TopK":
-        k, key = arguments or fold.add.args  # type: ignore[attr-defined]
+        k, key = top_arguments(fold)
         steps: tuple[Any, ...] = (
             list,
             partial(_Said("_add_to_top"), k, key),

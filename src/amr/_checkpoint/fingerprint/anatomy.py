@@ -1,0 +1,235 @@
+"""What one object consists of. No method of the user's is called to find out, not even by
+`isinstance`, which asks an object for its `__class__`."""
+
+import copyreg
+import hashlib
+import random
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cached_property, partial
+from io import BytesIO, StringIO
+from itertools import chain, islice
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+)
+from typing import Any, NamedTuple
+
+from amr._checkpoint.fingerprint.bytecode import study
+from amr._checkpoint.fingerprint.origins import is_service, package_of
+from amr._model.fold import Fold
+from amr._model.result import SortedMapping
+from amr._model.sources import Reading
+
+ATOMS = frozenset([type(None), type(...), bool, int, float, complex, str, bytes])
+INNER = ".#"  # in a name, before a part that the user has no name for
+_NAMED_ITEMS = 32  # of a dict or list, so that a tally in one does not hide its neighbours
+_HOOKS = "__reduce_ex__", "__reduce__", "__getstate__"
+_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
+_IN_PYTHON = 1 << 9, 1 << 8  # the flags of a class that is on the heap, and that is immutable
+
+
+class Shape(NamedTuple):
+    head: Any  # atoms and tuples of them
+    parts: Sequence[tuple[str, Any]] = ()  # that can have names: each as `.field` or `[key]`
+    rest: Sequence[Any] = ()
+    unordered: bool = False  # whether the order of `rest` is an accident
+
+
+def is_a(thing: object, kinds: Any) -> bool:
+    return issubclass(type(thing), kinds)
+
+
+def dotted(fields: dict[str, Any]) -> list[tuple[str, Any]]:
+    return [(f".{name}", value) for name, value in fields.items()]
+
+
+def _inner(values: list[Any]) -> list[tuple[str, Any]]:
+    return [(f"{INNER}{at}", value) for at, value in enumerate(values)]
+
+
+def options_of(reading: Reading) -> dict[str, Any]:
+    """Only those that are set, so that a new option voids no work. Credentials come and go."""
+    return {
+        name: value
+        for name, value in reading._asdict().items()
+        if name != "storage_options" and value != Reading._field_defaults[name]
+    }
+
+
+class Anatomy:
+    """Takes apart the instances of one class."""
+
+    def __init__(self, kind: type, label: str, is_users: Callable[[type], bool]) -> None:
+        self._kind, self._label, self._users = kind, label, is_users(kind)
+        self._theirs = [base for base in kind.__mro__[:-1] if not is_users(base)]
+        self._service = any(map(is_service, self._theirs))
+        members = {name: it for base in kind.__mro__[::-1] for name, it in vars(base).items()}
+        self._slots = {
+            name: member
+            for name, member in members.items()
+            if is_a(member, MemberDescriptorType) and name not in _NO_STATE
+        }
+        self._cached = {
+            name
+            for base in self._theirs
+            for name, member in vars(base).items()
+            if is_a(member, cached_property)
+        }
+        # What the user's own methods assign to, in a subclass of something that has state to skip.
+        self._added = {
+            name
+            for base in filter(is_users, kind.__mro__)
+            for member in vars(base).values()
+            if type(member) is FunctionType
+            for name in study(member.__code__).stores
+        }
+        # A library knows best what its objects' state is. A user's object is taken field by field.
+        hooks = (
+            (name, vars(base)[name])
+            for base in self._theirs
+            if not (self._users and _is_in_python(base))
+            for name in _HOOKS
+            if name in vars(base)
+        )
+        self._hook = next(hooks, None)
+        if kind in copyreg.dispatch_table:
+            self._hook = "__reduce__", copyreg.dispatch_table[kind]
+
+    def shape(self, thing: Any) -> Shape:
+        fields = self._fields(thing)
+        if (known := self._known(thing)) is not None:
+            return Shape(self._label, [*self._only_added(fields), *_inner(known)])
+        if self._service:
+            return Shape(self._label, self._only_added(fields))
+        if is_a(thing, Reading):
+            return Shape(self._label, dotted(options_of(thing)))
+        if self._kind in (MethodType, partial):
+            return Shape(self._label, dotted(fields))
+        if (shape := _container(thing)) is not None:
+            return shape._replace(head=self._label, parts=[*shape.parts, *dotted(fields)])
+        if (content := _buffer(thing)) is not None:
+            return Shape((self._label, content), dotted(fields))
+        if self._hook is not None:
+            with suppress(Exception):  # it cannot be pickled, so its fields are all there is
+                return self._reduced(thing, fields, *self._hook)
+        elif not fields and not self._users:
+            with suppress(Exception):  # compiled classes may only say how to make them again
+                return self._reduced(thing, fields, "__reduce_ex__", object.__reduce_ex__)
+        return Shape(self._label, dotted(fields))
+
+    def _fields(self, thing: Any) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        with suppress(AttributeError, TypeError):
+            fields.update(object.__getattribute__(thing, "__dict__"))
+        for name, slot in self._slots.items():
+            with suppress(AttributeError, TypeError):
+                fields[name] = slot.__get__(thing)
+        return {name: value for name, value in fields.items() if name not in self._cached}
+
+    def _only_added(self, fields: dict[str, Any]) -> list[tuple[str, Any]]:
+        return dotted({name: value for name, value in fields.items() if name in self._added})
+
+    def _known(self, thing: Any) -> list[Any] | None:
+        """The content of the kinds whose pickles tell too much, or nothing."""
+        kind = self._kind
+        if is_a(thing, Fold) and "_arguments" in vars(thing) and not self._users:
+            return [thing._arguments]
+        if is_a(thing, SortedMapping):
+            return [list(thing), list(thing.values())]
+        if issubclass(kind, (BytesIO, StringIO)):
+            base: Any = BytesIO if issubclass(kind, BytesIO) else StringIO
+            with suppress(ValueError):  # it is closed
+                return [base.getvalue(thing)]
+        if kind is BuiltinFunctionType:
+            return [thing.__module__, thing.__qualname__, thing.__self__]
+        if kind is ContextVar:
+            return [thing.name, thing.get(None)]
+        if kind in _VIEWS:
+            return [list(thing)]
+        if kind is MappingProxyType:
+            return [dict(thing)]
+        if package_of(kind.__module__) == "pandas" and kind.__name__ == "DataFrame":
+            # Reading a frame can rearrange its blocks, which is no change to it.
+            return [thing.columns, thing.index, thing.attrs, [it.array for _, it in thing.items()]]
+        return [] if any(thing is shared for shared in _shared_generators()) else None
+
+    def _reduced(self, thing: Any, fields: dict[str, Any], name: str, hook: Any) -> Shape:
+        told = hook(thing, 4) if name == "__reduce_ex__" else hook(thing)
+        if name == "__getstate__":
+            told = None, (), told
+        if type(told) is str:  # the name of a global, such as a function behind a cache
+            return Shape((self._label, told), dotted(fields))
+        make, arguments, state, items, pairs = (*told, None, None, None)[:5]
+        rest = [make, arguments, list(items or ()), list(pairs or ())]
+        if type(state) is dict and all(type(key) is str for key in state):
+            state = {key: value for key, value in state.items() if key not in self._cached}
+            fields = fields | state if self._users else state
+            return Shape(self._label, [*dotted(fields), *_inner(rest)])
+        return Shape(self._label, [*dotted(fields if self._users else {}), *_inner([*rest, state])])
+
+
+_NO_STATE = {"__dict__", "__weakref__", "__dictoffset__", "__weaklistoffset__"}
+_NO_STATE |= {"__vectorcalloffset__", "__pydantic_fields_set__"}
+
+
+def _is_in_python(kind: type) -> bool:
+    on_heap, immutable = _IN_PYTHON
+    made = vars(kind).get("__new__")
+    return kind.__flags__ & (on_heap | immutable) == on_heap and not is_a(made, BuiltinFunctionType)
+
+
+def _shared_generators() -> Iterator[object]:
+    """Those behind `random.random` and `numpy.random.rand`, which each process seeds anew."""
+    yield vars(random)["_inst"]
+    if numpy := sys.modules.get("numpy.random.mtrand"):
+        yield vars(numpy).get("_rand")
+
+
+def _container(thing: Any) -> Shape | None:
+    """Of a built-in type or a subclass. Each is copied at once, as the job may be changing it."""
+    if is_a(thing, dict):
+        base: Any = OrderedDict if is_a(thing, OrderedDict) else dict
+        flat = list(chain.from_iterable(base.items(thing)))
+        parts = []
+        for at, key in enumerate(flat[: 2 * _NAMED_ITEMS : 2]):
+            if type(key) is str and len(key) < 100:
+                parts.append((f"[{key!r}]", flat[2 * at + 1]))
+                flat[2 * at + 1] = None
+        return Shape(None, parts, flat)
+    for base in list, tuple:
+        if is_a(thing, base):
+            items, parts = list(base.__iter__(thing)), []
+            for at, item in enumerate(islice(items, _NAMED_ITEMS)):
+                if type(item) not in ATOMS:
+                    parts.append((f"[{at}]", item))
+                    items[at] = None
+            return Shape(None, parts, items)
+    for base in set, frozenset:
+        if is_a(thing, base):
+            return Shape(None, (), list(base.__iter__(thing)), unordered=True)
+    for base in str, bytes, int, float, complex:
+        if is_a(thing, base):
+            return Shape(None, (), base.__getnewargs__(thing))
+    return None
+
+
+def _buffer(thing: Any) -> tuple[Any, ...] | None:
+    """The layout and a digest of an array's or a memory map's bytes, read where they are."""
+    if any("__buffer__" in vars(base) and _is_in_python(base) for base in type(thing).__mro__):
+        return None
+    with (
+        suppress(TypeError, ValueError, BufferError, NotImplementedError),
+        memoryview(thing) as view,
+    ):
+        # Objects in an array are addresses, and the gaps in a structure hold anything.
+        if "O" not in view.format and "T" not in view.format:
+            content = hashlib.sha256(view if view.c_contiguous else view.tobytes())
+            return view.format, view.shape, content.digest()
+    return None

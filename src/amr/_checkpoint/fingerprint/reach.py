@@ -1,0 +1,222 @@
+"""The functions, classes and modules that code leads to, and the names under which they count."""
+
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import resolve_name
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from amr._checkpoint.fingerprint.anatomy import Anatomy, Shape, dotted, is_a
+from amr._checkpoint.fingerprint.bytecode import Code, study
+from amr._checkpoint.fingerprint.origins import is_users, package_of, users_files
+
+# A class's other dunder data is derived from these, and is apt to hold addresses and line numbers.
+_DECLARED = {
+    *("__annotations__", "__doc__", "__match_args__", "__slots__", "__required_keys__"),
+    *("__attrs_attrs__", "__dataclass_fields__", "__struct_defaults__", "__struct_fields__"),
+    *("__private_attributes__", "__pydantic_fields__", "__root__", "__fields__"),
+}
+_METHODS = FunctionType, staticmethod, classmethod, property
+_CONSTRUCTORS = "__init__", "__post_init__"
+_UNSET = ("not defined",)
+
+
+class Definition(NamedTuple):
+    """A user's class itself. Wherever it is used, it counts by its name."""
+
+    kind: type
+
+
+class Reach:
+    """Gives each object's shape, and adds to `roots` the globals and classes that it names."""
+
+    def __init__(self, home: str | None) -> None:
+        self.roots: deque[tuple[str, Any]] = deque()
+        self.classes: list[type] = []  # the user's
+        self.stores: set[str] = set()  # what the user's code assigns to, once objects are made
+        self._home = home
+        self._labels: dict[Any, tuple[str, object]] = {}  # the object is held, to keep its id
+        self._taken: set[str] = set()
+        self._anatomies: dict[int, Anatomy] = {}
+        self._owners: dict[int, tuple[bool, object]] = {}
+
+    def reserve(self, name: str) -> None:
+        self._taken.add(name)
+
+    def shape(self, thing: Any) -> Shape:
+        kind = type(thing)
+        if kind is FunctionType:
+            return self._function(thing)
+        if kind is Definition:
+            return self._definition(thing.kind)
+        if kind is CodeType:
+            return Shape(study(thing).digest)
+        if issubclass(kind, type):
+            return Shape(("class", self._class(thing)))
+        if issubclass(kind, ModuleType):
+            return Shape(("module", *self._module(_namespace(thing))))
+        if id(kind) not in self._anatomies:
+            self._anatomies[id(kind)] = Anatomy(kind, self._class(kind), self._is_users_class)
+        return self._anatomies[id(kind)].shape(thing)
+
+    def only_user_assigns(self, thing: Any) -> bool:
+        """Whether no library's code would assign to this object's fields or variables."""
+        if type(thing) is FunctionType:
+            return self._is_users(thing.__globals__)
+        kind = thing.kind if type(thing) is Definition else type(thing)
+        return self._is_users_class(kind) and all(
+            self._is_users_class(base) or base.__name__ in ("ABC", "Generic", "BaseModel")
+            for base in kind.__mro__[:-1]
+        )
+
+    def _is_users(self, namespace: dict[str, Any]) -> bool:
+        """The module of the job's own function is, even if the user has installed it."""
+        if id(namespace) not in self._owners:
+            name = namespace.get("__name__")
+            at_home = name == self._home and package_of(name) not in _NEVER_HOME
+            self._owners[id(namespace)] = at_home or is_users(namespace), namespace
+        return self._owners[id(namespace)][0]
+
+    def _is_users_class(self, kind: type) -> bool:
+        if id(kind) not in self._owners:
+            module = sys.modules.get(str(kind.__module__))
+            if not kind.__flags__ & _ON_HEAP:
+                users = False
+            elif module is None:
+                users = is_users({"__name__": kind.__module__})
+            else:  # one that a library makes on request is said to be in that library
+                made = kind.__module__ in ("types", "abc", "pydantic.main")
+                users = self._is_users(_namespace(module)) or (
+                    made and _namespace(module).get(kind.__name__) is not kind
+                )
+            self._owners[id(kind)] = users, kind
+        return self._owners[id(kind)][0]
+
+    def _root(self, module: object, name: str, holder: object, value: Any) -> str:
+        """The name under which a global or a class counts. It is queued the first time."""
+        if (id(holder), name) not in self._labels:
+            label = name if module in (self._home, None) else f"{module}.{name}"
+            while label in self._taken:
+                label += "'"
+            self._taken.add(label)
+            self._labels[id(holder), name] = label, holder
+            self.roots.append((label, value))
+        return self._labels[id(holder), name][0]
+
+    def _global(self, namespace: dict[str, Any], name: str) -> str:
+        value = namespace.get(name, _UNSET)
+        if is_a(value, type) and self._is_users_class(value) and value.__qualname__ == name:
+            return self._class(value)
+        return self._root(namespace.get("__name__"), name, namespace, value)
+
+    def _class(self, kind: type) -> str:
+        if not self._is_users_class(kind):
+            ours = package_of(kind.__module__) == "amr"  # whose modules are free to move
+            return f"{'amr' if ours else kind.__module__}:{kind.__qualname__}"
+        if (id(kind), kind.__qualname__) not in self._labels:
+            self.classes.append(kind)
+        return self._root(kind.__module__, kind.__qualname__, kind, Definition(kind))
+
+    def _definition(self, kind: type) -> Shape:
+        members = {
+            name: member
+            for name, member in dict(vars(kind)).items()
+            if name != "_abc_impl"
+            and (not _is_dunder(name) or name in _DECLARED or is_a(member, _METHODS))
+        }
+        if members.get("__annotations__") == {}:  # which appears when it is first asked for
+            del members["__annotations__"]
+        if str(members.get("__doc__")).startswith(f"{kind.__name__}("):
+            del members["__doc__"]  # a dataclass's own, with the `repr` of each default
+        # The order of methods means nothing, and that of data may: an enum's members, say.
+        methods = sorted(name for name, member in members.items() if is_a(member, _METHODS))
+        members |= {name: members.pop(name) for name in methods}
+        return Shape(kind.__name__, dotted(members), [*kind.__bases__, type(kind)])
+
+    def _module(self, namespace: dict[str, Any]) -> list[str]:
+        """Code that has a whole module in hand may take anything from it."""
+        if not self._is_users(namespace):
+            return [str(namespace.get("__name__"))]
+        names = sorted(name for name in list(namespace) if not _is_dunder(name))
+        return [self._global(namespace, name) for name in names]
+
+    def _function(self, function: FunctionType) -> Shape:
+        code, namespace = function.__code__, function.__globals__
+        fields = dict(vars(function))
+        fields.pop("__signature__", None)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not yet assigned
+                fields[name if name not in fields else f"{name}'"] = cell.cell_contents
+        users = self._is_users(namespace)
+        if users or "<locals>" in code.co_qualname:
+            defaults = function.__defaults__ or ()
+            named = zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False)
+            for name, value in (*named, *(function.__kwdefaults__ or {}).items()):
+                fields[name if name not in fields else f"{name}="] = value
+        if not users:
+            module = str(namespace.get("__name__"))
+            name = study(code).digest if code.co_name == "<lambda>" else code.co_qualname
+            return Shape(("amr" if package_of(module) == "amr" else module, name), dotted(fields))
+        found = study(code)
+        if code.co_name not in _CONSTRUCTORS:
+            self.stores |= found.stores | (found.names & {"setattr", "globals", "__dict__", "vars"})
+        used = tuple(label for chain in found.reads for label in self._read(namespace, chain))
+        imported = tuple(self._imports(found, namespace.get("__package__")))
+        # A docstring counts, since some libraries make a prompt of it.
+        own = [("()", found.digest), (".__doc__", function.__doc__)]
+        return Shape((used, imported), [*own, *dotted(fields)])
+
+    def _read(self, namespace: dict[str, Any], chain: tuple[str, ...]) -> list[str]:
+        """What `a.b.c` names: `c` alone, if `a` and `b` are the user's modules."""
+        name, *taken = chain
+        if name in ("globals", "eval") and name not in namespace:
+            return self._module(namespace)
+        while taken and is_a(module := namespace.get(name), ModuleType):
+            inner = _namespace(module)
+            if not self._is_users(inner) or taken[0] == "__dict__":
+                break
+            namespace, name = inner, taken.pop(0)
+            if name not in namespace and "__getattr__" in namespace:
+                name = "__getattr__"
+        return [self._global(namespace, name)]
+
+    def _imports(self, code: Code, package: str | None) -> Iterator[str]:
+        """Modules imported inside a function count by their source, as they may not have run."""
+        for relative, members in code.imports:
+            try:
+                module = resolve_name(relative, package)
+            except ImportError:
+                continue
+            for name in module, *(f"{module}.{member}" for member in members):
+                yield from (self._source(*file) for file in users_files(name))
+                if (loaded := sys.modules.get(name)) and self._is_users(_namespace(loaded)):
+                    for used in sorted(code.names & _namespace(loaded).keys()):
+                        if not is_a(_namespace(loaded)[used], ModuleType):
+                            self._global(_namespace(loaded), used)
+
+    def _source(self, module: str, package: str, path: str) -> str:
+        if (id(None), name := f"import {module}") not in self._labels:
+            digests: list[str] = []
+            self._root(None, name, None, digests)
+            with suppress(OSError, SyntaxError, ValueError), open(path, "rb") as file:
+                code = study(compile(file.read(), path, "exec", dont_inherit=True))
+                digests += [code.digest, *self._imports(code._replace(names=set()), package)]
+        return name
+
+
+_NEVER_HOME = {"amr", *sys.stdlib_module_names} - {"__main__"}
+_ON_HEAP = 1 << 9
+
+
+def _namespace(module: Any) -> dict[str, Any]:
+    """Without waking a module that loads itself on first use."""
+    with suppress(AttributeError):
+        namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
+        return namespace
+    return {"__name__": "builtins"}
+
+
+def _is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")

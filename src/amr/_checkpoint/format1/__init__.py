@@ -1,0 +1,1 @@
+"""Reading what was saved in format 1."""

@@ -1,0 +1,127 @@
+"""A checkpoint's SQLite database, which any number of jobs may have open. All of it blocks."""
+
+import logging
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from amr._model.errors import Error
+from amr._storage import reason
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 2
+_PATIENCE = 60  # seconds to wait for another job's commit
+_DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
+_TABLES = [
+    "editions (edition TEXT PRIMARY KEY, role TEXT, title TEXT, names BLOB, used INTEGER)",
+    "adoptions (former TEXT PRIMARY KEY, edition TEXT)",
+    "calls (name BLOB PRIMARY KEY, edition TEXT, checksum INTEGER, result BLOB)",
+    "cuts (file TEXT PRIMARY KEY, stamp TEXT, size INTEGER, edges TEXT)",
+    "splits (file TEXT, stamp TEXT, start INTEGER, end INTEGER, line INTEGER, content TEXT,"
+    " PRIMARY KEY (file, stamp, start, end, line))",
+]
+
+Database = sqlite3.Connection
+
+
+class Index:
+    def __init__(self, folder: str) -> None:
+        self._folder, self._path = folder, os.path.join(folder, "index.sqlite")
+        self._lock = threading.Lock()
+        self._database: Database | None = None
+
+    def read(self, query: str, *arguments: Any) -> list[Any]:
+        return self.use(lambda database: database.execute(query, arguments).fetchall())
+
+    def write(self, change: Callable[[Database], T]) -> T:
+        """In one transaction. Once it has returned, killing the process does not undo it."""
+
+        def transaction(database: Database) -> T:
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                return change(database)
+
+        return self.use(transaction)
+
+    def use(self, work: Callable[[Database], T]) -> T:
+        with self._lock:
+            try:
+                try:
+                    return work(self._connection())
+                except sqlite3.DatabaseError as error:
+                    if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
+                        raise
+                self._set_aside()
+                return work(self._connection())
+            except (sqlite3.Error, OSError) as error:
+                message = f"the checkpoint cannot be written: {reason(error)}"
+                raise Error(message, self._folder) from error
+
+    def shrink(self) -> None:
+        """Give back the room of deleted rows. No other job may be running: rows get new numbers."""
+        if self.read("PRAGMA freelist_count")[0][0]:
+            self.read("VACUUM")
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._database is not None:
+            self._database.close()
+            self._database = None
+
+    def _connection(self) -> Database:
+        if self._database is None:
+            self._database = sqlite3.connect(
+                self._path, _PATIENCE, isolation_level=None, check_same_thread=False
+            )
+            try:
+                self._prepare(self._database)
+            except BaseException:
+                self._disconnect()
+                raise
+        return self._database
+
+    def _prepare(self, database: Database) -> None:
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise Error(
+                f"the checkpoint is of format {version}, and this amr reads up to "
+                f"{FORMAT_VERSION}; upgrade amr, or use another folder",
+                self._folder,
+            )
+        database.execute("PRAGMA synchronous = NORMAL")
+        if version == FORMAT_VERSION:
+            return
+        deadline = time.monotonic() + _PATIENCE
+        while True:  # SQLite does not wait its turn for this one
+            try:
+                database.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                if not busy or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.005)
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            for table in _TABLES:
+                database.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def _set_aside(self) -> None:
+        """It may hold paid work that `sqlite3 .recover` can get back, so it is not deleted."""
+        self._disconnect()
+        aside = f"{self._path}.{os.urandom(4).hex()}.damaged"
+        for suffix in "-wal", "-shm", "":
+            with suppress(FileNotFoundError):
+                os.rename(self._path + suffix, aside + suffix)
+        logging.getLogger("amr").warning(
+            "the checkpoint's index is damaged, so its work is done again; it is kept as %s", aside
+        )
