@@ -5,6 +5,7 @@ import time
 from amr._executors.threads import ThreadExecutor
 from amr._model.fields import By
 from amr._model.fold import Fold
+from amr._model.fold_cells import cells_of, layout_of
 from amr._model.functions import is_async, name_of
 from amr._model.machine import cores
 from amr._model.seeing.history import CALLER, Bar, History, Phase, Track
@@ -85,7 +86,9 @@ def _history(stage: Stage, workers: int, shares_gil: bool) -> History:
     plain_mapper = step.mapper is not None and not is_async(step.mapper)
     plain_reducer = step.reducer is not None and not is_async(step.reducer)
     has_fields = step.reading.format in ("csv", "jsonl", "parquet") and not step.reading.located
-    built_in = step.combiner is not None and step.combiner._native is not None
+    built_in = step.combiner is not None and all(
+        cell.native for cell in cells_of(layout_of(step.combiner))
+    )
     return History(
         stage=stage.number,
         functions=", ".join(map(_short, names)),
