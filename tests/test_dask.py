@@ -3,6 +3,10 @@
 import asyncio
 import os
 import signal
+import time
+import tracemalloc
+from itertools import groupby
+from pathlib import Path
 
 import pytest
 
@@ -58,23 +62,106 @@ def test_s3_to_s3_with_a_worker_killed_in_each_phase(own_cluster, s3, tmp_path):
     assert sorted((row["key"], row["value"]) for row in rows) == expected
 
 
-def test_tasks_grow_more_slowly_than_maps_times_partitions(dask, file):
-    def ever():
-        return dask.client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+@pytest.fixture
+def own_dask(own_cluster):
+    for _ in range(3):
+        own_cluster.add_worker()
+    with distributed.Client(own_cluster.address, timeout=2) as client:
+        client.wait_for_workers(3)
+        yield amr.DaskExecutor(client)
 
-    def mapper(line):
-        return [(key, line) for key in range(64)]
 
-    lines, before = [f"{n:02}" for n in range(64)], ever()
-    job = amr.Job(file("\n".join(lines)), mapper, listed, split_size=3, partitions=64)
-    result = asyncio.run(amr.run(job, partitioner=lambda key, n: key, executor=dask))
-    assert result == dict.fromkeys(range(64), lines)
-    assert ever() - before < 64 * 64 / 2
+def test_a_lost_workers_output_is_made_again_or_refused(own_cluster, own_dask, file, tmp_path):
+    def dying(name):
+        def reducer(key, values):
+            if key == 0 and first_time(tmp_path, name):
+                os.kill(os.getpid(), signal.SIGKILL)
+            return sum(values)
+
+        return reducer
+
+    def spread(line):
+        amr.increment("calls")
+        return [(key, int(line)) for key in range(50)]
+
+    # The loss comes in the last phase of a chain, whose first has by then been dropped.
+    path, options = file("1\n2\n3\n4\n5\n6\n"), {"executor": own_dask, "split_size": 2}
+    sums = amr.Job(path, spread, amr.Sum(), split_size=2)
+    chain = amr.Job(sums, lambda pair: [(pair[0] % 5, pair[1])], dying("chain"))
+    result = asyncio.run(amr.run(chain, **options))
+    assert (result, result.stats.counters) == (dict.fromkeys(range(5), 210), {"calls": 6})
+
+    job = amr.Job(path, lambda line: spread(time.time_ns()), dying("clock"))
+    with pytest.raises(amr.Error, match=r"worker was lost.*other output"):
+        asyncio.run(amr.run(job, **options))
+    assert sum(worker.poll() is not None for worker in own_cluster.workers) == 2
+
+
+def test_a_frozen_worker_and_a_lost_scheduler(own_cluster, own_dask, tmp_path):
+    async def started(name):
+        def mapper(_):
+            (tmp_path / name).touch()
+            wait_until((tmp_path / "end").exists, 100)
+
+        job = amr.run(amr.items("abc"), mapper, listed, executor=own_dask, workers=1)
+        task = asyncio.create_task(job)
+        await until((tmp_path / name).exists)
+        return task
+
+    async def cancel_with(frozen, name):
+        task = await started(name)
+        frozen.send_signal(signal.SIGSTOP)
+        task.cancel()
+        await asyncio.wait([task], timeout=20)
+        assert task.cancelled()
+        frozen.send_signal(signal.SIGCONT)
+
+    async def main():
+        await cancel_with(own_cluster.workers[0], "worker")
+        (tmp_path / "end").touch()
+        await amr.run(amr.items("abc"), words, listed, executor=own_dask)
+        (tmp_path / "end").unlink()
+        task = await started("lost")
+        own_cluster.scheduler.kill()
+        with pytest.raises(amr.Error, match="scheduler was lost"):
+            await task
+
+    asyncio.run(main())
+
+
+def test_a_hot_key_and_an_async_mappers_pairs_go_through_disk(dask):
+    def plain(n):
+        return (("hot", bytes([n]) * 10_000) for _ in range(1000))
+
+    async def on_loop(n):
+        return plain(n)
+
+    def reducer(key, values):
+        tracemalloc.start()
+        order = [(byte, sum(1 for _ in run)) for byte, run in groupby(value[0] for value in values)]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return order, peak < 10_000_000
+
+    for mapper in plain, on_loop:
+        job = amr.Job(amr.items(range(4)), mapper, reducer, memory="16MB")
+        result = asyncio.run(amr.run(job, executor=dask))
+        assert result == {"hot": ([(n, 1000) for n in range(4)], True)}
+
+
+def test_large_results_are_cut_by_key_and_fetched(dask):
+    first = amr.Job(amr.items(range(3)), lambda n: [(k, n) for k in range(700)], padded)
+    chain = amr.Job(first, lambda pair: [(0, pair[0])], amr.Collect(), split_size="3MB")
+    assert asyncio.run(amr.run(chain, executor=dask, partitions=1)) == {0: list(range(700))}
+    result = asyncio.run(amr.run(first, executor=dask, partitions=1))
+    assert result == {key: padded(key, range(3)) for key in range(700)}
+
+
+def padded(key, values):
+    return f"{key} {list(values)}".ljust(30_000)
 
 
 def test_shuffle_data_stays_on_the_cluster(dask, tmp_path):
-    import tracemalloc
-
     def mapper(n):
         return ((key, os.urandom(10_000)) for key in range(1000))
 
@@ -100,9 +187,11 @@ async def test_cancelling_releases_everything(dask, tmp_path):
         await task
     (tmp_path / "cancelled").touch()
     await until(lambda: task_count(dask) == 0)
-    await until(
-        lambda: not any(dask.client.run(lambda dask_worker: len(dask_worker.data)).values())
-    )
+
+    def held(dask_worker):
+        return len(dask_worker.data) + len(list(Path(dask_worker.local_directory).glob("amr-*")))
+
+    await until(lambda: not any(dask.client.run(held).values()))
 
 
 def test_the_clients_own_futures_outlive_jobs(dask, file):

@@ -236,7 +236,6 @@ async def test_a_dead_workers_children_neither_hide_it_nor_outlive_it(pool, tmp_
     await asyncio.to_thread(wait_until, lambda: is_gone(int((tmp_path / "pid").read_text())))
 
 
-@pytest.mark.xfail(reason="the guard still sets an alarm")
 async def test_timeout_is_for_each_call_and_leaves_alarms_to_user_code(pool):
     def work(n):
         time.sleep(0.1)
@@ -245,7 +244,6 @@ async def test_timeout_is_for_each_call_and_leaves_alarms_to_user_code(pool):
     assert await values(work, pool, range(12), timeout=1, workers=1) == [0] * 12
 
 
-@pytest.mark.xfail(reason="the guard still sets an alarm")
 def test_timeout_in_a_host_that_ignores_sigchld(tmp_path):
     code = """
         import asyncio, signal, time, amr

@@ -10,7 +10,7 @@ from amr._executors.executor import Executor
 from amr._kernel.codec import Codec
 from amr._observers.events import Events, Spilled
 from amr._plan.plan import Stage
-from amr._runs.runs import OnDisk, Run, cannot_spill, checked, delete, files_of, new_file
+from amr._runs.runs import OnDisk, Remote, Run, cannot_spill, checked, delete, files_of, new_file
 from amr._runs.scratch import Scratch
 from amr._waiting import in_thread, to_the_end
 
@@ -27,7 +27,7 @@ class Store:
         self.codec: Codec = executor.codec
         self.memory = memory
         self._scratch, self._stages = scratch, stages
-        self._executor, self._events = executor, events
+        self.executor, self._events = executor, events
         self._threads: ThreadPoolExecutor | None = None
 
     def partitions(self, stage: Stage) -> "Partitions":
@@ -37,11 +37,11 @@ class Store:
 
     async def fetched(self, stage: Stage, runs: list[Run]) -> list[Run]:
         """The runs, readable here. What comes from a cluster counts toward the budget."""
-        if self._executor.local:
+        if self.executor.local:
             return runs
         here = Partition(self, stage, self.memory // 2)
         for number, run in enumerate(runs):
-            for part in await self._executor.fetch(run):
+            for part in await self.executor.fetch(run):
                 await here.accept(number, part)
         return here.runs()
 
@@ -79,15 +79,15 @@ class Partition:
     def __init__(self, store: Store, stage: Stage, limit: int) -> None:
         self._store, self._stage, self._limit = store, stage, limit
         self._lock = asyncio.Lock()
-        self._runs: list[tuple[int, Run]] = []
-        self._in_memory: list[tuple[int, list[bytes]]] = []  # by their index in `_runs`
+        self.numbered: list[tuple[int, Run]] = []
+        self._in_memory: list[tuple[int, list[bytes]]] = []  # by their index in `numbered`
         self._held = 0
 
     async def accept(self, number: int, run: Run) -> None:
         async with self._lock:
-            self._runs.append((number, run))
+            self.numbered.append((number, run))
             if isinstance(run.pages, list):
-                self._in_memory.append((len(self._runs) - 1, run.pages))
+                self._in_memory.append((len(self.numbered) - 1, run.pages))
                 self._held += run.size
                 if self._held > self._limit:
                     await to_the_end(self._spill())
@@ -97,15 +97,14 @@ class Partition:
         path, offset, checksums = await self._store.spill(self._stage, everything)
         first = 0
         for index, pages in self._in_memory:
-            number, run = self._runs[index]
+            number, run = self.numbered[index]
             place = OnDisk(path, offset, checksums[first : first + len(pages)])
-            self._runs[index] = number, run._replace(pages=place)
+            self.numbered[index] = number, run._replace(pages=place)
             offset, first = offset + run.size, first + len(pages)
         self._in_memory, self._held = [], 0
 
     def runs(self) -> list[Run]:
-        """In input order, which is how a merge breaks ties."""
-        return [run for _, run in sorted(self._runs, key=lambda entry: entry[0])]
+        return _in_input_order(self.numbered)
 
 
 class Partitions:
@@ -116,6 +115,17 @@ class Partitions:
         for run in runs:
             await self._partitions[run.partition].accept(number, run)
 
+    async def shuffle(self) -> None:
+        """A cluster's tasks gave one run each for all partitions. Have one for each partition."""
+        if self._store.executor.local:
+            return
+        runs = _in_input_order([entry for one in self._partitions for entry in one.numbered])
+        if runs and isinstance(runs[0].pages, Remote):
+            for partition in self._partitions:
+                partition.numbered.clear()
+            executor, count = self._store.executor, len(self._partitions)
+            await self.accept(0, await executor.by_partition(runs, count))
+
     def by_partition(self) -> list[list[Run]]:
         return [partition.runs() for partition in self._partitions]
 
@@ -125,3 +135,8 @@ class Partitions:
     async def release(self) -> None:
         runs, self._partitions = self.all_runs(), []
         await self._store.release(runs)
+
+
+def _in_input_order(numbered: list[tuple[int, Run]]) -> list[Run]:
+    """Which is how a merge breaks ties."""
+    return [run for _, run in sorted(numbered, key=lambda entry: entry[0])]

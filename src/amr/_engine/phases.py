@@ -24,9 +24,7 @@ from amr._operators.task import (
     Task,
 )
 from amr._plan.plan import Stage
-from amr._readers.listing import list_files
 from amr._runs.runs import Run, total_size
-from amr._waiting import in_thread
 
 Inputs = list[tuple[Stage, Partitions]]  # each with the stage that made it
 
@@ -40,7 +38,7 @@ async def map_phase(
         records = len(source.iterable) if isinstance(source.iterable, Sized) else None
         planned = planner.items(source.iterable)
     elif isinstance(source, FileSource):
-        files = await in_thread(list_files, source.inputs, source.reading.storage_options)
+        files = await workers.listings.take(stage)
         if all(file.size is not None for file in files):
             size = sum(file.size or 0 for file in files)
         planned = planner.files(files)
@@ -64,6 +62,8 @@ async def reduce_phase(
     pairing = stage.step.reducer if isinstance(stage.step.reducer, Pairing) else None
     size = sum(total_size(side.all_runs()) for side in sides) * (2 if pairing else 1)
     async with workers.events.phase(stage.number, "reduce", size=size):
+        for side in sides:
+            await side.shuffle()
         if is_async(stage.step.reducer):
             merged = [await _merged(stage, side, workers, store) for side in sides]
             await workers.run(

@@ -30,6 +30,7 @@ _MOST_ITEMS = 10_000  # in one task; of their size nothing is known
 _MOST_LINES = 200_000
 _MOST_FED = 16 * 2**20
 _FILES_PER_WORKER = 8  # with no more files than this, each starts in its own turn by length
+_SPLITS_ON_A_CLUSTER = 40  # the most for each worker
 _EAGER_SPLIT = 2**20
 _WORTH_SHARING = 2**20  # of a file that cannot be cut
 
@@ -112,6 +113,8 @@ class Planner:
                 f'{_MOST_SPLITS:,} splits; it is in bytes, so write it like "32MB"'
             )
         default = splits.default_split_size(total, self._workers.size, settings.speculate)
+        if not self._workers.executor.local:  # one caller and one scheduler handle every task
+            default = max(default, total // (self._workers.size * _SPLITS_ON_A_CLUSTER))
         return settings.split_size or default
 
     async def _splits(self, files: list[InputFile]) -> list[Task]:
@@ -153,6 +156,7 @@ class Planner:
         size = min(size, _EAGER_SPLIT) if self._flow.eager else size
         parts: list[tuple[MapResults, list[list[Run]]]] = []
         if keyed:
+            runs = self._workers.executor.as_one(runs)
             parts = [(MapResults(low, high), [some]) for some, low, high in key_ranges(runs, size)]
         else:
             starts = accumulate((run.size for run in runs), initial=0)

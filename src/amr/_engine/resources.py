@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
 
 from amr._checkpoint.checkpoints import Checkpoints
+from amr._engine.listings import Listings
 from amr._engine.partitions import Store
 from amr._engine.workers import Workers
 from amr._model.machine import default_memory
@@ -34,7 +35,9 @@ async def resources(
     settings, executor, events = plan.settings, plan.executor(ledger.codec), Events(ledger)
     available = await executor.default_workers()
     count = settings.workers or available
-    plan, scratch = plan.for_workers(count), Scratch()
+    listings = Listings()
+    size = 0 if executor.local else await listings.total_size(plan.stages)
+    plan, scratch = plan.for_workers(count, size), Scratch()
     checkpoints = Checkpoints(settings.checkpoint, ledger.codec) if settings.checkpoint else None
 
     def open_files() -> int:
@@ -54,13 +57,14 @@ async def resources(
         memory = await in_thread(open_files)
         store = Store(scratch, memory // 4, len(plan.stages), executor, events)
         stack.push_async_callback(store.close)
-        workers = Workers(count, executor, checkpoints, events, ledger.tallies)
+        workers = Workers(count, executor, checkpoints, events, ledger.tallies, listings)
         events.observers.append(Recorder(plan, count, ledger.stats))
         if settings.progress:
             group = await stack.enter_async_context(task_group())
             reporter = Reporter(settings.progress, len(plan.stages), workers.gauges, group)
             events.observers.append(reporter)
-        space = Space(scratch.path, table=memory // count // 2, keep=memory // count // 8)
+        share = (None if settings.memory else executor.task_memory()) or memory // count
+        space = Space(scratch.path, table=share // 2, keep=share // 8)
         yield plan, Program([stage.step for stage in plan.stages], space), workers, store
         if checkpoints is not None:
             await in_thread(checkpoints.finish)

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from amr._checkpoint.checkpoints import Checkpoints
 from amr._engine.attempts import Attempts
+from amr._engine.listings import Listings
 from amr._executors.executor import Executor
 from amr._executors.loop.executor import LoopExecutor
 from amr._model.gauge import Gauge
@@ -44,20 +45,18 @@ class Workers:
         checkpoints: Checkpoints | None,
         events: Events,
         tallies: list[Tally],
+        listings: Listings,
     ) -> None:
         self.size, self.executor, self.checkpoints = size, executor, checkpoints
         self.loop = LoopExecutor(executor.codec, checkpoints)
-        self.events, self.tallies = events, tallies
+        self.events, self.tallies, self.listings = events, tallies, listings
 
     @asynccontextmanager
     async def running(self, program: Program) -> AsyncIterator[None]:
-        folder, _, keep = program.space
+        keep = int(min(program.space.keep, self.executor.hand_over))
         theirs = program._replace(
             steps=[step.without_async() for step in program.steps],
-            space=program.space._replace(
-                folder=folder if self.executor.local else None,
-                keep=int(min(keep, self.executor.hand_over)),
-            ),
+            space=program.space._replace(keep=keep),
         )
         async with self.executor.running(theirs), self.loop.running(program):
             yield
@@ -108,7 +107,7 @@ class _Crew:
     async def run(self, tasks: list[Task] | Supply) -> None:
         size = self._workers.size
         if isinstance(tasks, list):
-            for number, task in enumerate(await self._workers.executor.route(tasks)):
+            for number, task in enumerate(tasks):
                 self._queue.put_nowait((0 if self._in_order else -task.priority, number, task))
             size = min(size, len(tasks))
         else:

@@ -40,6 +40,10 @@ class Executor(ABC):
     @abstractmethod
     async def default_workers(self) -> int: ...
 
+    def task_memory(self) -> int | None:
+        """A task's default budget, if its machine is not this one. Call `default_workers` first."""
+        return None
+
     @abstractmethod
     async def open(self, program: Program) -> None:
         """Take the job's code."""
@@ -64,9 +68,15 @@ class Executor(ABC):
         finally:
             await to_the_end(self.close())
 
-    async def route(self, tasks: list[Task]) -> list[Task]:
-        """See all of a phase's tasks before they run, to bring their inputs together."""
-        return tasks
+    # A cluster keeps a task's runs, and gives one `Remote` run that stands for them all.
+
+    async def by_partition(self, runs: list[Run], partitions: int) -> list[Run]:
+        """For such runs in input order, one for each partition that has anything."""
+        raise NotImplementedError
+
+    def as_one(self, runs: list[Run]) -> list[Run]:
+        """Results that are to be cut by key, in the form that makes each cut cheapest."""
+        return runs
 
     async def fetch(self, run: Run) -> list[Run]:
         """Make a run readable in this process."""

@@ -18,9 +18,10 @@ from amr._operators.task import MapChunks, MapFiles, MapResults, Outcome, Reduce
 class Guest:
     """Loads the job's code at its first task, and enters each function at its first use."""
 
-    def __init__(self, shipped: bytes) -> None:
+    def __init__(self, shipped: bytes, first: bool) -> None:
+        """Random generators in the code go on with their sequence only in the `first` process."""
         self.codec = Codec()
-        self._shipped = shipped
+        self._shipped, self._first = shipped, first
         self._runtime: Runtime | None = None
         self._entered: set[int] = set()
         self._stack = ExitStack()
@@ -30,7 +31,8 @@ class Guest:
         try:
             with self._lock:
                 if self._runtime is None:
-                    self._runtime = Runtime(self.codec.receive(self._shipped), self.codec)
+                    program = self.codec.receive(self._shipped, reseeding=not self._first)
+                    self._runtime = Runtime(program, self.codec)
             task: Task = self.codec.unpack(message)
         except BaseException as error:
             problem = Error(
@@ -40,9 +42,13 @@ class Guest:
             return portable(caused_by(problem, error), self.codec)
         return task
 
-    def run(self, task: Task, gauge: Gauge) -> Outcome | Error:
+    def run(self, task: Task, gauge: Gauge, folder: str | None = None) -> Outcome | Error:
+        """`folder` takes the place of the caller's, for temporary files."""
         assert self._runtime is not None
-        step = self._runtime.program.steps[task.step]
+        program = self._runtime.program
+        if folder is not None:
+            program = program._replace(space=program.space._replace(folder=folder))
+        step = program.steps[task.step]
         try:
             if isinstance(task.action, MapFiles | MapChunks | MapResults):
                 self._enter("mapper", step.mapper)
@@ -50,7 +56,7 @@ class Guest:
                 self._enter("reducer", step.reducer)
         except Error as error:
             return portable(error, self.codec)
-        outcome = execute(task, self._runtime, gauge)
+        outcome = execute(task, Runtime(program, self.codec), gauge)
         if isinstance(outcome, Error):
             return portable(outcome, self.codec)
         outcome.tally.failures.make_portable(self.codec)

@@ -22,8 +22,6 @@ _MOVED = {"amr._io.records": "amr._readers.file", "amr._io.storage": "amr._stora
 
 
 class Codec:
-    reseeds = False  # whether random generators that it receives start a sequence of their own
-
     def __init__(self) -> None:
         self._tokens: dict[type, bytes] = {}
         self._classes: dict[bytes, type] = {}
@@ -65,12 +63,13 @@ class Codec:
         pickler.dump(list(pickler.generators))
         return file.getvalue()
 
-    def receive(self, shipped: bytes) -> Any:
+    def receive(self, shipped: bytes, reseeding: bool) -> Any:
+        """With `reseeding`, the random generators in the code start a sequence of their own."""
         unpickler = pickle.Unpickler(io.BytesIO(shipped))
         code = unpickler.load()
         for token, kind in unpickler.load().items():
             self._classes[token], self._tokens[kind] = kind, token
-        if self.reseeds:
+        if reseeding:
             for generator in unpickler.load():
                 reseed(generator)
         return code

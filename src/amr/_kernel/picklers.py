@@ -110,7 +110,7 @@ def _with_slots(thing: Any, reduced: Any) -> Any:
     """cloudpickle makes a class without its slots, whose instances the original cannot load."""
     if reduced is NotImplemented or reduced[0].__name__ != "_make_skeleton_class":
         return reduced
-    if "__slots__" in vars(thing):
+    if "__slots__" in vars(thing) and not issubclass(thing, tuple):  # NamedTuple refuses them
         namespace, (attributes, _) = reduced[1][3], reduced[2]
         namespace["__slots__"] = thing.__slots__
         for name, value in vars(thing).items():

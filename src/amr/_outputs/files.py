@@ -39,8 +39,9 @@ class Files(Output):
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        settings = self.stage.settings
-        count = settings.partitions or default_partitions(settings, self.workers.size)
+        settings, step = self.stage.settings, self.stage.step
+        count = step.partitions if step.keyed else settings.partitions
+        count = count or default_partitions(settings, self.workers.size)
         self._destination = Destination(self._to, count, self._overwrite, self._options)
         try:
             await in_thread(self._destination.prepare)
@@ -99,7 +100,7 @@ class Files(Output):
             return [task_over(stage, SurveyRows(shape, typed), stage.as_inputs(s)) for s in shares]
         tasks = [
             task_over(stage, SurveyRows(shape, typed, low, high), [within])
-            for within, low, high in key_ranges(runs, size)
+            for within, low, high in key_ranges(self.workers.executor.as_one(runs), size)
         ]
         # Neighbours share pages, which progress must count once.
         return [task._replace(size=total_size(runs) // len(tasks)) for task in tasks]

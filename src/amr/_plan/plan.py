@@ -18,6 +18,8 @@ from amr._plan.places import executor_for
 from amr._runs.runs import Run
 
 BULK = Flow(eager=False, in_order=False)
+_PARTITION_SIZE = 10**9
+_MOST_FOR_A_WORKER = 16  # partitions
 _CHECKPOINT_PARTITIONS = 16  # the same on any machine, since saved runs are partitioned
 
 
@@ -55,9 +57,9 @@ class Plan:
     settings: Settings  # the verb's, of which some span all stages
     executor: Callable[[Codec], Executor]
 
-    def for_workers(self, workers: int) -> "Plan":
+    def for_workers(self, workers: int, size: int) -> "Plan":
         """With the partitions that were left open, until the executor had said how large it is."""
-        default = default_partitions(self.settings, workers)
+        default = default_partitions(self.settings, workers, size)
         stages = (
             replace(stage, step=stage.step._replace(partitions=stage.step.partitions or default))
             for stage in self.stages
@@ -65,8 +67,10 @@ class Plan:
         return replace(self, stages=tuple(stages))
 
 
-def default_partitions(settings: Settings, workers: int) -> int:
-    return _CHECKPOINT_PARTITIONS if settings.checkpoint else max(2 * workers, 4)
+def default_partitions(settings: Settings, workers: int, size: int = 0) -> int:
+    """`size` is that of the input, which is measured ahead only for a cluster."""
+    for_each = min(max(size // (workers * _PARTITION_SIZE), 2), _MOST_FOR_A_WORKER)
+    return _CHECKPOINT_PARTITIONS if settings.checkpoint else max(for_each * workers, 4)
 
 
 def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:

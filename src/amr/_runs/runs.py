@@ -21,10 +21,10 @@ class OnDisk(NamedTuple):
 
 
 class Remote(NamedTuple):
-    """A run, or the part of it with some keys, that a cluster holds."""
+    """Runs that a cluster holds: those of one partition or of all, and a range of their keys."""
 
     holder: Any
-    slot: Any
+    partition: int | None
     low: bytes = b""
     high: bytes | None = None
 
@@ -124,7 +124,7 @@ def cannot_spill(folder: str, error: OSError) -> Halt:
 class Spool:
     """Takes pages from the kernel. The first `keep` bytes stay in memory; the rest go to a file."""
 
-    def __init__(self, folder: str | None, keep: int, indexed: bool = False) -> None:
+    def __init__(self, folder: str, keep: int, indexed: bool = False) -> None:
         self._folder, self._keep, self._indexed = folder, keep, indexed
         self._write_size = min(keep, _WRITE_SIZE)
         self._start()
@@ -168,8 +168,6 @@ class Spool:
         self._start_run()
 
     def _spill(self) -> None:
-        if self._folder is None:  # on a cluster, which manages its own memory
-            return
         self._path = self._path or new_file(self._folder)
         try:
             with open(self._path, "ab") as file:
@@ -183,7 +181,7 @@ class Spool:
 class Space(NamedTuple):
     """One task's share of the memory budget, and where the excess goes."""
 
-    folder: str | None
+    folder: str
     table: int  # bytes of pairs being grouped
     keep: int  # bytes of finished runs
 
@@ -191,7 +189,7 @@ class Space(NamedTuple):
         return Spool(self.folder, self.keep, indexed)
 
 
-def files_of(runs: Iterable[Run], folder: str | None) -> set[str]:
+def files_of(runs: Iterable[Run], folder: str) -> set[str]:
     """The temporary files that hold these runs. A checkpoint's files are not among them."""
     paths = {run.pages.path for run in runs if isinstance(run.pages, OnDisk)}
     return {path for path in paths if os.path.dirname(path) == folder}

@@ -181,8 +181,7 @@ class Child:
             return WorkerLost(f"exited with code {code}")
         name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
         hint = ", as the system does when memory runs out" if -code == signal.SIGKILL else ""
-        late = self.gauge[CALL] if -code == signal.SIGALRM else 0
-        return WorkerLost(f"was killed by {name}{hint}", late or None)
+        return WorkerLost(f"was killed by {name}{hint}")
 
     def tell_of_ended_jobs(self) -> None:
         """Only between requests, when the channel is empty and so takes these few bytes at once."""

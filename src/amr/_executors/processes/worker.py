@@ -44,7 +44,6 @@ def main(channel: int, lifeline: int, shared: int) -> None:
     for descriptor in channel, lifeline, shared:
         os.set_inheritable(descriptor, False)
     _die_with_parent(lifeline)
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # how `timeout` ends a call
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     # This process is ours. Tasks make many short-lived containers and few cycles.
     gc.freeze()
@@ -77,8 +76,7 @@ class _Jobs:
 
     def serve(self, request: Request) -> bytes:
         if request.setup is not None:
-            guest = Guest(request.setup.shipped)
-            guest.codec.reseeds = not request.setup.first
+            guest = Guest(request.setup.shipped, request.setup.first)
             self._jobs[request.job] = guest, request.setup, Context()
         if request.job not in self._jobs:  # the pool only wants to know that we are up
             return b""

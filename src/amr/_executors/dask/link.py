@@ -1,0 +1,199 @@
+"""One job's dealings with a Dask client. No wait here outlasts a cancel, or the scheduler."""
+
+import asyncio
+import os
+import pickle
+import time
+import weakref
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import count
+from typing import Any, TypeVar
+
+from amr._executors.dask import side
+from amr._executors.dask.transfer import Unreachable, watched
+from amr._model.errors import Error, TaskError
+from amr._model.version import __version__
+
+T = TypeVar("T")
+
+PATIENCE = 30  # seconds to wait for a scheduler that does not answer
+_FRESH = 0.5  # seconds for which the list of workers is trusted
+_GRACE = 0.3  # seconds that a cancel waits for workers to hear of it
+
+
+class Link:
+    def __init__(self, client: Any) -> None:
+        self.job = f"amr-{os.urandom(8).hex()}"
+        self.memory: dict[str, int] = {}  # for one task, on each worker that has the right amr
+        self._client = client
+        self._numbers = count()
+        self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._busy: Counter[str] = Counter()  # our tasks on each worker
+        self._threads: dict[str, int] = {}
+        self._listed_at = -_FRESH
+        self._listing = asyncio.Lock()
+
+    def new_name(self, kind: str) -> str:
+        return f"{self.job}-{kind}-{next(self._numbers):09}"
+
+    async def _on_client(self, work: Callable[[], Awaitable[T]]) -> T:
+        """A sync client has a loop of its own, on another thread, which stops when it closes."""
+
+        async def connected() -> None:
+            if self._client.status != "running":
+                raise _no_scheduler(f"the client's status is {self._client.status!r}")
+
+        async def attempt() -> T:
+            try:
+                return await work()
+            except Exception as error:
+                if type(error).__name__ == "KilledWorker":
+                    raise TaskError(f"a task keeps killing its Dask worker: {error}") from error
+                raise _no_scheduler(repr(error)) from error
+
+        await connected()
+        sent = asyncio.run_coroutine_threadsafe(attempt(), self._client.loop.asyncio_loop)
+        try:
+            result: T = await watched(asyncio.wrap_future(sent), connected)
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and not task.cancelling():  # so Dask did it
+                raise _no_scheduler("Dask cancelled the job's work") from None
+            raise
+        return result
+
+    async def _members(self) -> dict[str, int]:
+        """The threads of each worker. Asking is also how a silent scheduler is noticed."""
+        async with self._listing:
+            if time.monotonic() - self._listed_at >= _FRESH:
+                try:
+                    async with asyncio.timeout(PATIENCE):
+                        self._threads = await self._on_client(
+                            lambda: self._client.scheduler.ncores()
+                        )
+                except TimeoutError:
+                    raise _no_scheduler(f"no answer in {PATIENCE} seconds") from None
+                self._listed_at = time.monotonic()
+        return self._threads
+
+    async def _patiently(self, work: Callable[[], Awaitable[T]], worker: str | None = None) -> T:
+        async def check() -> None:
+            if worker not in await self._members() and worker is not None:
+                raise Unreachable("has left the cluster")
+
+        result: T = await watched(self._on_client(work), check)
+        return result
+
+    async def workers(self) -> dict[str, int]:
+        """The threads of each worker, once it is known to have the right amr."""
+
+        def inspect(dask_worker: Any = None) -> tuple[str, int]:  # nested, to be pickled by value
+            try:
+                from amr._model.version import __version__ as version
+            except ImportError:
+                return "no amr", 0
+            if not hasattr(dask_worker, "memory_manager") or version != expected:
+                return f"amr {version}", 0
+            from amr._model.machine import default_memory
+
+            memory = (dask_worker.memory_manager.memory_limit or 0) // 4 or default_memory()
+            return f"amr {version}", memory // dask_worker.state.nthreads
+
+        expected, threads = __version__, await self._members()
+        if new := list(threads.keys() - self.memory.keys()):
+            found = await self._patiently(
+                lambda: self._client.run(inspect, workers=new, on_error="ignore")
+            )
+            if not self.memory:
+                found[None] = await self._patiently(lambda: self._client.run_on_scheduler(inspect))
+            for address, (has, _) in found.items():
+                if has != f"amr {expected}":
+                    where = f"the worker at {address}" if address else "the scheduler"
+                    raise Error(f"{where} has {has}; install amr {expected} there")
+            self.memory |= {address: memory for address, (_, memory) in found.items() if address}
+        return {address: number for address, number in threads.items() if address in self.memory}
+
+    async def some_workers(self) -> dict[str, int]:
+        """A job that has lost them all waits for new ones, as Dask's own tasks do."""
+        while not (threads := await self.workers()):
+            await asyncio.sleep(_FRESH)
+        return threads
+
+    @contextmanager
+    def least_busy(self, threads: dict[str, int]) -> Iterator[str]:
+        """Dask would put every task where the job's code is, and a backup beside its straggler."""
+        worker = min(threads, key=lambda address: self._busy[address] / threads[address])
+        self._busy[worker] += 1
+        try:
+            yield worker
+        finally:
+            self._busy[worker] -= 1
+
+    def _submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        future = self._client.submit(function, *arguments, pure=False, **options)
+        self._futures.add(future)
+        return future
+
+    async def publish(self, data: bytes, key: str) -> Any:
+        """As a task, because Dask can remake its result; scattered data dies with its worker."""
+
+        async def submit() -> Any:
+            return self._submit(bytes, data, key=key, priority=2**62)
+
+        return await self._on_client(submit)
+
+    async def run(self, order: side.Order, published: list[Any], worker: str, priority: int) -> Any:
+        async def submit() -> Any:
+            function = partial(side.run_task, order)
+            placing = {"workers": [worker], "allow_other_workers": True}
+            future = self._submit(
+                function, *published, key=order.name, priority=priority, **placing
+            )
+            try:
+                return await future
+            finally:
+                future.release()
+
+        try:
+            return await self._patiently(submit)
+        except asyncio.CancelledError:  # releasing a future does not stop its task
+            with suppress(Error, TimeoutError):
+                async with asyncio.timeout(_GRACE):
+                    await self._on_client(
+                        lambda: self._client.run(side.stop, self.job, order.name, on_error="ignore")
+                    )
+            raise
+
+    async def ask(self, address: str, *request: Any) -> Any:
+        """Call a method of a worker's `Store`, by way of the scheduler."""
+        if address not in await self._members():
+            raise Unreachable("has left the cluster")
+        message = pickle.dumps((self.job, *request))
+        replies = await self._patiently(
+            lambda: self._client.run(side.serve, message, workers=[address], on_error="return"),
+            address,
+        )
+        if not isinstance(reply := replies[address], bytes):
+            raise Unreachable(f"cannot be reached from the scheduler: {reply!r}")
+        return side.answer(reply)
+
+    async def end(self) -> list[bytes | None]:
+        """End the job on every worker, and give what each one reports."""
+
+        async def release() -> list[bytes | None]:
+            # Not `client.cancel`: it fails an assertion in the scheduler, which then drops the
+            # whole client, when a future's dependent has already been released.
+            try:
+                ended = await self._client.run(side.end_job, self.job, on_error="ignore")
+            finally:
+                for future in list(self._futures):
+                    future.release()
+            return list(ended.values())
+
+        return await self._patiently(release)
+
+
+def _no_scheduler(detail: str) -> Error:
+    return Error(f"the Dask scheduler was lost or cannot be reached ({detail}); check its address")
