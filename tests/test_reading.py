@@ -182,7 +182,7 @@ async def test_a_field_of_a_megabyte(executor, file):
         (amr.csv, b'a,b\n1,"2\n3,"4"\n5,6\n', 2, "not closed"),
         (amr.csv, b"a,b\n1,2\n3,4,5\n", 3, "3 cells but the header has 2.*delimiter="),
         (amr.csv, b"a,b\n1,2\n3\n", 3, "1 cell"),
-        (amr.csv, b"a,b,a\n1,2,3\n", 1, "2 columns of the header are called 'a'"),
+        (amr.csv, b"1,5,1\n1,2,3\n", 1, "2 columns of the header are called '1'.*names="),
         (amr.csv, b"Report\n\na;b\n1;2\n", 3, "skip="),
         (amr.csv, b"Report,,\na,b,c\n1,2,3\n", 2, "skip="),
         (amr.csv, b"Report,\na,b\n1,2\n", 2, "skip="),

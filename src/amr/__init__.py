@@ -25,7 +25,7 @@ from amr._model.fold import Fold
 from amr._model.job import Job, join
 from amr._model.result import Result
 from amr._model.retry import Retry
-from amr._model.sources import Located, Source, csv, files, items, jsonl, lines
+from amr._model.sources import Located, Source, csv, files, items, jsonl, lines, parquet
 from amr._model.stats import Progress, Stats
 from amr._model.version import __version__ as __version__
 from amr._outputs.live import Live
@@ -74,6 +74,7 @@ __all__ = [
     "jsonl",
     "lines",
     "live",
+    "parquet",
     "run",
     "stream",
     "write",

@@ -1,42 +1,61 @@
 """Opening a path or a URL, and the compression that its suffix names."""
 
 import os
-import re
 import sys
 from collections.abc import Mapping
 from importlib import import_module
 from typing import IO, Any, NamedTuple
 
 from amr._model.errors import InputError
+from amr._model.urls import is_url as is_url
+from amr._model.urls import is_web, shown
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": _ZSTD, ".zstd": _ZSTD}
-_REMOTE_BLOCK = 4 * 2**20
+_EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
+# These wrap no other file system, so `::` in their URLs is part of a name, not fsspec's chain.
+_UNCHAINED = {*_EXTRAS, "file", "ftp", "sftp", "gs", "gcs", "abfs", "az", "memory"}
+REMOTE_BLOCK = 4 * 2**20
 
 StorageOptions = Mapping[str, Any] | None
 
 
 class InputFile(NamedTuple):
-    name: str  # as the user gave it
+    name: str  # as the user gave it, less any password or signature
     location: str  # an absolute path or a URL
     size: int | None  # None for what can only be read once, from the start
     version: str = ""  # modification time or ETag
     stream: IO[bytes] | None = None  # if the user opened it
 
 
-def is_url(path: str) -> bool:
-    return re.match(r"[A-Za-z][\w+.-]+(://|::)", path) is not None and "://" in path
+def is_remote(location: str) -> bool:
+    """Whether its bytes come over a network, for all that amr can tell."""
+    last = links_of(location)[-1]
+    return is_url(last) and not last.startswith(("file://", "local://", "memory://"))
+
+
+def links_of(url: str) -> list[str]:
+    """The parts of a chain such as `zip://a.csv::s3://bucket/all.zip`."""
+    if not is_url(url) or url.partition("://")[0].lower() in _UNCHAINED:
+        return [url]
+    return url.split("::")
 
 
 def filesystem(url: str, options: StorageOptions) -> tuple[Any, str]:
     """The fsspec file system of a path or URL, and the path within it."""
     import fsspec  # on demand: local jobs and their workers start sooner without it
 
+    scheme = url.partition("://")[0].lower()
     try:
-        system, path = fsspec.url_to_fs(url, **(options or {}))
+        if is_url(url) and "::" in url and scheme in _UNCHAINED:
+            system = fsspec.url_to_fs(url.replace("::", ":0:"), **(options or {}))[0]
+            path = system._strip_protocol(url)
+        else:
+            system, path = fsspec.url_to_fs(url, **(options or {}))
     except ImportError as error:
-        extra = "; install amr with its [s3] extra" if url.startswith("s3") else ""
-        raise InputError(f"{error}{extra}", url) from error
+        extra = _EXTRAS.get(links_of(url)[-1].partition("://")[0].lower())
+        fix = f"; install amr with its [{extra}] extra" if extra else ""
+        raise InputError(f"{error}{fix}", shown(url)) from error
     system.invalidate_cache()  # instances are shared, and remember old listings
     return system, path
 
@@ -45,14 +64,26 @@ def open_bytes(location: str, options: StorageOptions, mode: str = "rb") -> IO[b
     if not is_url(location):
         return open(location, mode)
     system, path = filesystem(location, options)
-    sizing = {"block_size": _REMOTE_BLOCK} if mode == "rb" else {}
+    sizing = {"block_size": REMOTE_BLOCK} if mode == "rb" else {}
     file: IO[bytes] = system.open(path, mode, **sizing)
     return file
 
 
+def _own_name(name: str) -> str:
+    """Without a URL's query, or the archive that it lies in."""
+    name = next((link for link in links_of(name) if "://" in link), name)
+    return name.partition("?")[0].partition("#")[0] if is_web(name) else name
+
+
 def compression_of(name: str) -> str | None:
     """The module that handles a file of this name."""
-    return _COMPRESSION.get(os.path.splitext(name)[1].lower())
+    return _COMPRESSION.get(os.path.splitext(_own_name(name))[1].lower())
+
+
+def suffix_of(name: str) -> str:
+    """In lower case, and under any compression: ".csv" for `A.CSV.gz`."""
+    stem, suffix = os.path.splitext(_own_name(name).lower())
+    return os.path.splitext(stem)[1] if suffix in _COMPRESSION else suffix
 
 
 def through_compression(file: Any, name: str, mode: str) -> Any:
@@ -64,7 +95,7 @@ def through_compression(file: Any, name: str, mode: str) -> Any:
 
 def is_decompressing(stream: IO[bytes]) -> bool:
     """Whether the user has already unwrapped this file, as `gzip.open` does."""
-    return type(stream).__module__.startswith(tuple(_COMPRESSION.values()))
+    return type(stream).__module__.startswith((*_COMPRESSION.values(), "isal"))
 
 
 def reason(error: BaseException) -> str:

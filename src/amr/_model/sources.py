@@ -4,12 +4,13 @@ import codecs
 import inspect
 import io
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
 
 from amr._model.checks import StrPath, check_count, parse_size
 from amr._model.errors import brief
+from amr._model.urls import shown
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ class Located(NamedTuple, Generic[T]):
 class Reading(NamedTuple):
     """How bytes become records."""
 
-    format: Literal["lines", "jsonl", "csv", "files", "objects"] = "objects"
+    format: Literal["lines", "jsonl", "csv", "parquet", "files", "objects"] = "objects"
     encoding: str = "utf-8-sig"
     errors: str = "strict"
     storage_options: Mapping[str, Any] | None = None
@@ -36,11 +37,17 @@ class Reading(NamedTuple):
     max_record: int = 64_000_000
     delimiter: str | None = None
     skip: int = 0
+    names: tuple[str, ...] | None = None
+    quoting: bool | None = None
+    escape: str | None = None
+    ragged: bool = False
+    decimal: str = "."  # for the folds that read a cell as a number
+    columns: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """Records for a mapper. `amr.lines`, `jsonl`, `csv`, `files` and `items` make one."""
+    """Records for a mapper. `amr.lines`, `csv`, `items` and the like make one."""
 
     reading: Reading = field(default=Reading(), repr=False)
     batch: int | None = None
@@ -55,6 +62,10 @@ class Source:
 @dataclass(frozen=True)
 class FileSource(Source):
     inputs: tuple[str | IO[bytes], ...]
+
+    def __repr__(self) -> str:
+        inputs = tuple(shown(each) if isinstance(each, str) else each for each in self.inputs)
+        return f"FileSource(batch={self.batch}, inputs={inputs})"
 
 
 @dataclass(frozen=True)
@@ -99,19 +110,60 @@ def jsonl(paths: Inputs, **options: Unpack[TextOptions]) -> Source:
 
 
 def csv(
-    paths: Inputs, *, delimiter: str | None = None, skip: int = 0, **options: Unpack[TextOptions]
+    paths: Inputs,
+    *,
+    delimiter: str | None = None,
+    skip: int = 0,
+    names: Sequence[str] | None = None,
+    quoting: bool | None = None,
+    escape: str | None = None,
+    ragged: bool = False,
+    decimal: Literal[".", ","] = ".",
+    **options: Unpack[TextOptions],
 ) -> Source:
     """Each row that is not blank, as a dict by header. Takes what `lines` takes.
 
     The delimiter comes from each file's header unless given. `skip` is the number of lines above
-    the header.
+    the header, and `names` stands in for a header that the files lack. With `quoting=False` a quote
+    is text like any other. After the `escape` character, so is whatever follows. `ragged=True`
+    fills a short row with `None`. `decimal` is for folds that read a cell as a number.
     """
-    if delimiter is not None and (
-        not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n'
-    ):
-        raise ValueError(f"delimiter must be one character, such as ';', not {delimiter!r}")
-    reading = Reading("csv", delimiter=delimiter, skip=check_count("skip", skip, least=0))
+    _check_mark("delimiter", delimiter, ";")
+    _check_mark("escape", escape, "\\")
+    if escape is not None and escape in (delimiter or ",;\t|") + " ":
+        raise ValueError(f"escape cannot be a space or a delimiter, as {escape!r} is")
+    if not isinstance(quoting, bool | None):
+        raise TypeError(f"quoting must be True or False, not {brief(quoting)}")
+    if not isinstance(ragged, bool):
+        raise TypeError(f"ragged must be True or False, not {brief(ragged)}")
+    if decimal not in (".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {brief(decimal)}")
+    reading = Reading(
+        "csv",
+        delimiter=delimiter,
+        skip=check_count("skip", skip, least=0),
+        names=_names("names", names),
+        quoting=quoting,
+        escape=escape,
+        ragged=ragged,
+        decimal=decimal,
+    )
     return _text(paths, reading, options)
+
+
+def parquet(
+    paths: Inputs,
+    columns: Sequence[str] | None = None,
+    *,
+    located: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Source:
+    """Each row, as a dict of Python values: of all its columns, or only of `columns`.
+
+    It needs the extra `[arrow]`. A row's `line` is its number in its file, from 1.
+    """
+    reading = Reading("parquet", storage_options=storage_options, located=located)
+    return FileSource(_inputs(paths), reading=reading._replace(columns=_names("columns", columns)))
 
 
 def files(
@@ -130,6 +182,23 @@ def items(iterable: Iterable[Any] | AsyncIterable[Any]) -> Source:
         hint = "; call the function" if callable(iterable) else ""
         raise TypeError(f"amr.items takes an iterable, not {brief(iterable)}{hint}")
     return ItemSource(iterable)
+
+
+def _check_mark(option: str, mark: object, example: str) -> None:
+    if mark is not None and (not isinstance(mark, str) or len(mark) != 1 or mark in '"\r\n'):
+        raise ValueError(f"{option} must be one character, such as {example!r}, not {mark!r}")
+
+
+def _names(option: str, given: Any) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    ordered = isinstance(given, Iterable) and not isinstance(given, str | set | frozenset)
+    names = tuple(given) if ordered else ()
+    if not ordered or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{option} must be a list of names, such as ['a', 'b'], not {brief(given)}")
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"{option} must have at least one name, and none twice: {brief(names)}")
+    return names
 
 
 def _text(paths: Inputs, reading: Reading, options: Mapping[str, Any]) -> Source:

@@ -36,7 +36,7 @@ def read_chunks(task: Task, step: Step, codec: Codec, gauge: Gauge) -> Generator
 
 
 def is_parsed(raw: Chunk | Block) -> bool:
-    return isinstance(raw, Chunk) and raw.path is None
+    return isinstance(raw, Chunk)
 
 
 def as_calls(
@@ -46,7 +46,7 @@ def as_calls(
     batch: list[Any] = []
     first = Chunk([]), 0  # where the batch starts
     for raw in chunks:
-        chunk = raw if is_parsed(raw) else reader_for(step.reading).parse(raw, failed)
+        chunk = raw if isinstance(raw, Chunk) else reader_for(step.reading).parse(raw, failed)
         if step.batch is None:
             yield Calls(chunk.records, chunk.place, len(chunk.records))
             continue

@@ -1,11 +1,21 @@
-"""The record of `amr.files`."""
+"""`amr.files`, whose records are the files themselves."""
 
 import io
 import os
-from dataclasses import dataclass, field
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, Literal, TextIO, overload
 
-from amr._storage import InputFile, StorageOptions, open_bytes
+from amr._model.errors import Place
+from amr._model.fields import Field
+from amr._model.gauge import BYTES, Gauge, new_gauge
+from amr._model.urls import is_url, is_web, without_secrets
+from amr._readers.base import Reader
+from amr._readers.records import Chunk, Failed
+from amr._readers.splits import Piece
+from amr._readers.web import web_reads
+from amr._storage import InputFile, StorageOptions, open_bytes, reason
 
 
 @dataclass(frozen=True)
@@ -17,7 +27,7 @@ class File(os.PathLike[str]):
 
     @property
     def path(self) -> str:
-        return self._file.name
+        return self._file.location if is_url(self._file.location) else self._file.name
 
     @property
     def size(self) -> int | None:
@@ -38,7 +48,8 @@ class File(os.PathLike[str]):
         """Open it for reading, as text or with "rb". It is not decompressed."""
         if mode not in ("r", "rt", "rb"):
             raise ValueError(f'an input can be opened with "r" or "rb", not {mode!r}')
-        file = open_bytes(self._file.location, self._options)
+        location, store = self._file.location, self._options
+        file = _download(location, store) if is_web(location) else open_bytes(location, store)
         return file if mode == "rb" else io.TextIOWrapper(file, encoding, **options)
 
     def __fspath__(self) -> str:
@@ -48,4 +59,52 @@ class File(os.PathLike[str]):
         return self.path
 
     def __repr__(self) -> str:
-        return f"<amr.File {self.path!r}>"
+        return f"<amr.File {self._file.name!r}>"
+
+
+def _download(url: str, options: StorageOptions) -> IO[bytes]:
+    """All of it, to a file with no name, since its reader may seek."""
+    import tempfile
+
+    with ExitStack() as unless_whole:
+        copy = unless_whole.enter_context(tempfile.TemporaryFile())
+        try:
+            copy.writelines(web_reads(url, options, 2**20, new_gauge(), as_data=False))
+        except Exception as error:
+            raise OSError(without_secrets(reason(error), url)) from None
+        copy.seek(0)
+        unless_whole.pop_all()
+    return copy
+
+
+@dataclass(slots=True)
+class FileBlock:
+    files: list[InputFile]  # one, or in a part none
+
+    @property
+    def size(self) -> int:
+        return sum(file.size or 0 for file in self.files)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def part(self, start: int, stop: int | None) -> "FileBlock":
+        return replace(self, files=self.files[start:stop])
+
+    def place(self, index: int) -> Place:
+        return Place(self.files[index].name)
+
+
+class FileReader(Reader[FileBlock]):
+    def can_cut(self, file: InputFile, tolerant: bool = False) -> bool:
+        return True
+
+    def read(
+        self, piece: Piece, gauge: Gauge, fields: Sequence[Field] = ()
+    ) -> Generator[FileBlock]:
+        yield FileBlock([InputFile(*piece.file)])  # as plain as checkpoints know it
+        gauge[BYTES] += piece.size
+
+    def records(self, block: FileBlock, failed: Failed) -> Chunk:
+        files = [File(file, self.reading.storage_options) for file in block.files]
+        return Chunk(files, block.files[0].name if files else None)

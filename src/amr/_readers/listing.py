@@ -5,10 +5,17 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import IO, Any
+from urllib.parse import unquote, urlsplit
 
 from amr._model.errors import InputError
-from amr._storage import InputFile, StorageOptions, filesystem, is_url, reason
+from amr._model.gauge import Gauge, new_gauge
+from amr._model.urls import is_url, is_web, shown
+from amr._readers.unreadable import because
+from amr._readers.versions import local_file
+from amr._readers.web import web_matches, web_version
+from amr._storage import InputFile, StorageOptions, filesystem, links_of
 
 # Hidden files, and what Hadoop, Spark and S3 consoles leave beside data.
 _LEFT_OUT = re.compile(
@@ -17,8 +24,10 @@ _LEFT_OUT = re.compile(
 _VERSION_FIELDS = "ETag", "etag", "generation", "mtime", "LastModified", "updated", "created"
 
 
-def list_files(inputs: Iterable[str | IO[bytes]], options: StorageOptions) -> list[InputFile]:
-    files = []
+def list_files(
+    inputs: Iterable[str | IO[bytes]], options: StorageOptions, gauge: Gauge | None = None
+) -> list[InputFile]:
+    files, met = [], count()
     for given in inputs:
         if not isinstance(given, str):
             name = getattr(given, "name", None)
@@ -27,16 +36,22 @@ def list_files(inputs: Iterable[str | IO[bytes]], options: StorageOptions) -> li
             )
             continue
         try:
-            found = list(_remote(given, options) if is_url(given) else _local(given))
+            if is_web(given):
+                found = list(_web(given, options, gauge or new_gauge()))
+            elif is_url(given):
+                found = list(_remote(given, options))
+            else:
+                found = [_local_file(path, status, next(met)) for path, status in _local(given)]
         except InputError:
             raise
         except Exception as error:  # each file system has its own
             fix = "check the URL and storage_options" if is_url(given) else "check the path"
-            where = getattr(error, "filename", None) or given
-            raise InputError(f"cannot be listed: {reason(error)}; {fix}", where) from error
+            where = shown(given) if is_url(given) else getattr(error, "filename", None) or given
+            problem = because("cannot be listed: {}; " + fix, error, given)
+            raise InputError(str(problem), where) from problem.__cause__
         if not found:
-            raise InputError(_why_nothing(given), given)
-        files += sorted({file.name: file for file in found}.values())
+            raise InputError(_why_nothing(given), shown(given))
+        files += sorted({(file.name, file.location): file for file in found}.values())
     return files
 
 
@@ -50,7 +65,14 @@ def _why_nothing(given: str) -> str:
     return f"{problem}; check the path{here}"
 
 
-def _local(given: str) -> Iterator[InputFile]:
+def _local_file(path: str, status: os.stat_result, number: int) -> InputFile:
+    if not stat.S_ISREG(status.st_mode):
+        return InputFile(path, os.path.abspath(path), None)
+    # To open each of very many small files would double the time that they take to list.
+    return local_file(path, status, sampled=number < 1000 or status.st_size > 2**20)
+
+
+def _local(given: str) -> Iterator[tuple[str, os.stat_result]]:
     if os.path.lexists(given):
         yield from _walk(given, ())
         return
@@ -72,39 +94,72 @@ def _unnamed(path: str, pattern: str) -> list[str]:
     return [part for part in path.split("/") if part not in named and part[:1] not in asked]
 
 
-def _walk(path: str, above: tuple[tuple[int, int], ...]) -> Iterator[InputFile]:
+def _walk(path: str, above: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, os.stat_result]]:
     status = os.stat(path)
-    if stat.S_ISREG(status.st_mode):
-        yield InputFile(path, os.path.abspath(path), status.st_size, str(status.st_mtime_ns))
-    elif not stat.S_ISDIR(status.st_mode):
-        if not above:  # a pipe or a device is read only when it is named
-            yield InputFile(path, os.path.abspath(path), None)
+    if not stat.S_ISDIR(status.st_mode):
+        if stat.S_ISREG(status.st_mode) or not above:  # a pipe is read only when it is named
+            yield path, status
     elif (identity := (status.st_dev, status.st_ino)) not in above:  # links can form a cycle
         for name in os.listdir(path):
             if not _LEFT_OUT.fullmatch(name):
                 yield from _walk(os.path.join(path, name), (*above, identity))
 
 
+def _web(given: str, options: StorageOptions, gauge: Gauge) -> Iterator[InputFile]:
+    is_pattern = "*" in urlsplit(given).path
+    for url in web_matches(given, options, gauge) if is_pattern else [given]:
+        yield InputFile(shown(url), url, None, web_version(url, options, gauge))
+
+
 def _remote(url: str, options: StorageOptions) -> Iterator[InputFile]:
+    if url.startswith("file://") and not os.path.lexists(url.removeprefix("file://")):
+        url = unquote(url)  # as `Path.as_uri` makes them
     system, path = filesystem(url, options)
-    if system.isfile(path):
-        yield _remote_file(url, system.info(path))
-        return
-    if glob.has_magic(path) and not system.isdir(path):
+    details = system.info(path) if system.isfile(path) else None
+    # An empty object may only mark the folder of the same name.
+    inside = {} if details and details.get("size") != 0 else _find(system, path, bool(details))
+    for name, info in inside.items():
+        if not any(map(_LEFT_OUT.fullmatch, _unnamed(name, path))):
+            yield _remote_file(_url_of(name, url, system), info)
+    if details and not inside:
+        yield _remote_file(url, details)
+
+
+def _find(system: Any, path: str, is_literal: bool) -> dict[str, dict[str, Any]]:
+    """The files below a folder, or at and below the matches of a pattern."""
+    if not is_literal and glob.has_magic(path) and not system.isdir(path):
         matches = system.glob(path, detail=True)
     else:
         matches = {path: {"type": "directory"}}
+    found: dict[str, dict[str, Any]] = {}
     for match, details in matches.items():
-        inside = (
-            system.find(match, detail=True) if details["type"] == "directory" else {match: details}
-        )
-        for name, info in inside.items():
-            if not name.endswith("/") and not any(map(_LEFT_OUT.fullmatch, _unnamed(name, path))):
-                yield _remote_file(system.unstrip_protocol(name), info)
+        if details["type"] == "directory":
+            below = system.find(match, detail=True)
+            found |= {name: info for name, info in below.items() if name != match}
+        else:
+            found[match] = details
+    folders = {name.rpartition("/")[0] for name in found}
+    return {
+        name: info
+        for name, info in found.items()
+        if not name.endswith("/") and not (name in folders and info.get("size") == 0)
+    }
+
+
+def _url_of(name: str, given: str, system: Any) -> str:
+    """A file system's names lack the host that it is on, and the archive that it is in."""
+    from fsspec import get_filesystem_class
+
+    links = links_of(given)
+    at = next(at for at, link in enumerate(links) if "://" in link)
+    scheme, _, rest = links[at].partition("://")
+    if "host" in get_filesystem_class(scheme)._get_kwargs_from_urls(links[at]):
+        links[at] = f"{scheme}://{rest.partition('/')[0]}/{name.lstrip('/')}"
+    else:
+        links[at] = f"{scheme}://{name}" if links[1:] else system.unstrip_protocol(name)
+    return "::".join(links)
 
 
 def _remote_file(url: str, info: dict[str, Any]) -> InputFile:
     version = next((str(info[field]) for field in _VERSION_FIELDS if info.get(field)), "")
-    # A web server need not honour ranges, so its files are read from the start.
-    size = None if url.startswith(("http://", "https://")) else info.get("size")
-    return InputFile(url, url, size, version)
+    return InputFile(shown(url), url, info.get("size"), version)

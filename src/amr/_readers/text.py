@@ -1,121 +1,106 @@
-"""From a range of a file's bytes to blocks of whole lines."""
+"""From a file's bytes to blocks of whole lines, and finding lines in a file that can be cut."""
 
 import codecs
-import io
-import os
-import re
-import select
-import stat
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, suppress
-from typing import IO, Any
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import cache
+from importlib import import_module
+from itertools import chain
+from typing import TYPE_CHECKING
 
+from amr._kernel import KERNEL_NAME
+from amr._kernel import tokeniser as twin
 from amr._model.errors import Halt
-from amr._model.gauge import STOP, Gauge, count_read, new_gauge
+from amr._model.gauge import STOP, Gauge, new_gauge
 from amr._model.sources import Reading
-from amr._storage import (
-    InputFile,
-    compression_of,
-    is_decompressing,
-    open_bytes,
-    reason,
-    through_compression,
-)
+from amr._readers.archives import check_is_text, decompressed
+from amr._readers.fetching import fetch, in_parts
+from amr._readers.unreadable import Unreadable, too_long
+from amr._storage import REMOTE_BLOCK, InputFile, compression_of, is_decompressing
 
-BLOCK_SIZE = 64 * 1024
-_LINE_END = re.compile("[\r\n]")
+if TYPE_CHECKING or KERNEL_NAME == "python":
+    tokeniser = twin
+else:
+    tokeniser = import_module("amr._kernel.compiled_tokeniser")
 
-
-class Unreadable(Exception):
-    """The line after those already given cannot be read. The caller knows its number."""
+BLOCK_SIZE = 64 * 1024  # so that a block's records stay in the processor's cache
+LARGE_BLOCK = 512 * 1024  # where no object is made for a record, and each block costs a GIL turn
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
-class _Window(io.RawIOBase):
-    """The next `size` bytes of a file, or all that is left, counted on a gauge."""
-
-    def __init__(self, file: IO[bytes], size: int | None, gauge: Gauge) -> None:
-        self._read = getattr(file, "read1", file.read) if size is None else file.read
-        self._pipe = _pipe_of(file) if size is None else None
-        self._left, self._gauge = size, gauge
-
-    def read(self, size: int = BLOCK_SIZE) -> bytes:
-        while self._pipe and not self._gauge[STOP] and not self._pipe.poll(50):
-            pass  # a read would wait for a quiet pipe, and a cancelled job for the read
-        if self._gauge[STOP]:
-            raise Halt
-        if self._left is None:
-            data: bytes = self._read(size)
-        else:
-            data = self._read(min(size, self._left)) if self._left else b""
-            if self._left and not data:
-                raise Unreadable("the file shrank while the job ran; run it again")
-            self._left -= len(data)
-        count_read(self._gauge, len(data))
-        return data
+@cache
+def block_encoding(encoding: str) -> str | None:
+    """The encoding's name, if its bytes below 128 are always ASCII. Others are made UTF-8."""
+    name = codecs.lookup(encoding).name.removesuffix("-sig")
+    kinds = "utf-8", "ascii", "iso8859", "cp125", "koi8", "mac-"
+    return name if name.startswith(kinds) else None
 
 
-def _pipe_of(file: IO[bytes]) -> "select.poll | None":
-    if not isinstance(file, io.BufferedReader | io.FileIO):
-        return None
-    with suppress(OSError):
-        if stat.S_ISFIFO(os.fstat(file.fileno()).st_mode) or file.isatty():
-            pipe = select.poll()
-            pipe.register(file, select.POLLIN)
-            return pipe
-    return None
+def is_utf8(reading: Reading) -> bool:
+    """Whether its blocks are."""
+    return block_encoding(reading.encoding) in ("utf-8", None)
 
 
-def read_blocks(
-    file: InputFile, start: int, end: int | None, reading: Reading, gauge: Gauge
-) -> Generator[str]:
-    """The text from `start` to `end`, in blocks that end where lines do. Line ends are kept."""
-    if file.size == 0:  # which is no valid archive, but is plainly empty
-        return
-    encoding = reading.encoding
-    if start and codecs.lookup(encoding).name == "utf-8-sig":
-        encoding = "utf-8"  # only the file's first character can be a byte order mark
-    with ExitStack() as stack:
-        try:
-            raw = file.stream or stack.enter_context(
-                open_bytes(file.location, reading.storage_options)
-            )
-            if start:
-                raw.seek(start)
-        except Exception as error:
-            raise Unreadable(f"the file cannot be opened: {reason(error)}") from error
-        source: Any = _Window(raw, None if end is None else end - start, gauge)
-        if compression_of(file.name) and not is_decompressing(raw):
-            source = stack.enter_context(through_compression(source, file.name, "rb"))
-        size = min(BLOCK_SIZE, reading.max_record)
-        texts = _decode(_reads(source, file.name, size), encoding, reading.errors)
-        yield from _whole_lines(texts, reading.max_record)
+def decode(data: bytes, reading: Reading) -> str:
+    """Raises UnicodeDecodeError."""
+    if encoding := block_encoding(reading.encoding):
+        return data.decode(encoding, reading.errors)
+    return data.decode("utf-8", "surrogatepass")
 
 
-def _reads(source: Any, name: str, size: int) -> Iterator[bytes]:
-    read = getattr(source, "read1", source.read)
-    try:
-        while data := read(size):
-            yield data
-    except Unreadable:
-        raise
-    except Exception as error:  # each codec and file system has its own
-        if compression_of(name):
-            raise Unreadable(
-                f"the archive is cut short or damaged ({reason(error)}); "
-                "fetch it again, or correct its suffix"
-            ) from error
-        raise Unreadable(f"the file cannot be read: {reason(error)}") from error
+def undecodable(error: UnicodeError, encoding: str) -> Unreadable:
+    detail = str(error)
+    if isinstance(error, UnicodeDecodeError):
+        detail = f"{error.reason}: {error.object[error.start : error.end]!r}"
+    problem = Unreadable(
+        f"the bytes are not {encoding.removesuffix('-sig')} ({detail}); pass the file's "
+        'encoding, such as encoding="cp1252" or encoding="utf-16", or errors="replace"'
+    )
+    problem.__cause__ = error
+    return problem
 
 
-def _decode(reads: Iterator[bytes], encoding: str, errors: str) -> Iterator[str]:
+def line_blocks(
+    file: InputFile,
+    start: int,
+    end: int | None,
+    reading: Reading,
+    gauge: Gauge,
+    size: int = BLOCK_SIZE,
+    first: int = REMOTE_BLOCK,
+) -> Generator[bytes]:
+    """From `start` to `end`, in blocks that end where lines do."""
+    with closing(fetch(file, start, end, reading.storage_options, size, gauge, first)) as stored:
+        reads: Iterator[bytes] = stored
+        module = compression_of(file.name)
+        if module and not (file.stream and is_decompressing(file.stream)):
+            reads = decompressed(reads, module, size)
+        if start == 0:
+            reads = _checked(reads)
+        if block_encoding(reading.encoding) is None:
+            reads = _transcoded(reads, reading.encoding, reading.errors)
+        if reading.max_record < 4 * size:  # only a record that spans reads is measured
+            reads = chain.from_iterable(in_parts(data, reading.max_record) for data in reads)
+        for block in whole(_unbroken(reads), reading, last_line_end, first_line_end):
+            if gauge[STOP]:  # a little of an archive can be a lot of text
+                raise Halt
+            yield block
+
+
+def _checked(reads: Iterator[bytes]) -> Iterator[bytes]:
+    if data := next(reads, b""):
+        check_is_text(data)
+        yield data
+        yield from reads
+
+
+def _transcoded(reads: Iterator[bytes], encoding: str, errors: str) -> Iterator[bytes]:
     decoder = codecs.getincrementaldecoder(encoding)(errors)
     data, state = b"", decoder.getstate()
     try:
-        for data in reads:
+        for data in chain(reads, [b""]):
             state = decoder.getstate()
-            yield decoder.decode(data)
-        data = b""
-        yield decoder.decode(data, final=True)
+            yield decoder.decode(data, final=not data).encode("utf-8", "surrogatepass")
     except UnicodeError as error:
         # Give the text before the bad byte, so that the error is on the right line. The
         # replacement character settles whether a CR just before it ended a line.
@@ -124,89 +109,92 @@ def _decode(reads: Iterator[bytes], encoding: str, errors: str) -> Iterator[str]
         with suppress(UnicodeError):
             for at in range(len(data)):
                 good.append(decoder.decode(data[at : at + 1]))
-        yield "".join(good) + "\ufffd"
-        detail = str(error)
-        if isinstance(error, UnicodeDecodeError):
-            detail = f"{error.reason}: {error.object[error.start : error.end]!r}"
-        raise Unreadable(
-            f"the bytes are not {encoding.removesuffix('-sig')} ({detail}); pass the file's "
-            'encoding, such as encoding="cp1252" or encoding="utf-16", or errors="replace"'
-        ) from error
+        yield "".join([*good, "\ufffd"]).encode("utf-8", "surrogatepass")
+        raise undecodable(error, encoding) from error
 
 
-def _whole_lines(texts: Iterator[str], limit: int) -> Iterator[str]:
-    parts: list[str] = []  # of the unfinished line
-    size, carry = 0, ""
-    for text in texts:
-        text, carry = carry + text, ""
-        if text.endswith("\r"):  # its LF may come next
-            text, carry = text[:-1], "\r"
-        cut = text.rfind("\n") + 1
-        cut = text.rfind("\r", cut) + 1 or cut
-        if size + len(text) > limit:
-            first = _LINE_END.search(text)
-            if size + (first.start() if first else len(text)) > limit:
-                raise too_long(limit)
-        if cut:
-            yield "".join([*parts, text[:cut]])
-            parts, size = [], 0
-        parts.append(text[cut:])
-        size += len(text) - cut
-    if rest := "".join(parts) + carry:
-        yield rest
+def _unbroken(reads: Iterable[bytes]) -> Iterator[bytes]:
+    """With no CRLF divided between two."""
+    carry = b""
+    for data in reads:
+        data, carry = carry + data, b""
+        if data.endswith(b"\r"):
+            data, carry = data[:-1], b"\r"
+        yield data
+    yield carry
 
 
-def too_long(limit: int) -> Unreadable:
-    return Unreadable(f"the record is over the limit of {limit:,} characters; raise max_record=")
+def last_line_end(data: bytes) -> int:
+    end = data.rfind(b"\n") + 1
+    return data.rfind(b"\r", end) + 1 or end
 
 
-def split_lines(block: str) -> list[str]:
-    if "\r" in block:
-        block = block.replace("\r\n", "\n").replace("\r", "\n")
-    lines = block.split("\n")
-    if not lines[-1]:
-        lines.pop()
-    return lines
+def first_line_end(data: bytes) -> int:
+    return tokeniser.skip_lines(data, 1) if b"\n" in data or b"\r" in data else 0
 
 
-def count_line_ends(block: str) -> int:
-    return block.count("\n") + (block.count("\r") - block.count("\r\n") if "\r" in block else 0)
+def whole(
+    reads: Iterable[bytes],
+    reading: Reading,
+    last_end: Callable[[bytes], int],
+    first_end: Callable[[bytes], int],
+    fix: str = "",
+) -> Iterator[bytes]:
+    """Join and divide reads so that each block ends where a record does, or the file.
+
+    The functions say where in a read its last and first records end, or give 0.
+    """
+    limit = reading.max_record
+    parts: list[bytes] = []  # of the unfinished record
+    size = counted = characters = 0
+    for data in reads:
+        if size + len(data) > limit:
+            ending = data[:end] if (end := first_end(data)) else data
+            ending = ending.removesuffix(b"\n").removesuffix(b"\r") if end else ending
+            characters += sum(_characters(part, reading) for part in parts[counted:])
+            counted = len(parts)
+            if characters + _characters(ending, reading) > limit or size > 4 * limit:
+                parts.clear()  # the error's traceback would keep them
+                raise too_long(limit, fix)
+        if end := last_end(data):
+            if parts or end < len(data):
+                block, data = b"".join([*parts, memoryview(data)[:end]]), data[end:]
+            else:
+                block, data = data, b""
+            parts, size, counted, characters = [], 0, 0, 0
+            yield block
+        if data:
+            parts.append(data)
+            size += len(data)
+    if parts:
+        parts = [b"".join(parts)]
+        yield parts.pop()
 
 
-# The rest finds places in a file that can be cut: one whose line ends are single ASCII bytes.
+def _characters(data: bytes, reading: Reading) -> int:
+    if data.isascii() or not is_utf8(reading):
+        return len(data)
+    return len(data.translate(None, _CONTINUATIONS))
 
 
-def can_cut(file: InputFile, reading: Reading) -> bool:
-    if not file.size or reading.format == "files" or compression_of(file.name):
-        return False
-    name = codecs.lookup(reading.encoding).name
-    return name.startswith(("utf-8", "ascii", "iso8859", "cp125", "koi8", "mac-"))
-
-
-def byte_blocks(file: InputFile, start: int, end: int | None, reading: Reading) -> Generator[str]:
-    """Like `read_blocks`, with one character for each byte."""
-    undecoded = reading._replace(encoding="latin-1", max_record=4 * reading.max_record)
-    return read_blocks(file, start, end, undecoded, new_gauge())
-
-
-def byte_lines(file: InputFile, start: int, reading: Reading) -> Generator[str]:
-    with closing(byte_blocks(file, start, file.size, reading)) as blocks:
-        for block in blocks:
-            yield from io.StringIO(block, newline="")
-
-
-def line_start(file: InputFile, offset: int, reading: Reading) -> int:
-    """The first place at or after `offset` where a line starts, or the end of the file."""
-    if offset == 0 or offset == file.size:
+def line_start(file: InputFile, offset: int, stop: int, reading: Reading) -> int:
+    """The first place at or after `offset` where a line starts, or `stop` if that is sooner."""
+    if offset == 0 or offset >= stop:
         return offset
-    with closing(byte_lines(file, offset - 1, reading)) as lines:
-        return offset - 1 + len(next(lines))
+    at, options = offset - 1, reading.storage_options
+    with closing(fetch(file, at, stop, options, LARGE_BLOCK, new_gauge(), first=4096)) as reads:
+        for data in _unbroken(reads):
+            if end := first_line_end(data):
+                return at + end
+            at += len(data)
+    return stop
 
 
 def line_number(file: InputFile, offset: int, reading: Reading) -> int:
     """The number of the line that `offset` is in. It reads all that comes before."""
     number = 1
     with suppress(Unreadable):  # then the fault is at or before the place asked for
-        for block in byte_blocks(file, 0, offset, reading):
-            number += count_line_ends(block)
+        reads = fetch(file, 0, offset, reading.storage_options, LARGE_BLOCK, new_gauge())
+        for data in _unbroken(reads):
+            number += tokeniser.count_lines(data)
     return number

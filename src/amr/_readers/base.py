@@ -1,0 +1,70 @@
+"""What the engine asks of a format. Any of it may block."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Sequence
+from typing import Generic, TypeVar
+
+from amr._model.columns import Columns
+from amr._model.fields import Field
+from amr._model.gauge import Gauge
+from amr._model.sources import Reading
+from amr._readers.records import Block, Chunk, Failed
+from amr._readers.splits import Piece, Survey, whole
+from amr._storage import InputFile
+
+B = TypeVar("B", bound=Block)
+
+
+class Reader(ABC, Generic[B]):
+    """A format needs `read` and `records`. The rest is for those that can be cut, or be quicker."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+
+    def can_cut(self, file: InputFile, tolerant: bool = False) -> bool:
+        """Whether tasks should read it themselves. If not, one reader can pass its blocks on."""
+        return file.size is not None
+
+    def cut(self, file: InputFile, size: int) -> list[Piece]:
+        """Even pieces of about `size` bytes. Checkpoints know them by their edges."""
+        return [whole(file)]
+
+    def needs_survey(self, tolerant: bool) -> bool:
+        """Whether the pieces from `cut` must go through `survey` and `settle`."""
+        return False
+
+    def survey(self, piece: Piece, gauge: Gauge) -> Survey:
+        """Scan a piece without knowing what came before it, so that all can be scanned at once."""
+        return Survey(piece.start, 0, ())
+
+    def settle(self, pieces: list[Piece], surveys: Iterable[Survey]) -> list[Piece]:
+        """One file's pieces with their line numbers, and no cut inside a record."""
+        return pieces
+
+    def peel(
+        self, piece: Piece, size: int, tolerant: bool, gauge: Gauge
+    ) -> tuple[Piece, Piece | None]:
+        """The first `size` bytes or so of a whole file, or of an earlier rest; and the rest."""
+        return piece, None
+
+    @abstractmethod
+    def read(self, piece: Piece, gauge: Gauge, fields: Sequence[Field] = ()) -> Generator[B]:
+        """Blocks that can be parsed in any process. Given `fields`, they may hold no others."""
+
+    @abstractmethod
+    def records(self, block: B, failed: Failed) -> Chunk: ...
+
+    def parse(self, block: B, failed: Failed) -> Chunk:
+        """The records as the mapper gets them. Each that cannot be parsed goes to `failed`."""
+        chunk = self.records(block, failed)
+        return chunk.located() if self.reading.located else chunk
+
+    def columns(self, block: B, fields: Sequence[Field]) -> Columns | None:
+        """Just these fields of the records, or None if it takes `parse`."""
+        names = [field for field in fields if isinstance(field, str)]
+        if self.reading.located or len(names) < len(fields):
+            return None
+        return self.named_columns(block, names)
+
+    def named_columns(self, block: B, names: list[str]) -> Columns | None:
+        return None

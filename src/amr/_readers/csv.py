@@ -1,0 +1,191 @@
+"""`amr.csv`. A line end inside quotes is no end of a record, which is what sets it apart."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from amr._kernel import tokeniser as twin
+from amr._kernel.tokeniser import (
+    AFTER_ESCAPE,
+    BAD_QUOTE,
+    BETWEEN_ROWS,
+    BROKEN,
+    IN_QUOTES,
+    SPANS_LINES,
+    Dialect,
+)
+from amr._model.columns import Column, Columns, Text
+from amr._model.errors import Error
+from amr._model.gauge import new_gauge
+from amr._readers import text
+from amr._readers.blocks import TextBlock
+from amr._readers.header import SKIP, Header, Top, read_header, tokeniser_for
+from amr._readers.lines import LineReader
+from amr._readers.records import Chunk, Failed, Origin, bad_record, number_of
+from amr._readers.splits import Piece
+from amr._readers.text import tokeniser
+from amr._readers.unreadable import Unreadable
+from amr._storage import InputFile
+
+_BAD_QUOTE = (
+    'a quote in this row is not closed, or text follows it; write one inside quotes as "", or '
+    'pass escape= if it is written \\", or quoting=False if quotes are text, and check delimiter='
+)
+_ESCAPED_END = "the file ends with the escape character; check escape="
+_AMBIGUOUS = (
+    "a quote in this row spans lines that would each be a whole row; pass quoting=False if quotes "
+    "are text, or quoting=True if this is one cell"
+)
+
+
+class CsvReader(LineReader):
+    def needs_survey(self, tolerant: bool) -> bool:
+        return True
+
+    def _body(self, file: InputFile) -> Piece:
+        blocks = text.line_blocks(
+            file, 0, file.size, self.reading, new_gauge(), first=text.BLOCK_SIZE
+        )
+        with closing(blocks):
+            top = Top(blocks, self.reading)
+            header = _header(top, file)
+        return Piece(file, top.size, file.size, top.line + 1, header)
+
+    def _states_after(self, data: bytes, states: tuple[int, ...], piece: Piece) -> tuple[int, ...]:
+        dialect = piece.header.dialect
+        possible = {BETWEEN_ROWS: True, IN_QUOTES: dialect.quoting, AFTER_ESCAPE: dialect.escape}
+        scan = tokeniser_for(dialect).scan
+        after = {state: scan(data, dialect, state)[1] for state in set(states) if possible[state]}
+        return tuple(after.get(state, state) for state in states)
+
+    def _next_record(self, piece: Piece, state: int) -> tuple[int, int] | None:
+        file, at, _, line, header = piece
+        assert line is not None
+        if state == BETWEEN_ROWS:
+            return at, line
+        scan = tokeniser_for(header.dialect).scan
+        blocks = text.line_blocks(file, at, file.size, self.reading, new_gauge(), first=4096)
+        with self._reading_at(file, at), closing(blocks):
+            for data in blocks:
+                end, state = scan(data, header.dialect, state, True)
+                at, line = (
+                    at + (end or len(data)),
+                    line + tokeniser.count_lines(data[: end or None]),
+                )
+                if end:
+                    return at, line
+                if at - piece.start > 4 * self.reading.max_record:
+                    break
+        return None
+
+    def _blocks(self, reads: Iterator[bytes], piece: Piece, origin: Origin) -> Iterator[TextBlock]:
+        header, line = piece.header, 0
+        if header is None:
+            top = Top(reads, self.reading)
+            if (header := _header(top, piece.file)) is None:
+                return
+            reads, line = top.rest(), top.line
+        try:
+            for data in self._whole_rows(reads, header.dialect):
+                count = tokeniser.count_lines(data) + (data[-1] not in b"\r\n")
+                yield TextBlock(data, count, piece.file.name, origin, line, header)
+                line += count
+        except Unreadable as error:
+            raise error.at(piece.file.name, number_of(origin) + line) from error.__cause__
+
+    def _whole_rows(self, blocks: Iterator[bytes], dialect: Dialect) -> Iterator[bytes]:
+        scan, state = tokeniser_for(dialect).scan, BETWEEN_ROWS
+
+        def last_end(data: bytes) -> int:
+            nonlocal state
+            end, state = scan(data, dialect, state)
+            return int(end)
+
+        def first_end(data: bytes) -> int:
+            return int(scan(data, dialect, state, True)[0])
+
+        def closed() -> Iterator[bytes]:
+            yield from blocks
+            if state != BETWEEN_ROWS:
+                raise Unreadable(_BAD_QUOTE if state == IN_QUOTES else _ESCAPED_END)
+
+        fix = ", or close the quote that opens in it, or pass quoting=False if quotes are text"
+        return text.whole(closed(), self.reading, last_end, first_end, fix)
+
+    def records(self, block: TextBlock, failed: Failed) -> Chunk:
+        return self._rows(self._as_utf8(block, failed), block, failed)
+
+    def _rows(self, data: bytes, block: TextBlock, failed: Failed) -> Chunk:
+        assert block.header is not None
+        names, dialect = block.header
+        records, lines, odd = tokeniser_for(dialect).rows(data, dialect, names, self.reading.ragged)
+        for line, start, end, kind in odd:
+            row = data[start:end].decode("utf-8", "surrogatepass").rstrip("\r\n")
+            if fatal := self._fatal(data[start:end], kind, block.header):
+                halt = Unreadable(fatal).at(*block.place(line)[:2])
+                halt.error.record = row
+                raise halt
+            if kind != SPANS_LINES:
+                failed(bad_record(self._problem(kind, block.header), block.place(line), row))
+        return Chunk(records, block.path, lines, number_of(block.origin) + block.first)
+
+    def _fatal(self, row: bytes, kind: int, header: Header) -> str | None:
+        """Why the rows after an odd one cannot be trusted, if they cannot."""
+        if kind == BROKEN:
+            return _BAD_QUOTE
+        if kind == SPANS_LINES and self.reading.quoting is None:
+            unquoted = header.dialect._replace(quoting=False)
+            rows, _, odd = twin.rows(row, unquoted, header.names, False)
+            if rows[1:] and all(other[3] == SPANS_LINES for other in odd):
+                return _AMBIGUOUS
+        return None
+
+    def _problem(self, kind: int, header: Header) -> str:
+        if kind == BAD_QUOTE:
+            return _BAD_QUOTE
+        width = len(header.names)
+        short = "pass ragged=True if rows may be short, or " if kind < width else ""
+        against = "names= has" if self.reading.names else "the header has"
+        return (
+            f"the row has {kind} cells but {against} {width}, split on "
+            f"{header.dialect.delimiter!r}; {short}check delimiter=, escape= and the row's quotes "
+            f"or, {SKIP}"
+        )
+
+    def named_columns(self, block: TextBlock, names: list[str]) -> Columns | None:
+        header, data = block.header, self._strict_utf8(block)
+        if header is None or data is None:
+            return None
+        present = [name for name in names if name in header.names]
+        wanted = [header.names.index(name) for name in present]
+        spans = tokeniser_for(header.dialect).spans(
+            data, header.dialect, len(header.names), self.reading.ragged, wanted
+        )
+        if spans is None or any(
+            self._fatal(data[start:end], kind, header) for _, start, end, kind in spans.odd
+        ):
+            return None
+        found = {name: Text(data, *cells) for name, cells in zip(present, spans.cells, strict=True)}
+        columns: list[Column] = [found.get(name) for name in names]
+        count = len(spans.lines)
+
+        def record(row: int) -> Any:
+            end = spans.offsets[row + 1] if row + 1 < count else None
+            within = replace(block, first=block.first + spans.lines[row])
+            return self._rows(data[spans.offsets[row] : end], within, _raise).records[0]
+
+        return Columns(
+            count, columns, spans.unusual, record, lambda row: block.place(spans.lines[row])
+        )
+
+
+def _header(top: Top, file: InputFile) -> Header | None:
+    try:
+        return read_header(top, file.name)
+    except Unreadable as error:
+        raise error.at(file.name, top.line + 1) from error.__cause__
+
+
+def _raise(error: Error) -> None:
+    raise error
