@@ -1,7 +1,9 @@
 """A `Result` as rows, as an Arrow table, ranked, and in a notebook."""
 
 import enum
+import gc
 import math
+import os
 import pickle
 from collections import Counter, namedtuple
 from dataclasses import dataclass
@@ -162,3 +164,12 @@ def test_a_result_that_the_first_release_pickled():
     assert (result["b"], result.top(1), result.stats.records) == (3, [("b", 3)], 6)
     assert result.to_arrow().to_pydict() == {"key": ["a", "b", "c"], "value": [2, 3, 1]}
     assert sum(map(len, result.partitions)) == 3
+
+
+@pytest.mark.skipif(os.environ.get("AMR_KERNEL") == "python", reason="only C can do it")
+async def test_lists_of_plain_values_are_no_work_for_the_garbage_collector():
+    values = {"plain": (1, "a"), "nested": [[1.5], None], "set": {1}}
+    result = await amr.run(amr.items(values.items()), lambda pair: [pair], amr.Collect())
+    assert result == {key: [value] for key, value in values.items()}
+    assert not gc.is_tracked(result["plain"]) and not gc.is_tracked(result["nested"])
+    assert gc.is_tracked(result["set"])

@@ -208,6 +208,7 @@ cdef class Merge:
                 values[len(values) - 1].extend(read_value(&self.unread, self.codec, 0))
                 self.step()
             self.inside = False
+            untrack_list(values[len(values) - 1])
         return keys, values, runs
 
 

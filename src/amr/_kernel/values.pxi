@@ -115,6 +115,20 @@ cdef inline object untracked(tuple items):
     return items
 
 
+cdef bint untrack_list(object value) noexcept:
+    """Hide a list of plain things from the garbage collector, which would otherwise stop the loop
+    to walk all results so far, again and again. Returns whether it did."""
+    cdef Py_ssize_t i
+    if type(value) is not list:
+        return False
+    for i in range(PyList_GET_SIZE(value)):
+        item = <object>PyList_GET_ITEM(value, i)
+        if PyObject_GC_IsTracked(item) and not untrack_list(item):
+            return False
+    PyObject_GC_UnTrack(<void*>value)
+    return True
+
+
 cdef object read_value(Span* span, object codec, int depth):
     cdef uint8_t tag = read_byte(span)
     cdef double number
