@@ -6,17 +6,16 @@ amr cancels its own tasks as asyncio does, once, so that async user code can cle
 import asyncio
 import math
 import sys
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
-
-import anyio.to_thread
 
 from amr._model.errors import Halt
 from amr._model.gauge import SHARES_GIL, STOP, Gauge
-
-with suppress(ImportError):  # anyio would import this at its first use, stalling the loop
-    import anyio._backends._asyncio
 
 T = TypeVar("T")
 
@@ -27,6 +26,8 @@ async def to_the_end(work: Awaitable[T], hurry: Callable[[], object] | None = No
     try:
         await asyncio.wait([task])
     except asyncio.CancelledError:
+        import anyio
+
         if hurry is not None:
             hurry()
         with anyio.CancelScope(shield=True):  # an anyio scope would cancel every await
@@ -45,23 +46,55 @@ def has_gil() -> bool:
 
 async def in_thread(function: Callable[..., T], *arguments: Any, gauge: Gauge | None = None) -> T:
     """Call a function on a thread. If cancelled, set the gauge's stop flag and wait for it."""
+    running, called = threading.Lock(), False
 
-    def call() -> T:
-        try:
-            return function(*arguments)
-        except Halt as halt:
-            error = halt.error
-        raise error
-
-    def stop() -> None:
-        if gauge is not None:
-            gauge[STOP] = 1
+    def call_once() -> Any:
+        nonlocal called
+        with running:
+            if called:
+                return None
+            called = True
+            try:
+                return function(*arguments)
+            except Halt as halt:
+                error = halt.error
+            raise error
 
     if gauge is not None:
         gauge[SHARES_GIL] = has_gil()
+    try:
+        result: T = await _to_thread(call_once)
+    except asyncio.CancelledError:
+        if gauge is not None:
+            gauge[STOP] = 1
+        with suppress(Exception):  # cancelling takes precedence
+            await to_the_end(_to_thread(call_once))  # which makes the call, or waits for its end
+        raise
+    return result
+
+
+async def _to_thread(function: Callable[[], T]) -> T:
+    if not (importing := _importing_anyio()).done():
+        await asyncio.shield(asyncio.wrap_future(importing))
+    import anyio.to_thread
+
     # The default limiter is shared with the host's web framework. Callers bound themselves.
-    limiter = anyio.CapacityLimiter(math.inf)
-    return await to_the_end(anyio.to_thread.run_sync(call, limiter=limiter), stop)
+    return await anyio.to_thread.run_sync(function, limiter=anyio.CapacityLimiter(math.inf))
+
+
+@cache
+def _importing_anyio() -> Future[None]:
+    """anyio would import its back end at first use, on the loop."""
+    importing: Future[None] = Future()
+
+    def work() -> None:
+        with suppress(Exception):  # which that first use will raise
+            import_module("anyio.to_thread")
+            import_module("anyio._backends._asyncio")
+        importing.set_result(None)
+
+    threading.Thread(target=work, name="amr-import").start()
+    return importing
 
 
 @asynccontextmanager
