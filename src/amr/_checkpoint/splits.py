@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from amr._checkpoint.archive import Archive
-from amr._checkpoint.cuts import can_grow, content_of, cut_at
+from amr._checkpoint.cuts import content_of, cut_at
 from amr._checkpoint.editions import Edition
 from amr._checkpoint.format1.entries import FormerSplits
 from amr._checkpoint.index import Database, Index
@@ -19,10 +19,11 @@ from amr._model.gauge import new_gauge
 from amr._model.sources import Reading
 from amr._operators.tally import Tally
 from amr._operators.task import Outcome
+from amr._readers.lines import LineReader
 from amr._readers.reader import reader_for
 from amr._readers.splits import Piece
 from amr._runs.runs import OnDisk, Run, read_pages
-from amr._storage import InputFile, is_url
+from amr._storage import InputFile, is_remote, is_url
 
 _COUNTED = "records", "pairs", "bytes", "counters", "fields_found", "fields_seen"
 _HERE = "\0file\0"  # in a stored message, for the file's name: that of a URL may hold a secret
@@ -61,6 +62,13 @@ class Splits:
     def _file(self, file: InputFile) -> str:
         return _digest(self._edition.name, file.name, file.location)
 
+    def _growing(self, file: InputFile) -> LineReader | None:
+        """Its reader, if its splits are known by content. A remote file would be fetched twice."""
+        reader = reader_for(self._reading)
+        if isinstance(reader, LineReader) and reader.can_cut(file) and not is_remote(file.location):
+            return reader
+        return None
+
     def cut(self, file: InputFile, size: int) -> list[Piece]:
         """As it was cut before, whatever else has changed, to find its splits."""
         reader, key, stamp = reader_for(self._reading), self._file(file), _stamp(file)
@@ -72,8 +80,8 @@ class Splits:
             with suppress(ValueError, TypeError):  # it is damaged
                 before, edges = row[0], sorted({*map(int, json.loads(row[2]))})
                 size = max(int(row[1]), 1) if before == stamp else size
-        if edges and edges[-1] <= file.size and can_grow(file, self._reading):
-            pieces = cut_at(file, edges, size, self._reading)
+        if edges and edges[-1] <= file.size and (growing := self._growing(file)):
+            pieces = cut_at(growing, file, edges, size)
         else:
             size = (self._former and self._former.split_size(file)) or size
             pieces = reader.cut(file, size)
@@ -88,12 +96,12 @@ class Splits:
 
     def _content(self, piece: Piece) -> str | None:
         place = self._place(piece)
-        if not can_grow(piece.file, self._reading):
+        if not (reader := self._growing(piece.file)):
             return _digest(place)
         where = "file = ? AND stamp = ? AND start = ? AND end = ? AND line = ?"
         for (known,) in self._index.read(f"SELECT content FROM splits WHERE {where}", *place):
             return str(known)
-        if (content := content_of(piece, self._reading)) is not None:
+        if (content := content_of(reader, piece)) is not None:
             change = "INSERT OR REPLACE INTO splits VALUES (?, ?, ?, ?, ?, ?)"
             self._index.write(lambda database: database.execute(change, (*place, content)))
         return content
@@ -134,7 +142,8 @@ class Splits:
         self._edition.review_if_due()
         if content is None or tally.fold_failed or tally.failures.in_user_code:
             return False
-        if _was_touched(piece.file) and content != content_of(piece, self._reading):
+        reader = self._growing(piece.file)
+        if _was_touched(piece.file) and not (reader and content == content_of(reader, piece)):
             return False  # the mapper may have seen other bytes than were hashed
         saved = {name: getattr(tally, name) for name in _COUNTED}
         saved["runs"] = [(run.partition, run.sizes) for run in outcome.runs]

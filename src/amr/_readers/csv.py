@@ -43,7 +43,7 @@ class CsvReader(LineReader):
     def needs_survey(self, tolerant: bool) -> bool:
         return True
 
-    def _body(self, file: InputFile) -> Piece:
+    def body(self, file: InputFile) -> Piece:
         blocks = text.line_blocks(
             file, 0, file.size, self.reading, new_gauge(), first=text.BLOCK_SIZE
         )

@@ -33,7 +33,7 @@ class LineReader(Reader[TextBlock]):
     def cut(self, file: InputFile, size: int) -> list[Piece]:
         if file.size is None or file.size <= size or not self._has_offsets(file):
             return [whole(file)]
-        body = self._body(file)
+        body = self.body(file)
         if (count := math.ceil(body.size / size)) < 2:
             return [whole(file)]
         edges = [body.start + body.size * i // count for i in range(count + 1)]
@@ -42,7 +42,7 @@ class LineReader(Reader[TextBlock]):
             for start, end in pairwise(edges)
         ]
 
-    def _body(self, file: InputFile) -> Piece:
+    def body(self, file: InputFile) -> Piece:
         """The part of a file that holds its records."""
         return whole(file)
 
@@ -51,7 +51,7 @@ class LineReader(Reader[TextBlock]):
         return tolerant or self.reading.located
 
     def survey(self, piece: Piece, gauge: Gauge) -> Survey:
-        start, end = self._bounds(piece)
+        start, end = self.bounds(piece)
         line_ends, states, at = 0, tuple(STATES), start
         try:
             for data in text.line_blocks(
@@ -97,17 +97,17 @@ class LineReader(Reader[TextBlock]):
     ) -> tuple[Piece, Piece | None]:
         if piece.size <= size or not self._has_offsets(piece.file):
             return piece, None
-        body = self._body(piece.file) if piece == whole(piece.file) else piece
+        body = self.body(piece.file) if piece == whole(piece.file) else piece
         if body.size <= size:
             return piece, None
         middle = body.start + size
         halves = [body._replace(end=middle), body._replace(start=middle, line=None)]
         if self.needs_survey(tolerant):
-            rest = Survey(self._bounds(halves[1])[0], 0, tuple(STATES))
+            rest = Survey(self.bounds(halves[1])[0], 0, tuple(STATES))
             halves = self.settle(halves, [self.survey(halves[0], gauge), rest])
         return halves[0], halves[1] if halves[1:] and halves[1].size else None
 
-    def _bounds(self, piece: Piece) -> tuple[int, int | None]:
+    def bounds(self, piece: Piece) -> tuple[int, int | None]:
         """Where the piece's first line starts and its last one ends."""
         file, start, end = piece[:3]
         if end is None or file.size is None:
@@ -135,7 +135,7 @@ class LineReader(Reader[TextBlock]):
     def read(
         self, piece: Piece, gauge: Gauge, fields: Sequence[Field] = ()
     ) -> Generator[TextBlock]:
-        start, end = self._bounds(piece)
+        start, end = self.bounds(piece)
         origin = piece.line or LineAt(piece.file, start, self.reading)
         size = text.LARGE_BLOCK if fields else text.BLOCK_SIZE
         with closing(text.line_blocks(piece.file, start, end, self.reading, gauge, size)) as reads:
