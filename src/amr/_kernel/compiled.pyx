@@ -24,7 +24,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTu
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.float cimport DBL_MIN
 from libc.math cimport frexp, isinf, isnan, ldexp
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc, strtod
 from libc.string cimport memcmp, memcpy, memset, strchr
 
@@ -35,10 +35,11 @@ from types import GeneratorType, SimpleNamespace
 
 from amr._kernel import complaints
 from amr._kernel.keys import encode_key as encode_rare_key
-from amr._model.fold_cells import SKIP, Row, cells_of
+from amr._model.columns import ABSENT, Numbers
 from amr._model.counters import add_counts
 from amr._model.errors import Halt
 from amr._model.fields import look_up
+from amr._model.fold_cells import SKIP, Row, cells_of
 
 import_datetime()
 
@@ -53,4 +54,5 @@ include "states.pxi"
 include "sinks.pxi"
 include "sort.pxi"
 include "table.pxi"
+include "columns.pxi"
 include "merge.pxi"

@@ -23,6 +23,7 @@ ctypedef struct Spec:
     bint has_field, has_rank
     bint parses  # whether it reads text as a number
     bint same_field  # as the cell before it
+    bint reuses  # the number that that cell has read, as it would read the same
 
 
 @cython.final
@@ -48,8 +49,12 @@ cdef class Intake:
                 fold, cell.size if fold != GENERIC else 0, ord(cell.decimal),
                 cell.field is not None, cell.rank is not None,
                 cell.field is not None and cell.reads != "any",
-                i > 0 and cell.field == cells[i - 1].field,
+                i > 0 and cell.field == cells[i - 1].field, False,
             )
+            if self.specs[i].same_field:
+                self.specs[i].reuses = all(
+                    [self.specs[j].parses and self.specs[j].fold != GENERIC for j in (i - 1, i)]
+                )
 
     def __dealloc__(self):
         free(self.specs)
@@ -77,18 +82,11 @@ cdef class Intake:
                 item = field_of(value, self.fields[i]) if spec.has_field else value
             if spec.has_rank:
                 self.hold(out + i, self.cells[i].read(value))
-            elif type(item) is not str or not self.reuse(out, i):
+            elif spec.reuses and type(item) is str and out[i - 1].kind <= REAL:
+                out[i] = out[i - 1]
+            else:
                 self.read_item(out + i, i, item)
         return 0
-
-    cdef inline bint reuse(self, Addend* row, int i) noexcept nogil:
-        """Take the number that the cell before has read from the same text."""
-        cdef Spec* spec = self.specs + i
-        if spec.same_field and spec.parses and (spec - 1).parses:
-            if row[i - 1].kind <= REAL and spec.fold != GENERIC and (spec - 1).fold != GENERIC:
-                row[i] = row[i - 1]
-                return True
-        return False
 
     cdef inline int read_item(self, Addend* out, int i, object item) except -1:
         cdef Spec* spec = self.specs + i

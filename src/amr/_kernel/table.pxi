@@ -97,12 +97,11 @@ cdef class Table(Sink):
     # Taking pairs
 
     cdef int emit(self, object key, object value) except -1:
-        cdef Staged* pair = self.batch + self.staged
-        pair.key, pair.suffix, pair.lossy = short_ascii_key(key, pair.words), 0, False
-        if self.sort_key is not None:
-            pair = self.stage_with_suffix(pair, key, value)
-        elif not pair.key:
-            self.stage_key(pair, key)
+        cdef Staged* pair
+        if self.sort_key is None:
+            pair = self.stage(key)
+        else:
+            pair = self.stage_with_suffix(self.batch + self.staged, key, value)
         if self.collects:
             self.log_value(self.addends + self.staged, value)
         else:
@@ -115,6 +114,9 @@ cdef class Table(Sink):
                 raise complaints.too_much_held()
             self.make_room(2 * self.room)
         return 0
+
+    def feed_columns(self, keys, values, start, stop):
+        return ColumnFeed(self, keys, values, start, stop).run()
 
     cdef int make_room(self, int room) except -1:
         self.room = min(self.room, room)
@@ -154,6 +156,13 @@ cdef class Table(Sink):
         if self.intake.objects:
             self.intake.objects.clear()
         return self.make_room(2 * BATCH) if self.room > 64 * BATCH else 0
+
+    cdef inline Staged* stage(self, object key) except NULL:
+        cdef Staged* pair = self.batch + self.staged
+        pair.key, pair.suffix, pair.lossy = short_ascii_key(key, pair.words), 0, False
+        if not pair.key:
+            self.stage_key(pair, key)
+        return pair
 
     cdef int stage_key(self, Staged* pair, object key) except -1:
         pair.offset = self.staged_keys.size

@@ -1,7 +1,7 @@
 """The grouping table of a map task: pairs in, a sorted run for each partition out."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from amr._kernel.codec import Codec
 from amr._kernel.keys import encode_key, is_plain, partition_of
 from amr._kernel.sinks import Output, Sink, Writer
 from amr._kernel.values import encode_value, read_value
+from amr._model.columns import ABSENT, Column, Numbers
 from amr._model.fold_cells import SKIP, Cell, Row, cells_of
 
 
@@ -53,6 +54,26 @@ class Table(Sink):
         items = [value] if self._combiner is None else [cell.read(value) for cell in self._cells]
         data = [b"" if item is SKIP else encode_value(item, self._codec) for item in items]
         return key, encoded, suffix, data
+
+    def feed_columns(
+        self, keys: Sequence[Column], values: Sequence[Column], start: int, stop: int
+    ) -> int:
+        """Take rows as `amr.by` would give them, with a column of `values` for each cell.
+
+        Returns `stop`, or the first row that it cannot take, which then leaves no trace.
+        """
+        for row in range(start, stop):
+            key = tuple(_value_at(column, row) for column in keys)
+            record = {
+                cell.field: _value_at(column, row)
+                for cell, column in zip(self._cells, values, strict=True)
+            }
+            try:
+                staged = self._stage(key[0] if len(key) == 1 else key, record)
+            except Exception:
+                return row
+            self._keep_all([staged])
+        return stop
 
     def _keep(self, staged: Any) -> None:
         key, encoded, suffix, data = staged
@@ -113,3 +134,14 @@ class Table(Sink):
             values = [encode_value(self._state(self._combiner.layout, group), self._codec)]
         for value in values or [b""]:
             self._writer.entry(encoded, suffix, original, value)
+
+
+def _value_at(column: Column, row: int) -> Any:
+    if isinstance(column, list):
+        return None if column[row] is ABSENT else column[row]
+    if column is None or (column.valid is not None and not column.valid[row]):
+        return None
+    if isinstance(column, Numbers):
+        return column.values[row]
+    at = row if column.codes is None else column.codes[row]
+    return str(column.data[column.starts[at] : column.ends[at]], "utf-8")

@@ -17,6 +17,7 @@ class Text(NamedTuple):
     starts: memoryview  # int32
     ends: memoryview  # int32
     valid: memoryview | None = None  # a byte for each row: 0 where the value is None
+    codes: memoryview | None = None  # int32; with them, row `i` has the text number `codes[i]`
 
 
 class Numbers(NamedTuple):
@@ -24,16 +25,8 @@ class Numbers(NamedTuple):
     valid: memoryview | None = None
 
 
-class Coded(NamedTuple):
-    """Row `i` is `values[codes[i]]`. Values may repeat, or be used by no row."""
-
-    codes: memoryview  # int32
-    values: list[Any]
-    valid: memoryview | None = None
-
-
 # None if no record of the block has the field. Buffers are contiguous, and may be read-only.
-Column = Text | Numbers | Coded | list[Any] | None
+Column = Text | Numbers | list[Any] | None
 
 
 @dataclass(slots=True)

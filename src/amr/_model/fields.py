@@ -96,15 +96,21 @@ class Probe:
 
     def __call__(self, record: Any) -> bool:
         """Whether there is no need to look further."""
-        for field in self.missing:
-            if look_up(field, record, _ABSENT) is not _ABSENT:
-                self.found.add(field)
-        self.missing -= self.found
-        if self.missing and self._listed < _RECORDS_LISTED:
+        self.note(field for field in self.missing if look_up(field, record, _ABSENT) is not _ABSENT)
+        if self.is_listing:
             self._listed += 1
             names = list(map(brief, islice(_names(record, 3), _NAMES_LISTED)))
             self.seen.update(names or [f"none in a record of type {type(record).__name__}"])
         return not self.missing
+
+    @property
+    def is_listing(self) -> bool:
+        """Whether it wants whole records, to say which fields they have."""
+        return bool(self.missing) and self._listed < _RECORDS_LISTED
+
+    def note(self, found: Iterable[Field]) -> None:
+        self.found.update(found)
+        self.missing -= self.found
 
 
 def _names(record: Any, depth: int) -> Iterator[Any]:

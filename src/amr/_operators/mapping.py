@@ -1,7 +1,7 @@
 """A map task: call the mapper on each record, and group its pairs into sorted runs."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -12,11 +12,13 @@ from amr._model.fields import Probe
 from amr._model.fold_cells import Cell
 from amr._model.gauge import BYTES, RECORDS
 from amr._operators.blame import blame, portable
+from amr._operators.columns import ColumnMapper
 from amr._operators.folding import FailedState, cells_in, combiner_for, wanted_fields
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
 from amr._operators.records import Calls, as_calls, read_chunks
 from amr._operators.task import Outcome, Task
+from amr._readers.records import Block, Chunk
 from amr._runs.runs import Space
 
 
@@ -24,11 +26,17 @@ def run_map(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
     step, gauge = guard.step, guard.gauge
     assert step.mapper is not None
     pairs, mapper = Pairs(guard, runtime.program.space), guard.replaying(step.mapper)
+
+    def call(calls: Calls) -> None:
+        pairs.feed(mapper, calls)
+        gauge[RECORDS] = guard.tally.records = guard.tally.records + calls.records
+
     with closing(read_chunks(task, step, runtime.codec, gauge)) as chunks:
-        for calls in as_calls(chunks, step, guard.tolerate):
-            pairs.feed(mapper, calls)
-            guard.tally.records += calls.records
-            gauge[RECORDS] = guard.tally.records
+        rest: Iterable[Chunk | Block] = chunks
+        if step.fields is not None and isinstance(pairs.sink, kernel.Table):
+            rest = ColumnMapper(pairs.sink, pairs.probe, guard, call).leftovers(chunks)
+        for calls in as_calls(rest, step, guard.tolerate):
+            call(calls)
     pairs.flush()
     guard.tally.bytes = gauge[BYTES]
     return pairs.hand_over()

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from amr._kernel.codec import Codec
+from amr._model.fields import Field
 from amr._model.fold import Fold
 from amr._model.functions import is_async
 from amr._model.retry import Retry
 from amr._model.sources import Reading
+from amr._operators.folding import sufficient_fields
 from amr._runs.runs import Space
 from amr._storage import StorageOptions
 from amr._writers.formats import Format
@@ -34,6 +36,13 @@ class Step(NamedTuple):
         """Async functions stay on the caller's loop."""
         roles = [role for role in ("mapper", "reducer") if is_async(getattr(self, role))]
         return self._replace(**dict.fromkeys(roles, None))  # type: ignore[arg-type]
+
+    @property
+    def fields(self) -> tuple[Field, ...] | None:
+        """The fields that can stand for a record, if the kernel needs no more of one."""
+        if self.batch or self.sort_key:
+            return None
+        return sufficient_fields(self.mapper, self.combiner)
 
     @property
     def guarded(self) -> bool:

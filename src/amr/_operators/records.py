@@ -1,10 +1,12 @@
 """From a map task's input to the arguments of the mapper's calls."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from amr._kernel.codec import Codec
-from amr._model.errors import Error, Place
+from amr._model.errors import Error, Halt, Place
 from amr._model.gauge import Gauge
 from amr._operators.program import Step
 from amr._operators.task import MapChunks, MapFiles, MapResults, Task
@@ -25,7 +27,7 @@ def read_chunks(task: Task, step: Step, codec: Codec, gauge: Gauge) -> Generator
     match task.action:
         case MapFiles(pieces):
             for piece in pieces:
-                yield from reader_for(step.reading).read(piece, gauge)
+                yield from reader_for(step.reading).read(piece, gauge, step.fields or ())
         case MapChunks(chunks):
             yield from chunks
         case MapResults(low, high):
@@ -45,8 +47,7 @@ def as_calls(
     """Parse chunks and, for a batched source, gather their records into lists."""
     batch: list[Any] = []
     first = Chunk([]), 0  # where the batch starts
-    for raw in chunks:
-        chunk = raw if isinstance(raw, Chunk) else reader_for(step.reading).parse(raw, failed)
+    for chunk in chain.from_iterable(_parsed(raw, step, failed) for raw in chunks):
         if step.batch is None:
             yield Calls(chunk.records, chunk.place, len(chunk.records))
             continue
@@ -62,6 +63,28 @@ def as_calls(
                 batch = []
     if batch:
         yield _batch_call(batch, *first)
+
+
+def _parsed(raw: Chunk | Block, step: Step, failed: Callable[[Error], None]) -> Iterator[Chunk]:
+    """A bad record fails after those before it are mapped, so errors come in input order."""
+    if isinstance(raw, Chunk):
+        yield raw
+        return
+    errors: list[Error] = []
+    try:
+        chunk = reader_for(step.reading).parse(raw, errors.append)
+    except Halt:
+        for error in errors:
+            failed(error)
+        raise
+    start, rows = 0, range(len(chunk))
+    for error in errors:
+        stop = bisect_left(rows, error.line or 0, start, key=lambda at: chunk.place(at).line or 0)
+        if stop > start:
+            yield chunk.part(start, stop)
+        failed(error)
+        start = stop
+    yield chunk.part(start, None) if start else chunk
 
 
 def _batch_call(batch: list[Any], chunk: Chunk, index: int) -> Calls:

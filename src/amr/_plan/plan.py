@@ -124,7 +124,7 @@ def _flows(
 
 
 def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -> Step:
-    reducer = with_decimal(job.reducer, getattr(job.source.reading, "decimal", "."))
+    reducer = with_decimal(job.reducer, job.source.reading.decimal)
     # Sorted values cannot be combined before all are there.
     worth_combining = gains_by_combining(reducer) and settings.sort_key is None
     combines = wanted is Wanted.STATES or worth_combining

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import IO, Any
 
-from amr._model.columns import ABSENT, Coded, Column, Columns, Numbers, Text
+from amr._model.columns import ABSENT, Column, Columns, Numbers, Text
 from amr._model.errors import Halt, Place, brief
 from amr._model.fields import Field, look_up
 from amr._model.gauge import STOP, Gauge, count_read
@@ -226,20 +226,24 @@ def _column(batch: Any, name: str) -> Column:
     array = batch.column(name)
     kind = array.type
     valid = _view(array.is_valid().cast("uint8"), "B") if array.null_count else None
-    if types.is_dictionary(kind):
-        codes = array.indices if kind.index_type == "int32" else array.indices.cast("int32")
-        return Coded(_view(codes, "i"), array.dictionary.to_pylist(), valid)
     if types.is_string(kind):
-        array.validate(full=True)  # that it is UTF-8
-        offsets, data = array.buffers()[1:]
-        edges = memoryview(offsets).cast("i")[array.offset :][: len(array) + 1]
-        return Text(memoryview(data or b"").cast("B"), edges[:-1], edges[1:], valid)
+        return _text(array, valid, None)
+    if types.is_dictionary(kind) and kind.value_type == "string":
+        codes = array.indices if kind.index_type == "int32" else array.indices.cast("int32")
+        return _text(array.dictionary, valid, _view(codes, "i"))
     if types.is_integer(kind) and kind != "uint64":
         return Numbers(_view(array if kind == "int64" else array.cast("int64"), "q"), valid)
     if kind in ("float32", "float64"):
         return Numbers(_view(array if kind == "float64" else array.cast("float64"), "d"), valid)
     values: list[Any] = array.to_pylist()
     return values
+
+
+def _text(array: Any, valid: memoryview | None, codes: memoryview | None) -> Text:
+    array.validate(full=True)  # that it is UTF-8
+    offsets, data = array.buffers()[1:]
+    edges = memoryview(offsets).cast("i")[array.offset :][: len(array) + 1]
+    return Text(memoryview(data or b"").cast("B"), edges[:-1], edges[1:], valid, codes)
 
 
 def _view(array: Any, code: Any) -> memoryview:

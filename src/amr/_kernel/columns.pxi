@@ -1,0 +1,267 @@
+# From a block's columns to the table, with no record in between. See _model/columns.py.
+#
+# Rows in buffers are staged a column at a time, without the GIL. At the first that needs Python,
+# the GIL is taken and kept for the rest: asking for it can cost 5 ms each time.
+
+cdef enum:
+    NONES, TEXTS, WHOLES, REALS, OBJECTS
+
+cdef enum:
+    ROWS = 256  # staged at once
+    BRIEF = 4 * ROWS  # so few are not worth giving up the GIL for
+    LONG_TEXT = 1 << 16  # is staged alone
+
+ctypedef struct Column:
+    int kind
+    const uint8_t* valid  # or NULL
+    const int32_t* codes  # or NULL
+    const int32_t* starts
+    const int32_t* ends
+    size_t texts  # the length of those two
+    const uint8_t* data  # text, or numbers
+    size_t size
+
+
+cdef inline bint is_none(const Column* column, size_t row) noexcept nogil:
+    return column.kind == NONES or column.valid != NULL and not column.valid[row]
+
+
+cdef inline bint find_text(const Column* column, size_t row, Span* text) noexcept nogil:
+    """False if it lies outside the buffers, as in a damaged file it might."""
+    if column.codes != NULL:
+        row = <uint32_t>column.codes[row]
+        if row >= column.texts:
+            return False
+    cdef size_t start = <uint32_t>column.starts[row], end = <uint32_t>column.ends[row]
+    text[0] = Span(column.data + start, column.data + end)
+    return start <= end <= column.size
+
+
+cdef inline Number number_at(const Column* column, size_t row) noexcept nogil:
+    cdef Number number
+    number.whole = load(column.data + 8 * row)
+    return number
+
+
+cdef inline size_t short_text_key(const Column* column, Span text, uint64_t* words) noexcept nogil:
+    """As `short_ascii_key`, for UTF-8."""
+    cdef size_t length = text.end - text.at
+    if length > 14 or column.data + column.size - text.at < 16:
+        return 0
+    cdef const uint8_t* kept = <uint8_t*>ONES_THEN_ZEROS + 16 - length
+    cdef uint64_t a = load(text.at) & load(kept), b = load(text.at + 8) & load(kept + 8)
+    if needs_escape(a | ~load(kept)) | needs_escape(b | ~load(kept + 8)):
+        return 0
+    words[0], words[1] = a << 8 | K_TEXT, b << 8 | a >> 56
+    return length + 2
+
+
+cdef inline bint put_key_part(Buffer* out, const Column* column, size_t row) except -1 nogil:
+    cdef Span text
+    cdef uint64_t[2] words
+    cdef size_t size
+    if is_none(column, row):
+        put_byte(out, K_NONE)
+    elif column.kind == WHOLES:
+        put_whole_key(out, number_at(column, row).whole)
+    elif not find_text(column, row, &text) or text.end - text.at > LONG_TEXT:
+        return False
+    else:
+        size = short_text_key(column, text, words)
+        if size:
+            memcpy(reserve(out, 16), words, 16)
+            out.size += size
+        else:
+            put_terminated(out, K_TEXT, text.at, text.end - text.at)
+    return True
+
+
+cdef const uint8_t* address_of(object buffer, size_t size) except? NULL:
+    """It lasts as long as the buffer, which is bytes or a memoryview."""
+    cdef const uint8_t[::1] view = memoryview(buffer).cast("B") if len(buffer) else b""
+    if <size_t>view.shape[0] < size:
+        raise ValueError("a column is too short")
+    return &view[0]
+
+
+cdef int lay_out(Column* out, object column, size_t rows) except -1:
+    if column is None or type(column) is list:
+        out.kind = NONES if column is None else OBJECTS
+        return 0
+    if column.valid is not None:
+        out.valid = address_of(column.valid, rows)
+    if type(column) is Numbers:
+        out.kind = WHOLES if column.values.format == "q" else REALS
+        out.data = address_of(column.values, 8 * rows)
+        return 0
+    out.kind, out.texts, out.size = TEXTS, rows, len(column.data)
+    if column.codes is not None:
+        out.codes, out.texts = <int32_t*>address_of(column.codes, 4 * rows), len(column.starts)
+    out.starts = <int32_t*>address_of(column.starts, 4 * out.texts)
+    out.ends = <int32_t*>address_of(column.ends, 4 * out.texts)
+    out.data = address_of(column.data, out.size)
+    return 0
+
+
+@cython.final
+cdef class ColumnFeed:
+    cdef Table table
+    cdef Intake intake
+    cdef tuple given  # the key's columns, and then one for each cell
+    cdef Column* columns
+    cdef int keys
+    cdef size_t at, stop
+    cdef bint needs_python
+
+    def __init__(self, Table table, keys, values, size_t start, size_t stop):
+        if len(values) != table.intake.width or table.collects or table.sort_key is not None:
+            raise ValueError("these columns are not for this table")
+        self.table, self.intake, self.at, self.stop = table, table.intake, start, stop
+        self.given, self.keys = (*keys, *values), len(keys)
+        self.columns = <Column*>allocate(len(self.given), sizeof(Column))
+        for i, column in enumerate(self.given):
+            lay_out(self.columns + <int>i, column, stop)
+            kind = self.columns[i].kind  # a float's key travels with its original
+            self.needs_python |= kind == OBJECTS or kind == REALS and i < self.keys
+
+    def __dealloc__(self):
+        free(self.columns)
+
+    cdef Py_ssize_t run(self) except -1:
+        cdef Table table = self.table
+        table.probe_batch()
+        if table.room < ROWS:
+            table.make_room(ROWS)
+        while self.at < self.stop and self.is_plain():
+            self.take_plain(min(self.at + BRIEF, self.stop))
+            if self.at < self.stop and self.is_plain():
+                with nogil:
+                    self.take_plain(self.stop)
+            if table.is_full():
+                table.drain()
+        while self.at < self.stop:
+            try:
+                self.stage_objects()
+            except Exception:
+                break
+            self.at += 1
+            table.pairs += 1
+            table.settle()
+        return self.at
+
+    cdef inline bint is_plain(self) noexcept nogil:
+        return not self.needs_python and not self.intake.charged
+
+    cdef int take_plain(self, size_t stop) except -1 nogil:
+        cdef int i, wanted, count
+        while self.at < stop and self.is_plain():
+            count = wanted = min(stop - self.at, <size_t>ROWS)
+            for i in range(self.intake.width):
+                count = self.stage_addends(i, count)
+            count = self.stage_key(count) if self.keys == 1 else self.stage_tuple(count)
+            self.table.probe_batch()
+            self.table.pairs += count
+            self.at += count
+            self.needs_python = count < wanted
+            if self.table.is_full():
+                break
+        return 0
+
+    # Each of these three stages a part of `count` rows, or gives the first that needs Python.
+
+    cdef int stage_addends(self, int i, int count) except -1 nogil:
+        cdef Column column = self.columns[self.keys + i]
+        cdef Spec spec = self.intake.specs[i]
+        cdef int row, width = self.intake.width, kind = WHOLE if column.kind == WHOLES else REAL
+        cdef size_t at = self.at
+        cdef Addend* out = self.table.addends + i
+        cdef Span text
+        if not spec.has_field:  # a count of rows
+            for row in range(count):
+                out[row * width].kind = WHOLE
+            return count
+        for row in range(count):
+            if spec.reuses and (out - 1).kind <= REAL:
+                out[0] = (out - 1)[0]
+            elif is_none(&column, at + row):
+                out.kind = NOTHING
+            elif column.kind != TEXTS:
+                self.intake.read_number(out, &spec, kind, number_at(&column, at + row))
+            elif not find_text(&column, at + row, &text) or text.end - text.at > LONG_TEXT:
+                return row
+            elif not self.intake.read_text(out, &spec, text.at, text.end - text.at):
+                return row
+            out += width
+        return count
+
+    cdef int stage_key(self, int count) except -1 nogil:
+        cdef Column column = self.columns[0]
+        cdef Buffer* staged = &self.table.staged_keys
+        cdef Staged* pair = self.table.batch
+        cdef size_t row, at = self.at
+        cdef Span text
+        for row in range(at, at + count):
+            pair.key, pair.suffix, pair.lossy = 0, 0, False
+            if column.kind == TEXTS and not is_none(&column, row) and find_text(&column, row, &text):
+                pair.key = short_text_key(&column, text, pair.words)
+            if not pair.key:
+                pair.offset = staged.size
+                if not put_key_part(staged, self.columns, row):
+                    return row - at
+                pair.key = staged.size - pair.offset
+                self.table.summarise(pair)
+            self.table.commit(pair)
+            pair += 1
+        return count
+
+    cdef int stage_tuple(self, int count) except -1 nogil:
+        cdef Buffer* staged = &self.table.staged_keys
+        cdef Staged* pairs = self.table.batch
+        cdef int i, row
+        for row in range(count):
+            pairs[row].offset, pairs[row].suffix, pairs[row].lossy = staged.size, 0, False
+            put_byte(staged, K_TUPLE)
+            for i in range(self.keys):
+                if not put_key_part(staged, self.columns + i, self.at + row):
+                    count = min(count, row)
+            put_byte(staged, K_END)
+            pairs[row].key = staged.size - pairs[row].offset
+        for row in range(count):  # apart, as bytes that were just stored are slow to load as words
+            self.table.summarise(pairs + row)
+            self.table.commit(pairs + row)
+        return count
+
+    cdef int stage_objects(self) except -1:
+        cdef Addend* addends = self.table.addends + self.table.staged * self.intake.width
+        cdef int i
+        if self.keys == 1:
+            key = self.object_at(0)
+        else:
+            key = PyTuple_New(self.keys)
+            for i in range(self.keys):
+                part = self.object_at(i)
+                Py_INCREF(part)
+                PyTuple_SET_ITEM(key, i, part)
+        cdef Staged* pair = self.table.stage(key)
+        for i in range(self.intake.width):
+            self.intake.read_item(addends + i, i, self.object_at(self.keys + i))
+        self.table.commit(pair)
+        return 0
+
+    cdef inline object object_at(self, int i):
+        cdef Column* column = self.columns + i
+        cdef Span text
+        if column.kind == OBJECTS:
+            with cython.boundscheck(True):
+                value = (<list>self.given[i])[self.at]
+            return None if value is ABSENT_VALUE else value
+        if is_none(column, self.at):
+            return None
+        if column.kind != TEXTS:
+            return boxed(WHOLE if column.kind == WHOLES else REAL, number_at(column, self.at))
+        if not find_text(column, self.at, &text):
+            damaged()
+        return utf8_text(text.at, text.end - text.at)
+
+
+cdef object ABSENT_VALUE = ABSENT
