@@ -163,3 +163,15 @@ def test_the_default_budget_follows_the_container(tmp_path):
     for limit, budget in ("max", machine // 4), ("400000000", 100_000_000):
         (tmp_path / "memory.max").write_text(f"{limit}\n")
         assert default_memory(tmp_path) == budget
+
+
+async def test_a_job_on_threads_makes_a_folder_only_to_spill(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+    def folders(key, values):
+        return len(list(tmp_path.iterdir()))
+
+    job = amr.Job(amr.items(range(20_000)), lambda n: [(0, n)], folders)
+    assert await amr.run(job) == {0: 0}
+    assert await amr.run(job, memory=10_000) == {0: 1}
+    assert not list(tmp_path.iterdir())

@@ -50,7 +50,7 @@ class Store:
 
         # aiofiles would otherwise use the host's default pool, as `async with` does to close.
         self._threads = self._threads or ThreadPoolExecutor(2, "amr-spill")
-        path = await in_thread(new_file, self._scratch.path)
+        path = await in_thread(new_file, self._scratch)
         checksums: list[int] = []
         try:
             file: Any = await aiofiles.open(path, "wb", executor=self._threads)
@@ -59,13 +59,13 @@ class Store:
             finally:
                 await file.close()
         except OSError as error:
-            raise cannot_spill(self._scratch.path, error).error from error
+            raise cannot_spill(self._scratch, error).error from error
         self._events.emit(Spilled(stage.number, sum(map(len, pages)), time.perf_counter()))
         return OnDisk(path, 0, checksums)
 
     async def release(self, runs: list[Run]) -> None:
         """Delete the files of runs that are no longer needed, nor any run beside them."""
-        if paths := files_of(runs, self._scratch.path):
+        if paths := files_of(runs, self._scratch):
             await in_thread(delete, paths)
 
     async def close(self) -> None:

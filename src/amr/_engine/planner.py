@@ -128,7 +128,10 @@ class Planner:
                 for file in files
             ]
 
-        by_file = await in_thread(cut)
+        if checkpoints or len(files) > 100 or any((file.size or 0) > size for file in files):
+            by_file = await in_thread(cut)
+        else:
+            by_file = [[splits.whole(file)] for file in files]
         if reader.needs_survey(self._tolerant):
             by_file = await self._settled(by_file)
         # A checkpoint keeps output by file, so it cannot have several files in one task.

@@ -1,14 +1,14 @@
 """What a job holds while it runs, and how the memory budget is shared."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache
 
 from amr._checkpoint.checkpoints import Checkpoints
 from amr._engine.listings import Listings
 from amr._engine.partitions import Store
 from amr._engine.workers import Workers
-from amr._model.machine import default_memory
+from amr._model.machine import DEFAULT_MEMORY
 from amr._model.sources import ItemSource
 from amr._observers.events import Events
 from amr._observers.ledger import Ledger
@@ -19,8 +19,6 @@ from amr._plan.plan import Plan
 from amr._runs.runs import Space
 from amr._runs.scratch import Scratch
 from amr._waiting import in_thread, task_group
-
-_default_memory = cache(default_memory)
 
 
 @asynccontextmanager
@@ -37,24 +35,22 @@ async def resources(
     count = settings.workers or available
     listings = Listings()
     size = 0 if executor.local else await listings.total_size(plan.stages)
-    plan, scratch = plan.for_workers(count, size), Scratch()
+    plan, scratch = plan.for_workers(count, size), Scratch(settings.temp_dir)
     checkpoints = Checkpoints(settings.checkpoint, ledger.codec) if settings.checkpoint else None
+    memory = settings.memory or DEFAULT_MEMORY
 
-    def open_files() -> int:
-        scratch.create(settings.temp_dir)
-        if checkpoints is not None:
-            checkpoints.open(plan.stages)
-        return settings.memory or _default_memory()
-
-    def close_files() -> None:
-        scratch.remove()
-        if checkpoints is not None:
-            checkpoints.close()
+    async def remove_scratch() -> None:
+        if scratch.exists:
+            await in_thread(scratch.remove)
 
     async with AsyncExitStack() as stack:
         stack.callback(lambda: ledger.stats)  # which brings those already given out up to date
-        stack.push_async_callback(in_thread, close_files)
-        memory = await in_thread(open_files)
+        stack.push_async_callback(remove_scratch)
+        if settings.temp_dir or settings.checkpoint:  # a bad one is refused before any work
+            await in_thread(os.fspath, scratch)
+        if checkpoints is not None:
+            stack.push_async_callback(in_thread, checkpoints.close)
+            await in_thread(checkpoints.open, plan.stages)
         store = Store(scratch, memory // 4, len(plan.stages), executor, events)
         stack.push_async_callback(store.close)
         workers = Workers(count, executor, checkpoints, events, ledger.tallies, listings)
@@ -64,7 +60,7 @@ async def resources(
             reporter = Reporter(settings.progress, len(plan.stages), workers.gauges, group)
             events.observers.append(reporter)
         share = (None if settings.memory else executor.task_memory()) or memory // count
-        space = Space(scratch.path, table=share // 2, keep=share // 8)
+        space = Space(scratch, table=share // 2, keep=share // 8)
         yield plan, Program([stage.step for stage in plan.stages], space), workers, store
         if checkpoints is not None:
             await in_thread(checkpoints.finish)

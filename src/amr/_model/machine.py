@@ -54,4 +54,5 @@ def _own_cgroups(root: Path, own: Path, controller: str) -> Iterator[Path]:
         yield from (root / tree / above for above in (group, *group.parents))
 
 
-_QUOTA = cpu_quota()  # read now, since `cores` is called on the event loop
+# Read now, since they are needed on the event loop.
+_QUOTA, DEFAULT_MEMORY = cpu_quota(), default_memory()

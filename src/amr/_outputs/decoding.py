@@ -63,14 +63,15 @@ async def _decode_range(
     codec: Codec, emit: Emit, runs: list[Run], low: bytes = b"", high: bytes | None = None
 ) -> None:
     homes, gauge = [run.partition for run in runs], new_gauge()
-    merge = None
+    merge, more = None, bool(runs)
 
     def next_batch() -> Batch:
-        nonlocal merge
+        nonlocal merge, more
         merge = merge or merge_of(runs, codec, gauge, low, high)
         keys, values, sources = take(merge)
+        more = merge.peek() is not None
         partitions = array("H", map(homes.__getitem__, sources))
         return Batch(tuple(keys), tuple(values), partitions)
 
-    while runs and (batch := await in_thread(next_batch, gauge=gauge)).keys:
+    while more and (batch := await in_thread(next_batch, gauge=gauge)).keys:
         await emit(batch)

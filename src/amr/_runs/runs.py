@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from isal.isal_zlib import crc32
 
+from amr._model.checks import StrPath
 from amr._model.errors import Error, Halt, caused_by
 from amr._model.gauge import STOP, Gauge, count_read
 from amr._storage import reason
@@ -112,11 +113,11 @@ def checked(pages: list[bytes], checksums: list[int]) -> Iterator[bytes]:
         yield page
 
 
-def new_file(folder: str) -> str:
+def new_file(folder: StrPath) -> str:
     return os.path.join(folder, os.urandom(8).hex())
 
 
-def cannot_spill(folder: str, error: OSError) -> Halt:
+def cannot_spill(folder: StrPath, error: OSError) -> Halt:
     message = f"cannot write temporary files: {reason(error)}; make room there, or pass temp_dir="
     return Halt(caused_by(Error(message, os.path.dirname(folder)), error))
 
@@ -124,7 +125,7 @@ def cannot_spill(folder: str, error: OSError) -> Halt:
 class Spool:
     """Takes pages from the kernel. The first `keep` bytes stay in memory; the rest go to a file."""
 
-    def __init__(self, folder: str, keep: int, indexed: bool = False) -> None:
+    def __init__(self, folder: StrPath, keep: int, indexed: bool = False) -> None:
         self._folder, self._keep, self._indexed = folder, keep, indexed
         self._write_size = min(keep, _WRITE_SIZE)
         self._start()
@@ -181,7 +182,7 @@ class Spool:
 class Space(NamedTuple):
     """One task's share of the memory budget, and where the excess goes."""
 
-    folder: str
+    folder: StrPath
     table: int  # bytes of pairs being grouped
     keep: int  # bytes of finished runs
 
@@ -189,10 +190,10 @@ class Space(NamedTuple):
         return Spool(self.folder, self.keep, indexed)
 
 
-def files_of(runs: Iterable[Run], folder: str) -> set[str]:
+def files_of(runs: Iterable[Run], folder: StrPath) -> set[str]:
     """The temporary files that hold these runs. A checkpoint's files are not among them."""
     paths = {run.pages.path for run in runs if isinstance(run.pages, OnDisk)}
-    return {path for path in paths if os.path.dirname(path) == folder}
+    return {path for path in paths if os.path.dirname(path) == os.fspath(folder)}
 
 
 def delete(paths: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """Tasks on a `dask.distributed` cluster. Dask runs them; their runs go from worker to worker."""
 
 import asyncio
+import os
 import pickle
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -64,8 +65,8 @@ class DaskJob(Executor):
             first = next(iter(self._link.memory))
             return pickle.dumps(Code(ship(program, self.codec), Ambient.here(), first))
 
-        self._folder = program.space.folder
         data, self._opened = await in_thread(code), True
+        self._folder = os.fspath(program.space.folder)
         published = await self._link.publish(data, code_key(self._link.job))
         self._lineage = Lineage(self._link, self.codec, published, self._folder)
 

@@ -33,8 +33,7 @@ class Store:
     """Each output has a folder, named as it is. All methods block."""
 
     def __init__(self, parent: str) -> None:
-        self._scratch = Scratch()
-        self._scratch.create(parent)
+        self._scratch = Scratch(parent)
         self._outputs: dict[str, dict[int | None, list[Run]]] = {}
 
     def close(self) -> None:
@@ -42,7 +41,7 @@ class Store:
 
     def folder(self, name: str) -> str:
         """It can be made only until the store is closed."""
-        path = os.path.join(self._scratch.path, name)
+        path = os.path.join(self._scratch, name)
         try:
             if not os.path.isdir(path):
                 os.mkdir(path)
@@ -70,7 +69,7 @@ class Store:
     def drop(self, names: Sequence[str]) -> None:
         for name in names:
             self._outputs.pop(name, None)
-            shutil.rmtree(os.path.join(self._scratch.path, name), ignore_errors=True)
+            shutil.rmtree(os.path.join(self._scratch, name), ignore_errors=True)
 
     def find(self, parts: list[Part]) -> list[list[Run]]:
         found = []
