@@ -28,7 +28,7 @@ class Options(TypedDict, total=False):
     ordered: bool
     memory: int | str | None
     temp_dir: StrPath | None
-    concurrency: int
+    concurrency: int | Literal["auto"]
     retries: int | Retry
     timeout: float | None
     max_errors: int | None
@@ -65,7 +65,7 @@ class Settings:
         self.ordered: bool = option("ordered", flag, True)
         self.memory: int | None = option("memory", _memory)
         self.temp_dir: StrPath | None = option("temp_dir", of_type(str | os.PathLike, "a path"))
-        self.concurrency: int = option("concurrency", check_count, 32)
+        self.concurrency: int | Literal["auto"] = option("concurrency", _concurrency, 32)
         self.retry: Retry = option("retries", _retry, _NO_RETRY)
         self.timeout: float | None = option("timeout", check_positive)
         self.max_errors: int | None = options.get("max_errors", 0)
@@ -91,6 +91,12 @@ def _partitions(name: str, value: Any) -> int:
     if check_count(name, value) > 65_536:
         raise ValueError(f"partitions must be at most 65536, not {value}")
     return int(value)
+
+
+def _concurrency(name: str, value: Any) -> Any:
+    if isinstance(value, str) and value != "auto":
+        raise TypeError(f'concurrency must be an integer or "auto", not {brief(value)}')
+    return value if value == "auto" else check_count(name, value)
 
 
 def _executor(name: str, value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from amr._kernel.codec import Codec
 from amr._model.counters import add_counts, current_counters
-from amr._model.errors import Halt, Place
+from amr._model.errors import Error, Halt, Place
 from amr._model.gauge import ATTEMPT, CALL, STOP, Gauge
 from amr._operators.policy import Policy, out_of_time
 from amr._operators.program import Step
@@ -57,16 +57,19 @@ class Guard(Policy):
         again: Callable[[], object],
         place: Callable[[], Place],
         record: Any = None,
+        failed: Callable[[Error], None] | None = None,
     ) -> None:
         """A call has failed. Try it `again` while the policy says so, and then give it up."""
         for attempt in count():
             if isinstance(error, Halt):
                 raise error
             self.pending.clear()
-            if (delay := self.delay(error, attempt)) is None:
-                self.tolerate(self.explain(role, error, place(), record))
+            delay, hold, _ = self.judge(error, attempt)
+            if delay is None:
+                (failed or self.tolerate)(self.explain(role, error, place(), record))
+                self._sleep(hold)
                 break
-            self._sleep(delay)
+            self._sleep(max(delay, hold))
             self.gauge[ATTEMPT] = attempt + 1
             try:
                 again()

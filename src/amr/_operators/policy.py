@@ -1,13 +1,22 @@
 """The one policy for calls of user code, plain or async: `retries` and `max_errors`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from amr._kernel.codec import Codec
 from amr._model.errors import BadRecord, Error, Halt, InputError, Place
-from amr._model.retry import retry_delay
+from amr._model.retry import backoff, covers
 from amr._operators.blame import blame
 from amr._operators.program import Step
+from amr._operators.refusals import retry_after, strain
 from amr._operators.tally import Tally
+
+
+class Verdict(NamedTuple):
+    """On a failed attempt."""
+
+    delay: float | None = None  # before the call is tried again; `None` to give it up
+    hold: float = 0  # seconds in which the server wants no calls at all
+    strain: float = 0  # from 0 to 1: how surely it means that there are too many calls
 
 
 class Policy:
@@ -18,13 +27,18 @@ class Policy:
         self.tally = Tally()
         self._failed = 0
 
-    def delay(self, error: BaseException, attempt: int) -> float | None:
-        """How long to wait before trying again, or `None` to give up."""
-        if isinstance(error, BadRecord):
-            return None
-        delay = retry_delay(self.step.retry, error, attempt)
-        self.tally.retried += delay is not None
-        return delay
+    def judge(self, error: BaseException, attempt: int) -> Verdict:
+        """Attempts count from 0."""
+        retry = self.step.retry
+        try:
+            if not retry.n or isinstance(error, BadRecord) or not covers(retry, error):
+                return Verdict()
+        except Exception as fault:
+            fault.__context__ = error
+            raise Halt(blame("retry predicate", retry.on, fault, Place())) from None
+        again = attempt < retry.n
+        self.tally.retried += again
+        return Verdict(backoff(retry, attempt) if again else None, retry_after(error), strain(error))
 
     def explain(self, role: str, cause: BaseException, place: Place, record: Any = None) -> Error:
         """The error for a call that was given up. It may read source files."""
@@ -35,8 +49,7 @@ class Policy:
             error = blame(role, getattr(self.step, role), cause, place)
             if role == "mapper" and self.step.batch:
                 error.args = (f"{error} (in the batch of {len(record):,} that starts there)",)
-        if record is not None:
-            error.record = record
+        error.record = record
         return error
 
     def tolerate(self, error: Error) -> None:

@@ -1,7 +1,7 @@
 """A job's code and limits, as workers get them: once."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from amr._kernel.codec import Codec
 from amr._model.fields import Field
@@ -30,7 +30,7 @@ class Step(NamedTuple):
     retry: Retry
     timeout: float | None
     max_errors: int | None
-    concurrency: int
+    concurrency: int | Literal["auto"]
 
     def without_async(self) -> "Step":
         """Async functions stay on the caller's loop."""

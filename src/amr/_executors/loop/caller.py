@@ -7,8 +7,9 @@ from itertools import count
 from typing import Any, Protocol
 
 from amr._executors.loop.deadline import within
+from amr._executors.loop.throttle import Throttle, current_throttle
 from amr._model.counters import add_counts, current_counters
-from amr._model.errors import Halt, Place
+from amr._model.errors import Error, Halt, Place
 from amr._operators.policy import Policy
 from amr._waiting import in_thread
 
@@ -35,6 +36,7 @@ class Call:
     given: Given
     record: Any = None  # what a mapper is given
     release: Callable[[], Awaitable[None]] | None = None  # lets go of its input
+    failed: Callable[[Error], None] | None = None  # in place of the policy's `tolerate`
     name: Any = None  # in the checkpoint
     saved: Answer | None = None
 
@@ -44,6 +46,7 @@ class Caller:
 
     def __init__(self, policy: Policy, stage: int, saved: SavedCalls | None, role: str) -> None:
         self.policy, self._stage, self._saved, self._role = policy, stage, saved, role
+        self.throttle = Throttle(policy.step.concurrency)
         self.stopping = False  # in case user code swallows its cancellation
 
     async def look_up(self, calls: Sequence[Call]) -> None:
@@ -68,14 +71,14 @@ class Caller:
         return result
 
     async def _try(self, call: Call) -> Answer:
-        policy, timeout = self.policy, self.policy.step.timeout
+        policy, throttle, timeout = self.policy, self.throttle, self.policy.step.timeout
+        current_throttle.set(throttle)
         for attempt in count():
+            await throttle.enter()
             counters: dict[str, float] = {}
             current_counters.set(counters)
             try:
-                return await (
-                    within(timeout, call.attempt) if timeout else call.attempt()
-                ), counters
+                result = await (within(timeout, call.attempt) if timeout else call.attempt())
             except (Halt, KeyboardInterrupt):  # neither is this call's own failure
                 raise
             except BaseException as error:
@@ -83,10 +86,14 @@ class Caller:
                 cancelled = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
                 if cancelled or self.stopping:
                     raise asyncio.CancelledError from None
-                if (delay := policy.delay(error, attempt)) is None:
+                throttle.failed(verdict := policy.judge(error, attempt))
+                if verdict.delay is None:
                     await self._give_up(call, error)
                     break
-            await asyncio.sleep(delay)
+            else:
+                throttle.succeeded()
+                return result, counters
+            await asyncio.sleep(verdict.delay)
         return FAILED, {}
 
     async def _give_up(self, call: Call, cause: BaseException) -> None:
@@ -94,4 +101,4 @@ class Caller:
         error = await in_thread(
             lambda: policy.explain(self._role, cause, call.place(), call.record)
         )
-        policy.tolerate(error)
+        (call.failed or policy.tolerate)(error)

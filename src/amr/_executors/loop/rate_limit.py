@@ -5,6 +5,7 @@ import time
 from collections import deque
 
 from amr._executors.loop.deadline import current_deadline
+from amr._executors.loop.throttle import current_throttle
 from amr._model.checks import check_positive
 
 
@@ -29,14 +30,25 @@ class RateLimit:
         if deadline := current_deadline.get():
             deadline.pause()
         try:
-            async with self._line:
-                while (wait := self._wait_for(cost)) > 0:
-                    await asyncio.sleep(wait)
-                self._recent.append((time.monotonic() + self._per, cost))
-                self._spent += cost
+            await self._take(cost)
         finally:
             if deadline:
                 deadline.resume()
+
+    async def _take(self, cost: float) -> None:
+        """A call that waits here is yet to be sent, so its stage's `Retry-After` binds it too."""
+        throttle = current_throttle.get()
+        while True:
+            async with self._line:
+                while (wait := self._wait_for(cost)) > 0:
+                    if throttle:
+                        throttle.paced = True
+                    await asyncio.sleep(wait)
+                if throttle is None or not throttle.held:
+                    self._recent.append((time.monotonic() + self._per, cost))
+                    self._spent += cost
+                    return
+            await throttle.wait_out_hold()
 
     def _wait_for(self, cost: float) -> float:
         now = time.monotonic()

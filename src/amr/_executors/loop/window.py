@@ -1,6 +1,7 @@
 """Many calls at once, so that a slow one holds up none of the others, committed in order."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any, Generic, TypeVar
@@ -17,7 +18,7 @@ _COMMIT = 1024  # calls at most at once
 class Window(Generic[C]):
     def __init__(self, caller: Caller, in_order: bool) -> None:
         self._caller, self._in_order = caller, in_order
-        self._concurrency = caller.policy.step.concurrency
+        self._throttle = caller.throttle
         self._queue: asyncio.Queue[tuple[int, C] | None] = asyncio.Queue()
         self._done: dict[int, tuple[C, Any]] = {}
         self._finished = count()
@@ -40,7 +41,7 @@ class Window(Generic[C]):
                     for call in calls:
                         self._queue.put_nowait((self._started, call))
                         self._started += 1
-                    while workers < min(self._concurrency, self._started - self._committed):
+                    while workers < min(self._throttle.width, self._started - self._committed):
                         group.create_task(self._work())
                         workers += 1
                     self._tell_of_failures()
@@ -54,9 +55,10 @@ class Window(Generic[C]):
 
     async def _wait_for_room(self) -> int:
         while True:
-            room = WINDOW * self._concurrency - (self._started - self._committed)
-            if room > 0 and self._queue.qsize() < self._concurrency:
-                return min(room, self._concurrency)
+            width = self._throttle.width
+            room = WINDOW * width - (self._started - self._committed)
+            if room > 0 and self._queue.qsize() < width:
+                return min(room, width)
             self._room.clear()
             await self._room.wait()
 
@@ -64,7 +66,11 @@ class Window(Generic[C]):
         while (entry := await self._queue.get()) is not None and not self._caller.stopping:
             number, call = entry
             self._room.set()
+            began = time.perf_counter()
             result = await self._caller.call(call)
+            if self._queue.qsize() and not self._throttle.paced:
+                share = (time.perf_counter() - began) / self._throttle.width
+                self._caller.policy.tally.crowded += share
             self._done[number if self._in_order else next(self._finished)] = call, result
             if self._committed in self._done:
                 self._changed.set()
