@@ -4,16 +4,23 @@ import fcntl
 import json
 import os
 import pty
+import random
 import re
 import signal
+import statistics
 import struct
 import subprocess
 import sys
 import termios
 from contextlib import suppress
+from functools import partial
+from unicodedata import category, normalize
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
+from amr._cli.mappers import count_words
 from amr._kernel import KERNEL_NAME
 from tests.servers import free_ports
 from tests.support import ROOT, wait_until
@@ -48,7 +55,7 @@ def on_terminal(*arguments, columns):
 
 def test_version_and_help(amr):
     assert amr("--version").stdout.endswith(f"({KERNEL_NAME} kernel)\n")
-    for command in [], ["wordcount"], ["index"], ["count"], ["run"]:
+    for command in [], ["wordcount"], ["index"], ["count"], ["stats"], ["run"], ["exec"]:
         assert "examples:\n  amr " in amr(*command, "--help").stdout
 
 
@@ -60,6 +67,18 @@ def test_wordcount(amr, file):
         amr("wordcount", "-", "--top", "1", "--format", "csv", input="a b b").stdout
         == "key,value\nb,2\n"
     )
+
+
+@given(st.lists(st.text("aZ9 _'\t\x1f\x85é\u0301\u0338<Σİ²—हि\udc80") | st.text()), st.booleans())
+@example(["x".join(map(chr, range(0x2000, 0x2100))), "\u0301"], False)
+@example(["a b" * 400_000, "c"], False)
+def test_a_word_is_a_run_of_letters_and_marks(lines, lower):
+    expected = []
+    for line in lines:
+        text = normalize("NFC", line.lower() if lower else line)
+        runs = "".join(sign if category(sign)[0] in "LM" else " " for sign in text).split()
+        expected += [(run, 1) for run in runs if any(map(str.isalpha, run))]
+    assert list(count_words(lower, lines)) == expected
 
 
 @pytest.mark.parametrize("place", ["threads", "processes"])
@@ -85,9 +104,114 @@ def test_count(amr, file):
         assert amr("count", "--field", field, "a.csv").stdout == "Oslo\t2\n"
     assert amr("count", "--field", "user.id", "a.jsonl").stdout == "1\t1\ntrue\t1\n"
     assert amr("count", "--field", "2", "-", input="a  b\n\nc b\n").stdout == "b\t2\n"
-    assert amr("count", "--field", "town", "a.csv", "--workers=1", code=1).stderr == (
-        "amr: a.csv, line 2: there is no field 'town'; the names are 'name', 'city'\n"
+    assert amr("count", "--field", "town", "a.csv", code=1).stderr == (
+        "amr: no record has the field 'town'; the fields are: 'city', 'name'\n"
     )
+
+
+def test_count_of_lines_and_of_combinations(amr, file):
+    assert amr("count", input="b\n\n=a\nb").stdout == "\t1\n=a\t1\nb\t2\n"
+    file('x,count,"lat,lon"\n=a,b,here\n=a,b,there\n', "a.csv")
+    assert amr("count", "a.csv", "--field", "x", "--field", "2").stdout == "=a\tb\t2\n"
+    assert amr("count", "a.csv", "--field", "x,count", "--format", "csv").stdout == (
+        "x,count,count_2\n'=a,b,2\n"
+    )
+    assert amr("count", "a.csv", "--field", "lat,lon").stdout == "here\t1\nthere\t1\n"
+
+
+def test_each_file_may_spell_and_place_a_column_in_its_own_way(amr, file, tmp_path):
+    file("item,n\nwing nut,1\n", "stock/a.csv")
+    file("n; ITEM \n2;wing nut\n", "stock/b.csv")
+    amr("count", "stock", "--field", "item", "-o", "out.jsonl")
+    assert (tmp_path / "out.jsonl").read_text() == '{"key": "wing nut", "value": 2}\n'
+    assert amr("count", "stock", "--field", "1").stdout == "2\t1\nwing nut\t1\n"
+
+
+def test_any_json_value_can_be_counted(amr, file):
+    values = [1, True, [1, "a"], {"b": None}, None, 1, "x"]
+    file("".join(json.dumps({"v": value, "w": [0, value]}) + "\n" for value in values), "a.jsonl")
+    for field in "v", "w.2":
+        assert amr("count", "--field", field, "a.jsonl").stdout == (
+            '\t1\n1\t2\n[1, "a"]\t1\ntrue\t1\nx\t1\n{"b": null}\t1\n'
+        )
+
+
+AGGREGATES = {
+    "count": len,
+    "sum": sum,
+    "mean": statistics.mean,
+    "min": min,
+    "max": max,
+    "stdev": statistics.stdev,
+    "first": lambda values: values[0],
+    "last": lambda values: values[-1],
+    "distinct": lambda values: len(set(values)),
+    "median": statistics.median,
+    "p99.5": lambda values: statistics.quantiles(values, n=200, method="inclusive")[-1],
+}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "written"),
+    [("csv", "parquet"), ("jsonl", "csv"), ("parquet", "tsv"), ("log", "jsonl")],
+)
+def test_stats(amr, tmp_path, suffix, written):
+    pandas = pytest.importorskip("pandas")
+    rng = random.Random(1)
+    records = [(rng.choice("abc"), rng.choice("xy"), rng.randrange(999)) for _ in range(4000)]
+    table, path = pandas.DataFrame(records, columns=["k", "j", "ms"]), tmp_path / f"in.{suffix}"
+    {
+        "csv": partial(table.to_csv, index=False),
+        "jsonl": partial(table.to_json, orient="records", lines=True),
+        "parquet": table.to_parquet,
+        "log": partial(table.to_csv, index=False, header=False, sep=" "),
+    }[suffix](path)
+    k, j, ms = "123" if suffix == "log" else table.columns
+    flags = "--by", k, "--by", j, "--field", ms, "--agg", ",".join(AGGREGATES)
+    amr("stats", path, *flags, "--split-size", "9KB", "-o", out := tmp_path / f"out.{written}")
+    found = {
+        "csv": pandas.read_csv,
+        "tsv": pandas.read_table,
+        "jsonl": partial(pandas.read_json, lines=True, convert_axes=False),
+        "parquet": pandas.read_parquet,
+    }[written](out)
+    assert list(found.columns) == [k, j, *(f"{ms}_{name}" for name in AGGREGATES)]
+    keys = sorted({record[:2] for record in records})
+    for key, row in zip(keys, found.itertuples(index=False), strict=True):
+        values = [record[2] for record in records if record[:2] == key]
+        assert row[:2] == key
+        assert list(map(float, row[2:])) == pytest.approx([f(values) for f in AGGREGATES.values()])
+
+
+def test_stats_are_ranked(amr, file, tmp_path):
+    file("k,v\na,1\na,2\nb,\nc,7\n", "a.csv")
+    asked = "stats", "a.csv", "--by", "k", "--field", "v", "--agg", "count,max"
+    assert amr(*asked, "--top", "1").stdout == "k\tv_count\tv_max\na\t2\t2\n"
+    amr(*asked, "--sort", "v_max", "-o", "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "k,v_count,v_max\nc,1,7\na,2,2\nb,0,\n"
+    assert amr("stats", "a.csv", "--format", "jsonl").stdout == '{"count":4}\n'
+
+
+def test_csv_flags(amr):
+    flags = "--input csv --names k,v,w --delimiter ; --no-quoting --escape ^ --ragged --decimal ,"
+    asked = "stats", "--by", "k", "--field", "v", "--agg", "sum", "--executor", "threads"
+    done = amr(*asked, *flags.split(), input='"a^;;1,5\n"a^;;2;x\n')
+    assert done.stdout == 'k\tv_sum\n"a;\t3.5\n'
+
+
+def test_explain_and_timeline(amr, file, tmp_path):
+    done = amr("count", file("a\n"), "--explain", "--timeline", "job.svg")
+    assert done.stdout == "a\t1\n"
+    assert [line.split()[0] for line in done.stderr.splitlines()[:3]] == ["1", "map", "reduce"]
+    assert "1 record (2 bytes) → 1 key" in (tmp_path / "job.svg").read_text()
+
+
+def test_a_piped_count_loads_no_heavy_library(file):
+    code = "import sys; from amr._cli.main import main; main(); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "count", "--field", "a", file("a\n1\n", "a.csv")]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == "1\t1\n"
+    assert not {"rich", "fsspec", "pyarrow", "msgspec", "aiohttp"} & set(done.stderr.split())
 
 
 JOB = """
@@ -150,7 +274,16 @@ def test_what_was_skipped_and_reused_is_said(amr, file):
         ("wordcount missing", 1, "missing: no such file"),
         ("wordcount latin", 1, "such as --encoding cp1252"),
         ("run missing.py -", 1, "no such job file"),
-        ("wordcount", 2, "required"),
+        ("exec latin -o out", 2, "required"),
+        ("stats latin --field 1 --agg p101", 2, "median and p0 to p100, but no 'p101'"),
+        ("stats latin --agg mean", 2, "name the --field"),
+        ("stats latin --sort size", 2, "the columns, which are count"),
+        ("stats latin --format parquet", 2, "add --output"),
+        ("stats latin --field 1 --errors ignore", 1, "latin, line 1: the field '1' holds 'caf'"),
+        ("count latin --field 2 --errors ignore", 1, "latin, line 1: there is no field 2"),
+        ("count latin --ragged", 2, "--ragged is for CSV"),
+        ("count latin --timeline job.png", 2, "must end in .svg"),
+        ("count latin --timeline no/job.svg", 1, "cannot be written"),
         ("wordcount latin --workers 0", 2, "at least 1"),
         ("wordcount latin --bogus", 2, "unrecognized"),
         ("wordcount latin -o out.txt", 2, "pass --format"),
@@ -205,3 +338,13 @@ def test_on_a_terminal(file, columns):
     assert red.count("█") // 2 == wide.count("█") and "…" in long
     assert max(map(len, [red, wide, long])) <= columns
     assert summary.startswith("1,801 records (15.2 kB) → 3 keys in ")
+
+
+def test_rows_on_a_terminal(file):
+    path = file("k,v\x07\na,1000.5\na,3\n\x1b[2J,\n", "a.csv")
+    flags = "--by", "k", "--field", "v\x07", "--agg", "count,mean", "--no-progress"
+    assert on_terminal("stats", path, *flags, columns=45).splitlines()[:3] == [
+        r"k        v\x07_count              v\x07_mean",
+        r"\x1b[2J            0",
+        r"a                  2  ██████████      501.75",
+    ]

@@ -131,13 +131,17 @@ async def write(
     output = Files(
         path, choose_format(format, path, escape_formulas), shape, overwrite, storage_options
     )
-    plan = compile_plan(job, Wanted.AT_THE_END)
-    ledger = Ledger(plan)
-    await Driver(run_job(plan, output, ledger)).wait()
-    stats = ledger.stats
+    stats = await write_to(output, job)
     if result is not None:
         stats.keys = stats.stages[-1].keys = len(result)
     return stats
+
+
+async def write_to(files: Files, job: Job[Any, Any]) -> Stats:
+    plan = compile_plan(job, Wanted.AT_THE_END)
+    ledger = Ledger(plan)
+    await Driver(run_job(plan, files, ledger)).wait()
+    return ledger.stats
 
 
 def _as_it_is(pair: tuple[K, R]) -> list[tuple[K, R]]:

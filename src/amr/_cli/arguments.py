@@ -1,136 +1,219 @@
 """The command line's grammar."""
 
 import argparse
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 from amr._kernel import KERNEL_NAME
 from amr._model.version import __version__
 
-_EXAMPLES = {
-    "": """\
-  amr wordcount books/ --top 10
-  amr index 'notes/**/*.md' --output index.jsonl
-  zcat access.log.gz | amr count --field 9 -
-  amr run job.py s3://logs/2026/ --memory 2GB --checkpoint .ckpt""",
-    "wordcount": """\
-  amr wordcount books/ --top 10
-  amr wordcount 'logs/*.gz' --ignore-case --output counts.csv""",
-    "index": """\
-  amr index books/ | grep ^whale
-  amr index notes/ --lines --output index.jsonl""",
-    "count": """\
-  amr count --field 9 access.log --top 5
-  amr count --field country orders.csv
-  amr count --field user.id 'events/*.jsonl.zst'""",
-    "run": """\
-  amr run job.py 'logs/*.txt' --output 'out/part-{partition}.jsonl'
-  amr run job.py --retries 3 --checkpoint .ckpt""",
-}
-
 # Flags that are passed on, under the same name, to the verb or to the source.
 JOB_OPTIONS = (
-    *("workers", "partitions", "split_size", "sort_values", "ordered", "memory", "temp_dir"),
-    *("concurrency", "retries", "timeout", "max_errors", "speculate"),
+    *("executor", "workers", "partitions", "split_size", "sort_values", "ordered", "memory"),
+    *("temp_dir", "concurrency", "retries", "timeout", "max_errors", "speculate"),
 )
-SOURCE_OPTIONS = "encoding", "errors", "max_record", "delimiter", "skip"
+TEXT_OPTIONS = "encoding", "errors", "max_record"
+CSV_OPTIONS = "delimiter", "skip", "names", "quoting", "escape", "ragged", "decimal"
+
+
+class _Help(NamedTuple):
+    operands: str
+    summary: str
+    more: str
+    examples: list[str]
+
+
+_AMR = _Help(
+    "[PATH...]",
+    "answer questions on every core",
+    "Input is files, folders, globs, URLs or stdin.",
+    [
+        "amr wordcount books/ --top 10",
+        "zcat access.log.gz | amr count --field 9",
+        "amr stats --by path --field ms --agg count,mean,p95 'logs/*.jsonl'",
+        "amr run job.py s3://logs/2026/ --memory 2GB --checkpoint .ckpt",
+    ],
+)
+_COMMANDS = {
+    "count": _Help(
+        "[--field N|NAME] [PATH...]",
+        "count lines, or the values of fields",
+        "",
+        [
+            "amr count access.log --field 9 --top 5",
+            "history | amr count --field 2 --top 10",
+            "amr count --field country,product orders.csv",
+            "amr count --field user.id 'events/*.jsonl.zst'",
+            "amr count --field 9 access.log --follow",
+        ],
+    ),
+    "stats": _Help(
+        "[--by FIELD] [--field FIELD] [--agg NAME] [PATH...]",
+        "give a row of aggregates for each group",
+        "Each flag takes a list, or repeats.",
+        [
+            "amr stats --by path --field ms --agg count,mean,p95 requests.jsonl --top 10",
+            "amr stats --by country --field price,quantity --agg sum orders.csv -o sums.parquet",
+            "amr stats --field ms --agg p99 --window 60 --time ts --follow requests.jsonl",
+        ],
+    ),
+    "wordcount": _Help(
+        "[PATH...]",
+        "count words",
+        "A word is a run of letters.",
+        ["amr wordcount books/ --top 10", "amr wordcount 'logs/*.gz' -i --output counts.csv"],
+    ),
+    "index": _Help(
+        "[PATH...]",
+        "list the files that each word is in",
+        "A word is a run of letters.",
+        ["amr index books/ | grep ^whale", "amr index notes/ --lines --output index.jsonl"],
+    ),
+    "run": _Help(
+        "JOB.py [PATH...]",
+        "run a job file",
+        "It defines `mapper` and `reducer`, or `job`.",
+        [
+            "amr run job.py 'logs/*.txt' --output 'out/part-{partition}.jsonl'",
+            "amr run job.py --retries 3 --checkpoint .ckpt",
+        ],
+    ),
+    "exec": _Help(
+        "--mapper CMD [--reducer CMD] [PATH...] -o FOLDER",
+        "run Hadoop Streaming programs",
+        "A line's key is what comes before its first tab.",
+        [
+            "amr exec --mapper ./mapper.rb --reducer ./reducer.rb logs/ -o out",
+            "amr exec --mapper 'cut -f 3' --reducer 'uniq -c' logs/ -o out --partitions 1",
+        ],
+    ),
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "amr", **_help("", "MapReduce on every core, over files, folders, globs, URLs or stdin.")
-    )
+    parser = argparse.ArgumentParser("amr", **_described("COMMAND", _AMR))
     version = f"amr {__version__} ({KERNEL_NAME} kernel)"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, more: str) -> argparse.ArgumentParser:
-        described = _help(name, f"{summary.capitalize()}. {more}")
+    for name, help in _COMMANDS.items():
         # A flag that is not given is absent, so that it does not override a job file's option.
-        added = commands.add_parser(
-            name, help=summary, argument_default=argparse.SUPPRESS, **described
+        command = commands.add_parser(
+            name, help=help.summary, argument_default=argparse.SUPPRESS, **_described(name, help)
         )
-        if name == "run":
-            added.add_argument("file", metavar="JOB.py")
-        added.add_argument(
-            "paths",
-            nargs="*" if name == "run" else "+",
-            metavar="PATH",
-            help="a file, folder, glob or URL, or - for stdin",
-        )
-        added.set_defaults(parser=added)
-        return added
-
-    wordcount = command("wordcount", "count words", "A word is a run of letters.")
-    index = command("index", "list the files that each word is in", "\nA word is a run of letters.")
-    index.add_argument("--lines", action="store_true", help="list FILE:LINE instead")
-    for words in wordcount, index:
-        words.add_argument("-i", "--ignore-case", action="store_true", help="make words lower-case")
-    count = command("count", "count the values of a field", "")
-    count.add_argument(
-        "--field",
-        required=True,
-        metavar="N|NAME",
-        help="a position from 1, or the name of a CSV column or JSON field",
-    )
-    run = command("run", "run a job file", "It defines `mapper` and `reducer`, or `job`.")
-    for added in wordcount, index, count, run:
-        _add_shared(added, reads_tables=added in (count, run))
+        command.set_defaults(parser=command)
+        _add_own(command, name)
+        if name != "exec":
+            _add_output(command)
+            _add_input(command, reads_tables=name in ("count", "stats", "run"))
+        _add_running(command, runs_python=name != "exec")
     return parser
 
 
-def _help(name: str, description: str) -> dict[str, Any]:
-    operands = {"count": "--field N|NAME PATH...", "run": "JOB.py [PATH...]"}.get(name, "PATH...")
+def _described(name: str, help: _Help) -> dict[str, Any]:
     return {
-        "usage": f"amr {name or 'COMMAND'} {operands} [options]",
-        "description": description,
-        "epilog": f"examples:\n{_EXAMPLES[name]}",
+        "usage": f"amr {name} {help.operands} [options]",
+        "description": f"{help.summary[0].upper()}{help.summary[1:]}. {help.more}",
+        "epilog": "\n  ".join(["examples:", *help.examples]),
         "formatter_class": argparse.RawDescriptionHelpFormatter,
     }
 
 
-def _add_shared(parser: argparse.ArgumentParser, reads_tables: bool) -> None:
+def _add_own(parser: argparse.ArgumentParser, name: str) -> None:
+    add = parser.add_argument
+    if name == "run":
+        add("file", metavar="JOB.py")
+    add("paths", nargs="*", metavar="PATH", help="a file, folder, glob or URL; - or none for stdin")
+    field = "a position from 1, a column, or a JSON field such as user.id"
+    several: dict[str, Any] = {"action": "extend", "type": listed}
+    if name in ("wordcount", "index"):
+        add("-i", "--ignore-case", action="store_true", help="make words lower-case")
+    if name == "index":
+        add("--lines", action="store_true", help="list FILE:LINE instead")
+    if name == "count":
+        add("--field", action="append", metavar="N|NAME", help=f"{field}; or several")
+    if name == "stats":
+        add("--by", **several, metavar="FIELD", help=field)
+        add("--field", **several, metavar="FIELD", help="what to aggregate")
+        known = "count, sum, mean, min, max, stdev, first, last, distinct, median or pNN"
+        add("--agg", **several, metavar="NAME", help=f"{known} (default: count,mean,min,max)")
+        add("--sort", metavar="COLUMN", help="largest first; --top goes by it too")
+    if name == "exec":
+        add("--mapper", required=True, metavar="CMD", help="a shell command; it reads lines")
+        add("--reducer", metavar="CMD", help="it reads the mappers' lines, sorted by key")
+        add("-o", "--output", required=True, metavar="FOLDER", help="for part-00000, ...")
+        add("--overwrite", action="store_true", help="replace the parts that are there")
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
+    formats = ["tsv", "csv", "jsonl", "parquet"]
     add("--top", type=_positive, metavar="N", help="only the N largest values, largest first")
     add("-o", "--output", metavar="PATH", help="write here; {partition} in it makes a file of each")
-    add("--format", choices=["tsv", "csv", "jsonl"], help="default: by suffix, or TSV if piped")
+    add("--format", choices=formats, help="default: by suffix, or TSV if piped")
     add("--overwrite", action="store_true", help="replace output files that exist")
-    add("--keep-formulas", action="store_true", help="in CSV, put no ' before = + - @")
+    add("--keep-formulas", action="store_true", help="put no ' before = + - @")
     add("--unordered", dest="ordered", action="store_false", help="print results when ready")
-    add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
 
+
+def _add_input(parser: argparse.ArgumentParser, reads_tables: bool) -> None:
     add = parser.add_argument_group("input").add_argument
     add("--encoding", metavar="NAME", help="default: UTF-8")
     add("--errors", metavar="HOW", help="for bytes not in the encoding: strict, replace or ignore")
     add("--max-record", metavar="SIZE", help="the longest line or row (default: 64MB)")
-    if reads_tables:
-        add("--input", choices=["lines", "csv", "jsonl"], help="default: by suffix")
-        add("--delimiter", type=_delimiter, metavar="CHAR", help=r"between fields; \t is a tab")
-        add("--skip", type=int, metavar="N", help="lines above a CSV header")
+    if not reads_tables:
+        return
+    add("--input", choices=["lines", "csv", "jsonl", "parquet"], help="default: by suffix")
+    add("--delimiter", type=_delimiter, metavar="CHAR", help=r"between fields; \t is a tab")
+    add = parser.add_argument_group("CSV").add_argument
+    add("--skip", type=int, metavar="N", help="lines above the header")
+    add("--names", action="extend", type=listed, metavar="A,B", help="if there is no header")
+    add("--quoting", action=argparse.BooleanOptionalAction, help="whether quotes enclose cells")
+    add("--escape", metavar="CHAR", help="it makes the next character text")
+    add("--ragged", action="store_true", help="allow short rows")
+    add("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark: . or ,")
 
+
+def _add_running(parser: argparse.ArgumentParser, runs_python: bool) -> None:
     add = parser.add_argument_group("running").add_argument
-    add("--executor", choices=["processes", "threads"], help="default: processes")
-    add("--cluster", metavar="ADDRESS", help="run on the Dask scheduler at this address")
     add("--workers", type=int, metavar="N", help="default: one for each core")
     add("--partitions", type=int, metavar="N", help="default: two for each worker")
     add("--split-size", metavar="SIZE", help="bytes of input for each map task")
-    add("--sort-values", action="store_true", help="give the reducer each key's values sorted")
     add("--memory", metavar="SIZE", help="the budget for buffers, such as 512MB")
     add("--temp-dir", metavar="PATH", help="where what does not fit is spilled")
-    add("--concurrency", type=int, metavar="N", help="async calls in flight (default: 32)")
+    if runs_python:
+        add("--executor", choices=["processes", "threads"], help="default: whichever is faster")
+        add("--cluster", metavar="ADDRESS", help="run on the Dask scheduler at this address")
+        add("--sort-values", action="store_true", help="give the reducer each key's values sorted")
+        add("--concurrency", type=_concurrency, metavar="N|auto", help="async calls at once")
+
+    add = parser.add_argument_group("watching").add_argument
+    add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
+    add("--explain", action="store_true", help="say where the time went, and what would help")
+    add("--timeline", metavar="FILE", help="draw the tasks: .svg, or .json for Perfetto")
 
     add = parser.add_argument_group("failures").add_argument
     add("--retries", type=int, metavar="N", help="more tries for a call that fails")
     add("--timeout", type=float, metavar="SECONDS", help="for each call")
-    add("--max-errors", type=_limit, metavar="N|any", help="records or keys that may be skipped")
     add("--speculate", action="store_true", help="start a backup of a straggling task")
-    add("--checkpoint", metavar="FOLDER", help="keep finished work here, and reuse it")
-    add("--checkpoint-version", metavar="TEXT", help="change it to make all work be done again")
+    if runs_python:
+        add("--max-errors", type=_limit, metavar="N|any", help="records or keys to skip at most")
+        add("--checkpoint", metavar="FOLDER", help="keep finished work here, and reuse it")
+        add("--checkpoint-version", metavar="TEXT", help="change it to make all work be done again")
+
+
+def listed(text: str) -> list[str]:
+    r"""`\,` is a comma in a name."""
+    return [name.replace(r"\,", ",") for name in re.split(r"(?<!\\),", text)]
 
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
     return int(text)
+
+
+def _concurrency(text: str) -> int | str:
+    return text if text == "auto" else _positive(text)
 
 
 def _limit(text: str) -> int | None:

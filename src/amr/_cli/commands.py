@@ -1,81 +1,67 @@
-"""From parsed arguments to a job."""
+"""From a command's arguments to its question."""
 
 import os
 import runpy
 import sys
-from argparse import Namespace
 from functools import partial
 from typing import Any
 
-from amr._cli import mappers
-from amr._cli.arguments import JOB_OPTIONS, SOURCE_OPTIONS
+from amr._cli import grouping, mappers
+from amr._cli.arguments import CSV_OPTIONS, TEXT_OPTIONS
+from amr._cli.inputs import executor_for, files_of, kind_of, paths_of, source_of
+from amr._cli.question import Question
 from amr._folds.basic import Distinct, Sum
-from amr._model import sources
-from amr._model.checkpoint import Checkpoint
 from amr._model.errors import Error, Place
-from amr._model.job import Job, as_job
-from amr._model.sources import FileSource, Source
+from amr._model.job import Job, as_job, shape_of
+from amr._model.rows import Shape
+from amr._model.sources import FileSource
 from amr._operators.blame import blame
-from amr._storage import compression_of
 
-_INPUTS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
-
-
-def build_job(arguments: Namespace) -> Job[Any, Any]:
-    given = vars(arguments)
-    job = _COMMANDS[arguments.command](given)
-    options = {name: given[name] for name in (*JOB_OPTIONS, "executor") if name in given}
-    if "executor" not in job.options:
-        options.setdefault("executor", "processes")
-    if "checkpoint" in given:
-        version = given.get("checkpoint_version", "")
-        options["checkpoint"] = Checkpoint(given["checkpoint"], version=version)
-    return as_job(job, None, None, options)
+_LINES_AT_ONCE = 500
 
 
-def _wordcount(given: dict[str, Any]) -> Job[Any, Any]:
+def _wordcount(given: dict[str, Any]) -> Question:
+    source = source_of("lines", given).batched(_LINES_AT_ONCE)
     mapper = partial(mappers.count_words, "ignore_case" in given)
-    return Job(_source("lines", given), mapper, Sum())
+    executor = executor_for(files_of(given), given)
+    return Question(Job(source, mapper, Sum(), executor=executor), Shape())
 
 
-def _index(given: dict[str, Any]) -> Job[Any, Any]:
+def _index(given: dict[str, Any]) -> Question:
+    source = source_of("lines", given, located=True)
     mapper = partial(mappers.index_words, "ignore_case" in given, "lines" in given)
-    return Job(_source("lines", given, located=True), mapper, Distinct())
+    executor = executor_for(files_of(given), given)
+    return Question(Job(source, mapper, Distinct(), executor=executor), Shape())
 
 
-def _count(given: dict[str, Any]) -> Job[Any, Any]:
-    field, kind = given["field"], _input_kind(given)
-    if field.isdecimal() and int(field) == 0:
-        raise ValueError("--field counts positions from 1")
-    if kind != "lines":
-        return Job(_source(kind, given), partial(mappers.count_field, field), Sum())
-    if not field.isdecimal():
-        raise ValueError(f"to find a field named {field!r}, add --input csv or --input jsonl")
-    delimiter = given.pop("delimiter", None)
-    return Job(_source(kind, given), partial(mappers.count_position, int(field), delimiter), Sum())
-
-
-def _run(given: dict[str, Any]) -> Job[Any, Any]:
+def _run(given: dict[str, Any]) -> Question:
     names = _load(given["file"])
-    if not isinstance(job := names.get("job"), Job):
-        if "mapper" not in names:
-            raise ValueError(f"{given['file']} must define `mapper` and `reducer`, or `job`")
-        if not given.get("paths"):
-            raise ValueError("give a PATH to read, or - for stdin")
-        return Job(_source(_input_kind(given), given), names["mapper"], names.get("reducer"))
+    if isinstance(job := names.get("job"), Job):
+        job = _with_input(job, given)
+    elif "mapper" in names:
+        source = source_of(kind_of(paths_of(given), given), given)
+        job = Job(source, names["mapper"], names.get("reducer"))
+    else:
+        raise ValueError(f"{given['file']} must define `mapper` and `reducer`, or `job`")
+    return Question(
+        as_job(job, None, None, {"executor": "processes", **job.options}), shape_of(job)
+    )
+
+
+def _with_input(job: Job[Any, Any], given: dict[str, Any]) -> Job[Any, Any]:
+    """The paths and flags replace the job's own. How it reads them stays."""
     own = job.source
-    if not given.keys() & {"paths", "input", *SOURCE_OPTIONS}:
+    if not given.keys() & {"paths", "input", *TEXT_OPTIONS, *CSV_OPTIONS}:
         return job
     if not isinstance(own, FileSource) or job.mapper is None:
         raise ValueError("this job does not read files, so it takes no PATH or input flags")
-    # The paths and flags replace the job's own. How it reads them stays.
     kind = given.get("input", own.reading.format)
-    kept = ["storage_options"]
-    if kind != "files":
-        kept += ["encoding", "errors", "located", "max_record"]
-        kept += ["delimiter", "skip"] if kind == "csv" else []
-    options = {name: getattr(own.reading, name) for name in kept}
-    source = _source(kind, {"paths": own.inputs, **given}, **options)
+    text = ["located", *TEXT_OPTIONS]
+    kept = {"files": [], "parquet": ["located", "columns"], "csv": [*text, *CSV_OPTIONS]}
+    options = {
+        name: getattr(own.reading, name) for name in ["storage_options", *kept.get(kind, text)]
+    }
+    source = source_of(kind, {"paths": own.inputs, **given}, **options)
     return as_job(
         source.batched(own.batch) if own.batch else source, job.mapper, job.reducer, job.options
     )
@@ -95,23 +81,10 @@ def _load(path: str) -> dict[str, Any]:
         raise blame("job file", None, error.with_traceback(frames), Place(path)) from error
 
 
-def _input_kind(given: dict[str, Any]) -> str:
-    if "input" in given:
-        return str(given["input"])
-    names = [os.path.splitext(path)[0] if compression_of(path) else path for path in given["paths"]]
-    kinds = {_INPUTS.get(os.path.splitext(name)[1].lower(), "lines") for name in names}
-    if len(kinds) > 1:
-        raise ValueError(f"the paths mix {' and '.join(sorted(kinds))}; choose one with --input")
-    return kinds.pop()
-
-
-def _source(kind: str, given: dict[str, Any], **options: Any) -> Source:
-    options |= {name: given[name] for name in SOURCE_OPTIONS if name in given}
-    if kind != "csv" and options.keys() & {"delimiter", "skip"}:
-        raise ValueError("--delimiter and --skip are for CSV; add --input csv")
-    paths = [sys.stdin.buffer if path == "-" else path for path in given["paths"]]
-    source: Source = getattr(sources, kind)(paths, **options)
-    return source
-
-
-_COMMANDS = {"wordcount": _wordcount, "index": _index, "count": _count, "run": _run}
+QUESTIONS = {
+    "count": grouping.count,
+    "stats": grouping.stats,
+    "wordcount": _wordcount,
+    "index": _index,
+    "run": _run,
+}

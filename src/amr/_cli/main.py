@@ -6,28 +6,29 @@ import signal
 import sys
 import time
 from argparse import Namespace
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
-from amr._api import write
 from amr._cli import display
-from amr._cli.arguments import build_parser
-from amr._cli.commands import build_job
-from amr._cli.printing import print_results, top_of
-from amr._executors.dask.executor import DaskExecutor
+from amr._cli.answering import answer
+from amr._cli.arguments import JOB_OPTIONS, build_parser
+from amr._cli.commands import QUESTIONS
+from amr._model.checkpoint import Checkpoint
 from amr._model.errors import Error
-from amr._model.job import Job, as_job
-from amr._model.sources import items
-from amr._model.stats import Stats
+from amr._model.stats import Stats, timeline_suffix
 
 
 def main() -> int:
     arguments = _parse()
+    given = {name: value for name, value in vars(arguments).items() if value != []}
     began = time.perf_counter()
     try:
+        if "timeline" in given:
+            _check_timeline(given["timeline"])
         with _results_alone() as stdout:
-            stats = asyncio.run(_carry_out(build_job(arguments), vars(arguments), stdout))
+            stats = asyncio.run(_until_terminated(_work(given, stdout)))
+        _conclude(stats, time.perf_counter() - began, given)
     except BrokenPipeError:  # the reader has had enough, as `head` does
         return 0
     except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
@@ -37,7 +38,6 @@ def main() -> int:
         return 1
     except (TypeError, ValueError) as error:
         arguments.parser.error(display.as_flags(str(error)))
-    display.summarise(stats, time.perf_counter() - began, always=sys.stderr.isatty())
     return 0
 
 
@@ -59,45 +59,37 @@ def _results_alone() -> Iterator[IO[bytes]]:
         yield stdout
 
 
-async def _carry_out(job: Job[Any, Any], given: dict[str, Any], stdout: IO[bytes]) -> Stats:
+def _work(given: dict[str, Any], stdout: IO[bytes]) -> Awaitable[Stats]:
+    """A job file is loaded here, before there is a loop, since it may run one of its own."""
+    options: Any = {name: given[name] for name in (*JOB_OPTIONS, "progress") if name in given}
+    if given["command"] == "exec":
+        from amr._cli.streaming import execute
+
+        options.setdefault("progress", sys.stderr.isatty())
+        return execute(given, options)
+    if "checkpoint" in given:
+        version = given.get("checkpoint_version", "")
+        options["checkpoint"] = Checkpoint(given["checkpoint"], version=version)
+    return answer(QUESTIONS[given["command"]](given), options, given, stdout)
+
+
+async def _until_terminated(work: Awaitable[Stats]) -> Stats:
     task = asyncio.current_task()
     assert task is not None
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-    # Where pairs are printed as they come, a bar would be drawn through them.
-    streams = job.reducer is None or not given.get("ordered", True)
-    shares_screen = streams and stdout.isatty() and not given.keys() & {"output", "top"}
-    progress = given.get("progress", sys.stderr.isatty() and not shares_screen)
-    async with _cluster(given.get("cluster")) as executor:
-        job = as_job(job, None, None, {"progress": progress, **executor})
-        if "output" not in given or given["output"] == "-":
-            return await print_results(job, given, stdout)
-        output = {
-            "to": given["output"],
-            "format": given.get("format"),
-            "overwrite": "overwrite" in given,
-            "escape_formulas": "keep_formulas" not in given,
-        }
-        if "top" not in given:
-            return await write(job, **output)
-        top, stats = await top_of(job, given["top"])
-        await write(Job(items(top), lambda pair: [pair]), **output)
-        return stats
+    return await work
 
 
-@asynccontextmanager
-async def _cluster(address: str | None) -> AsyncIterator[dict[str, Any]]:
-    if address is None:
-        yield {}
-        return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise Error("--cluster needs Dask; install amr with its [dask] extra") from None
-    try:
-        client = await Client(address, asynchronous=True, timeout=5)
-    except OSError:
-        raise Error("no Dask scheduler answers there; check --cluster", address) from None
-    try:
-        yield {"executor": DaskExecutor(client)}
-    finally:
-        await client.close()
+def _check_timeline(path: str) -> None:
+    timeline_suffix(path)
+    if os.path.isdir(path) or not os.access(os.path.dirname(path) or ".", os.W_OK):
+        raise Error("the timeline cannot be written there", path)
+
+
+def _conclude(stats: Stats, seconds: float, given: dict[str, Any]) -> None:
+    counted = given["command"] == "exec" and bool(stats.counters)
+    display.summarise(stats, seconds, sys.stderr.isatty() or "explain" in given or counted)
+    if "explain" in given:
+        display.explain(stats)
+    if "timeline" in given:
+        stats.timeline(given["timeline"])

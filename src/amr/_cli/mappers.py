@@ -1,39 +1,45 @@
 """The built-in commands' mappers. Workers import this module, so it imports little."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 from typing import Any
 from unicodedata import category, normalize
 
+from amr._model.cells import cell
+from amr._model.errors import BadRecord
+from amr._model.fields import By
 from amr._model.sources import Located
-from amr._writers.formats import cell
 
-_ASCII_WORD = re.compile("[A-Za-z]+")
-_CANDIDATE = re.compile(r"[^\s!-@\[-`{-~]+")
-
-
-class FieldError(LookupError):
-    """A record lacks the field to count."""
+_ASCII = bytes(range(128))
+_LETTERS_ONLY = bytes(n if n > 127 or chr(n).isalpha() else ord(" ") for n in range(256))
+_FEW_SIGNS = 32  # up to which a search for each is quicker than one translation
+_MOST_JOINED = 2**20  # characters
+_NOT_KEYS = bool, list, dict  # true and 1 would be one key, and a list could be none
 
 
-def words_in(line: str, lower: bool) -> list[str]:
+def words_in(text: str, lower: bool) -> list[str]:
     """Runs of letters, with their accents and vowel signs, however those are composed."""
-    line = line.lower() if lower else line
-    if line.isascii():
-        return _ASCII_WORD.findall(line)
-    words = []
-    for text in _CANDIDATE.findall(normalize("NFC", line)):
-        if text.isalpha():
-            words.append(text)
-        else:
-            spaced = "".join(sign if category(sign)[0] in "LM" else " " for sign in text)
-            words += [word for word in spaced.split() if any(map(str.isalpha, word))]
-    return words
+    text = text.lower() if lower else text
+    data = normalize("NFC", text).encode("utf-8", "surrogatepass").translate(_LETTERS_ONLY)
+    text = data.decode("utf-8", "surrogatepass")
+    if text.isascii():
+        return text.split()
+    others = set(data.translate(None, _ASCII).decode("utf-8", "surrogatepass"))
+    signs = [other for other in others if not other.isalpha()]
+    gaps = [sign for sign in signs if category(sign)[0] != "M"]
+    if len(gaps) > _FEW_SIGNS:
+        text = text.translate(dict.fromkeys(map(ord, gaps), " "))
+    else:
+        for gap in gaps:
+            text = text.replace(gap, " ")
+    if len(gaps) == len(signs):
+        return text.split()
+    return [word for word in text.split() if any(map(str.isalpha, word))]  # not marks alone
 
 
-def count_words(lower: bool, line: str) -> Iterator[tuple[str, int]]:
-    for word in words_in(line, lower):
-        yield word, 1
+def count_words(lower: bool, lines: list[str]) -> Iterable[tuple[str, int]]:
+    texts = lines if sum(map(len, lines)) > _MOST_JOINED else ["\n".join(lines)]
+    return zip(chain.from_iterable(words_in(text, lower) for text in texts), repeat(1))
 
 
 def index_words(lower: bool, with_lines: bool, found: Located[str]) -> Iterator[tuple[str, str]]:
@@ -42,31 +48,56 @@ def index_words(lower: bool, with_lines: bool, found: Located[str]) -> Iterator[
         yield word, place
 
 
-def count_position(position: int, delimiter: str | None, line: str) -> list[tuple[str, int]]:
-    if not line.strip():
-        return []
-    fields = line.split(delimiter)
-    if position > len(fields):
-        raise FieldError(f"there is no field {position}; the line has {len(fields)}")
-    return [(fields[position - 1], 1)]
+def count_line(line: str) -> list[tuple[str, int]]:
+    return [(line, 1)]
 
 
-def count_field(field: str, record: Any) -> list[tuple[Any, int]]:
-    value = _pick(field, record)
-    # As keys, true and 1 would be one, and a list could not be.
-    return [(cell(value) if isinstance(value, (bool, list, dict)) else value, 1)]
+class ByText(By):
+    """`by`, where a key that is true, false, an array or an object is its JSON text."""
+
+    def __call__(self, record: Any) -> list[tuple[Any, Any]]:
+        ((key, _),) = super().__call__(record)
+        return [(_as_key(key) if len(self.fields) == 1 else tuple(map(_as_key, key)), record)]
+
+
+def _as_key(value: Any) -> Any:
+    return cell(value) if isinstance(value, _NOT_KEYS) else value
+
+
+class ByPosition:
+    """Like `by`, for lines that are split into fields. The value holds those in `wanted`."""
+
+    def __init__(self, keys: list[str], wanted: list[str], delimiter: str | None) -> None:
+        self._keys = [int(key) - 1 for key in keys]
+        self._wanted = [(name, int(name) - 1) for name in wanted]
+        self._width = max(map(int, keys + wanted), default=0)
+        self._delimiter = delimiter
+
+    def __call__(self, line: str) -> list[tuple[Any, Any]]:
+        if not line or line.isspace():
+            return []
+        fields, keys = line.split(self._delimiter, self._width), self._keys
+        if len(fields) < self._width:
+            raise BadRecord(f"there is no field {self._width}; the line has {len(fields)}")
+        key = fields[keys[0]] if len(keys) == 1 else tuple([fields[at] for at in keys])
+        return [(key, {name: fields[at] for name, at in self._wanted} if self._wanted else 1)]
+
+
+def by_path(keys: list[str], wanted: list[str], record: Any) -> list[tuple[Any, Any]]:
+    """Like `ByText`, for fields such as `2` or `tags.1`, in which a number is a position."""
+    key = tuple(_as_key(_pick(name, record)) for name in keys)
+    return [(key[0] if len(key) == 1 else key, {name: _pick(name, record) for name in wanted})]
 
 
 def _pick(field: str, record: Any) -> Any:
-    """By name, by position, or by a dotted path."""
     if isinstance(record, dict) and field in record:
         return record[field]
     values = list(record.values()) if isinstance(record, dict) else record
     if field.isdecimal() and isinstance(values, list) and 1 <= int(field) <= len(values):
         return values[int(field) - 1]
     if not isinstance(record, dict):
-        raise FieldError(f"there is no field {field!r}; the value has no names")
+        raise BadRecord(f"there is no field {field!r}; the value has no names")
     head, dot, rest = field.partition(".")
     if dot and head in record:
         return _pick(rest, record[head])
-    raise FieldError(f"there is no field {field!r}; the names are {', '.join(map(repr, record))}")
+    raise BadRecord(f"there is no field {field!r}; the names are {', '.join(map(repr, record))}")

@@ -1,77 +1,99 @@
 """Results to stdout: a table on a terminal, and otherwise lines in a format."""
 
 import asyncio
-import heapq
-from collections.abc import Callable
-from functools import partial
+import re
+from collections.abc import AsyncIterable
 from typing import IO, Any
 
-from amr._api import stream
-from amr._cli.display import Table, escape_controls
-from amr._model.errors import Error
-from amr._model.job import Job
-from amr._model.stats import Stats
+from amr._cli.question import Pair, Question
+from amr._model.seeing.words import visible
 from amr._operators.writing import as_lines
 from amr._waiting import task_group
 from amr._writers.formats import choose_format
 
-_BATCH = 1000
+_BATCH = 10_000
 
 
-async def print_results(job: Job[Any, Any], given: dict[str, Any], stdout: IO[bytes]) -> Stats:
-    render: Callable[[list[Any], list[Any]], bytes]
-    if stdout.isatty() and "format" not in given:
-        render = Table(stdout, bars="top" in given).lines
-    else:
-        format = choose_format(given.get("format", "tsv"), "", "keep_formulas" not in given)
-        render = partial(as_lines, format)
-        stdout.write(format.header.encode())
-    pairs: list[tuple[Any, Any]] = []
+class Lines:
+    def __init__(self, question: Question, given: dict[str, Any], stdout: IO[bytes]) -> None:
+        self._question, self._stdout = question, stdout
+        self._format = choose_format(given.get("format", "tsv"), "", "keep_formulas" not in given)
+        self._heading = self._format.header.encode()
+        if given["command"] == "count" and self._format.name == "tsv":  # bare, as from `uniq -c`
+            self._format = self._format._replace(escape_formulas=False)
+        elif question.shape.columns:
+            self._heading = self._format.heading(question.shape.header)
+
+    def print(self, pairs: list[Pair], whole: bool = False) -> None:
+        question, format = self._question, self._format
+        if question.shape.columns:
+            text = format.rows(question.shape.header, question.rows(pairs))
+        else:
+            text = as_lines(format, [key for key, _ in pairs], [value for _, value in pairs])
+        text, self._heading = self._heading + text, b""
+        if self._stdout.isatty():  # where only the format's own tabs and line ends may act
+            text = re.sub(r"[^\t\n]+", lambda part: visible(part[0]), text.decode()).encode()
+        self._stdout.write(text)
+        self._stdout.flush()
+
+
+class Columns:
+    def __init__(self, question: Question, given: dict[str, Any], stdout: IO[bytes]) -> None:
+        from amr._cli.table import Table  # and with it rich, which a pipe does without
+
+        shape = question.shape
+        heading = (shape.header, len(shape.key_names)) if shape.columns else (None, 1)
+        self._question, self._stdout, self._cut = question, stdout, "top" in given
+        self._table = Table(stdout, *heading)
+
+    def print(self, pairs: list[Pair], whole: bool = False) -> None:
+        """Bars need the `whole` table for their scale."""
+        lines = self.lines(pairs, whole, self._cut)
+        self._stdout.write("".join(f"{line}\n" for line in lines).encode())
+        self._stdout.flush()
+
+    def lines(self, pairs: list[Pair], bars: bool, cut: bool) -> list[str]:
+        if not self._question.shape.columns:
+            return self._table.lines(pairs, bars, cut)
+        rows = [list(row.values()) for row in self._question.rows(pairs)]
+        return self._table.lines(rows, bars, cut)
+
+
+def printer_for(question: Question, given: dict[str, Any], stdout: IO[bytes]) -> Lines | Columns:
+    kind = Columns if stdout.isatty() and "format" not in given else Lines
+    return kind(question, given, stdout)
+
+
+async def print_all(results: AsyncIterable[Pair], printer: Lines | Columns, eager: bool) -> None:
+    """If results come as they are ready, they do not wait for a batch to fill."""
+    pairs: list[Pair] = []
+    whole = not eager
 
     def flush() -> None:
-        if pairs:
-            text = render([key for key, _ in pairs], [value for _, value in pairs])
-            stdout.write(escape_controls(text) if stdout.isatty() and "format" in given else text)
-            pairs.clear()
-        stdout.flush()
+        printer.print(pairs)
+        pairs.clear()
 
     async def flush_when_quiet() -> None:
-        while True:
+        while eager:
             await asyncio.sleep(0.05)
-            flush()
+            if pairs:
+                flush()
 
-    if "top" in given:
-        pairs, stats = await top_of(job, given["top"])
-    else:
-        async with task_group() as group, stream(job) as results:
-            flushing = group.create_task(flush_when_quiet())
-            async for pair in results:
-                pairs.append(pair)
-                if len(pairs) == _BATCH:
-                    flush()
-            flushing.cancel()
-        stats = results.stats
-    flush()
-    return stats
-
-
-async def top_of(job: Job[Any, Any], n: int) -> tuple[list[tuple[Any, Any]], Stats]:
-    """The pairs with the largest values, or the longest where values are collections."""
-
-    def best(pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-        try:
-            return heapq.nlargest(n, pairs, key=_magnitude)
-        except TypeError as error:
-            raise Error(f"--top needs values that can be compared: {error}") from None
-
-    pairs = []
-    async with stream(job) as results:
+    async with task_group() as group:
+        flushing = group.create_task(flush_when_quiet())
         async for pair in results:
+            if len(pairs) == _BATCH:
+                flush()
+                whole = False
             pairs.append(pair)
-            if len(pairs) > 2 * n + _BATCH:
-                pairs = best(pairs)
-    return best(pairs), results.stats
+        flushing.cancel()
+    printer.print(pairs, whole)
 
 
-def _magnitude(pair: tuple[Any, Any]) -> Any:
-    return len(pair[1]) if isinstance(pair[1], list | set | dict) else pair[1]
+async def largest(results: AsyncIterable[Pair], question: Question, n: int | None) -> list[Pair]:
+    pairs = []
+    async for pair in results:
+        pairs.append(pair)
+        if n and len(pairs) > 2 * n + _BATCH:
+            pairs = question.largest(pairs, n)
+    return question.largest(pairs, n)

@@ -36,7 +36,7 @@ async def map_phase(
     records = size = None
     if isinstance(source, ItemSource):
         records = len(source.iterable) if isinstance(source.iterable, Sized) else None
-        planned = planner.items(source.iterable)
+        planned = planner.items(source)
     elif isinstance(source, FileSource):
         files = await workers.listings.take(stage)
         if all(file.size is not None for file in files):

@@ -1,9 +1,8 @@
 """From items, files or another job's results, to map tasks."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from itertools import accumulate, groupby
-from typing import Any
 
 from amr._engine.feeds import LINGER, block_feed, item_feed
 from amr._engine.partitions import Store
@@ -12,6 +11,7 @@ from amr._engine.workers import Supply, Workers
 from amr._model.errors import InputError
 from amr._model.functions import is_async
 from amr._model.gauge import BYTES, new_gauge
+from amr._model.sources import ItemSource
 from amr._operators.records import read_chunks
 from amr._operators.tally import Tally
 from amr._operators.task import Action, Feed, Flow, MapFeed, MapFiles, MapResults, SurveyPiece, Task
@@ -26,7 +26,6 @@ from amr._waiting import in_thread
 Tasks = list[Task] | Supply
 
 _MOST_SPLITS = 10_000_000
-_MOST_ITEMS = 10_000  # in one task; of their size nothing is known
 _MOST_LINES = 200_000
 _MOST_FED = 16 * 2**20
 _FILES_PER_WORKER = 8  # with no more files than this, each starts in its own turn by length
@@ -45,14 +44,14 @@ class Planner:
         self._seconds = 0.025 if flow.eager else 0.2
 
     @asynccontextmanager
-    async def items(self, iterable: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[Tasks]:
+    async def items(self, source: ItemSource) -> AsyncIterator[Tasks]:
         linger: float | None = LINGER
         if self._batched and not self._flow.eager:
             linger = None  # so that every batch is full
         elif self._on_loop and not self._batched:
             linger = 0
-        async with item_feed(iterable, linger) as feed:
-            yield self._from_feed(feed, _MOST_ITEMS)
+        async with item_feed(source.iterable, linger) as feed:
+            yield self._from_feed(feed, source.most_in_task)
 
     @asynccontextmanager
     async def files(self, files: list[InputFile]) -> AsyncIterator[Tasks]:

@@ -43,6 +43,7 @@ class Reading(NamedTuple):
     ragged: bool = False
     decimal: str = "."  # for the folds that read a cell as a number
     columns: tuple[str, ...] | None = None
+    called: tuple[str, ...] = ()  # what the command line calls some CSV columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +72,7 @@ class FileSource(Source):
 @dataclass(frozen=True)
 class ItemSource(Source):
     iterable: Iterable[Any] | AsyncIterable[Any] = field(repr=False)
+    most_in_task: int = field(default=10_000, repr=False)  # of their size nothing is known
     _uses: list[None] = field(default_factory=list, repr=False)  # shared with batched copies
 
     def claim(self) -> None:

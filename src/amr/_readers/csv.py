@@ -20,7 +20,7 @@ from amr._model.errors import Error
 from amr._model.gauge import new_gauge
 from amr._readers import text
 from amr._readers.blocks import TextBlock
-from amr._readers.header import SKIP, Header, Top, read_header, tokeniser_for
+from amr._readers.header import SKIP, Header, Top, as_called, read_header, tokeniser_for
 from amr._readers.lines import LineReader
 from amr._readers.records import Chunk, Failed, Origin, bad_record, number_of
 from amr._readers.splits import Piece
@@ -182,7 +182,8 @@ class CsvReader(LineReader):
 
 def _header(top: Top, file: InputFile) -> Header | None:
     try:
-        return read_header(top, file.name)
+        header = read_header(top, file.name)
+        return header and header._replace(names=as_called(header.names, top.reading.called))
     except Unreadable as error:
         raise error.at(file.name, top.line + 1) from error.__cause__
 

@@ -120,6 +120,23 @@ def read_header(top: Top, path: str) -> Header | None:
     return Header(names, dialect)
 
 
+def as_called(names: tuple[str, ...], called: tuple[str, ...]) -> tuple[str, ...]:
+    """A column may be called by its position from 1, or in another case or spacing."""
+    own = list(names)
+    for name in called:
+        if name in own:
+            continue
+        bare = name.strip().casefold()
+        alike = [at for at, other in enumerate(names) if other.strip().casefold() == bare]
+        if name.isdecimal() and int(name) <= len(names):
+            alike = [int(name) - 1]
+        if len(alike) == 1:
+            if own[alike[0]] in called:
+                raise Unreadable(f"{own[alike[0]]!r} and {name!r} are one column; use one name")
+            own[alike[0]] = name
+    return tuple(own)
+
+
 def _is_blank(line: bytes, dialects: list[Dialect]) -> bool:
     marks = " \t\r\n" + "".join(dialect.delimiter for dialect in dialects)
     return not line.decode(dialects[0].encoding, "replace").replace('""', "").strip(marks)

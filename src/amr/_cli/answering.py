@@ -1,0 +1,75 @@
+"""Running a question's job, and sending its results where the flags say."""
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import IO, Any
+
+from amr._api import stream, write_to
+from amr._cli.printing import largest, print_all, printer_for
+from amr._cli.question import Question
+from amr._executors.dask.executor import DaskExecutor
+from amr._model.errors import Error
+from amr._model.job import Job, as_job
+from amr._model.rows import Shape
+from amr._model.sources import items
+from amr._model.stats import Stats
+from amr._outputs.files import Files
+from amr._writers.formats import choose_format
+
+
+async def answer(
+    question: Question, options: dict[str, Any], given: dict[str, Any], stdout: IO[bytes]
+) -> Stats:
+    printed, ranked = given.get("output", "-") == "-", bool(given.keys() & {"top", "sort"})
+    if printed and given.get("format") == "parquet":
+        raise ValueError("Parquet is written to a file; add --output")
+    eager = not ranked and (question.job.reducer is None or not given.get("ordered", True))
+    # Where results are printed as they come, a bar would be drawn through them.
+    progress = sys.stderr.isatty() and not (printed and eager and stdout.isatty())
+    async with _cluster(given.get("cluster")) as executor:
+        job = as_job(question.job, None, None, {"progress": progress, **options, **executor})
+        question = replace(question, job=job)
+        if ranked:
+            return await _ranked(question, given, stdout if printed else None)
+        if not printed:
+            return await write_to(_files(question.shape, given), job)
+        async with stream(job) as results:
+            await print_all(results, printer_for(question, given, stdout), eager)
+        return results.stats
+
+
+async def _ranked(question: Question, given: dict[str, Any], stdout: IO[bytes] | None) -> Stats:
+    files = None if stdout else _files(question.shape if question.shape.columns else Shape(), given)
+    async with stream(question.job) as results:
+        pairs = await largest(results, question, given.get("top"))
+    if stdout:
+        printer_for(question, given, stdout).print(pairs, whole=True)
+    if files:
+        await write_to(files, Job(items(pairs), lambda pair: [pair]))
+    return results.stats
+
+
+def _files(shape: Shape, given: dict[str, Any]) -> Files:
+    format = choose_format(given.get("format"), given["output"], "keep_formulas" not in given)
+    return Files(given["output"], format, shape, "overwrite" in given, None)
+
+
+@asynccontextmanager
+async def _cluster(address: str | None) -> AsyncIterator[dict[str, Any]]:
+    if address is None:
+        yield {}
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise Error("--cluster needs Dask; install amr with its [dask] extra") from None
+    try:
+        client = await Client(address, asynchronous=True, timeout=5)
+    except OSError:
+        raise Error("no Dask scheduler answers there; check --cluster", address) from None
+    try:
+        yield {"executor": DaskExecutor(client)}
+    finally:
+        await client.close()

@@ -1,0 +1,130 @@
+"""`amr count` and `amr stats`: from fields and aggregates to a job."""
+
+import re
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from amr._cli import mappers
+from amr._cli.arguments import listed
+from amr._cli.inputs import executor_for, files_of, kind_of, source_of
+from amr._cli.question import Question
+from amr._folds.agg import Agg
+from amr._folds.basic import Count, First, Last, Mean, Sum
+from amr._folds.cardinality import CountDistinct
+from amr._folds.quantile import Quantile
+from amr._folds.ranking import Max, Min
+from amr._folds.stdev import Stdev
+from amr._model.errors import Halt
+from amr._model.fields import by
+from amr._model.fold import Fold
+from amr._model.gauge import new_gauge
+from amr._model.job import Job
+from amr._model.rows import Shape
+from amr._readers.reader import reader_for
+from amr._readers.splits import whole
+from amr._storage import InputFile
+
+_FOLDS: dict[str, Callable[[str], Fold[Any]]] = {
+    "count": Count,
+    "sum": Sum,
+    "mean": Mean,
+    "min": Min,
+    "max": Max,
+    "stdev": Stdev,
+    "first": First,
+    "last": Last,
+    "distinct": CountDistinct,
+    "median": partial(Quantile, 0.5),
+}
+
+
+def count(given: dict[str, Any]) -> Question:
+    files = files_of(given)
+    if "field" not in given:
+        if given.get("input", "lines") != "lines" or kind_of([files[0].name], given) == "parquet":
+            raise ValueError("name a --field to count; without one, whole lines of text are")
+        source, executor = source_of("lines", given), executor_for(files, given)
+        return Question(Job(source, mappers.count_line, Sum(), executor=executor), Shape())
+    keys: list[str] = []
+    for text in given["field"]:
+        keys += [text] if "," in text and _is_a_name(text, files[0], given) else listed(text)
+    if len(keys) == 1:
+        return Question(_job(files, keys, [], Count(), given), Shape())
+    return _rows(files, keys, [], {"count": Count()}, given)
+
+
+def _is_a_name(text: str, file: InputFile, given: dict[str, Any]) -> bool:
+    """Whether the first record has a field that is called this, commas and all."""
+    if file.size is None or (kind := kind_of([file.name], given)) == "lines":
+        return False
+    reader = reader_for(source_of(kind, given).reading)
+    with suppress(Halt), closing(reader.read(whole(file), new_gauge())) as blocks:
+        for block in blocks:
+            for record in reader.parse(block, lambda error: None).records:
+                return isinstance(record, dict) and text in record
+    return False
+
+
+def stats(given: dict[str, Any]) -> Question:
+    fields = given.get("field", [])
+    names = given.get("agg", ["count", "mean", "min", "max"] if fields else ["count"])
+    makers = {name: _fold_called(name) for name in names}
+    if not fields and makers.keys() != {"count"}:
+        raise ValueError(f"name the --field to find the {','.join(names)} of")
+    folds = {f"{field}_{name}": make(field) for field in fields for name, make in makers.items()}
+    return _rows(files_of(given), given.get("by", []), fields, folds or {"count": Count()}, given)
+
+
+def _fold_called(name: str) -> Callable[[str], Fold[Any]]:
+    if re.fullmatch(r"p(100|\d\d?(\.\d+)?)", name, re.ASCII):
+        return partial(Quantile, float(f"{name[1:]}e-2"))
+    if name not in _FOLDS:
+        raise ValueError(f"--agg has {', '.join(_FOLDS)} and p0 to p100, but no {name!r}")
+    return _FOLDS[name]
+
+
+def _rows(
+    files: list[InputFile],
+    keys: list[str],
+    fields: list[str],
+    folds: dict[str, Fold[Any]],
+    given: dict[str, Any],
+) -> Question:
+    keys = list(dict.fromkeys(keys))
+    job = _job(files, keys, fields, Agg(**folds), given)
+    return Question(job, Shape(tuple(keys), tuple(folds)), given.get("sort"))
+
+
+def _job(
+    files: list[InputFile],
+    keys: list[str],
+    fields: list[str],
+    fold: Fold[Any],
+    given: dict[str, Any],
+) -> Job[Any, Any]:
+    kind, wanted = kind_of((file.name for file in files), given), [*keys, *fields]
+    if any(name.isdecimal() and int(name) == 0 for name in wanted):
+        raise ValueError("a field's position is counted from 1")
+    mapper: Callable[[Any], Any]
+    if kind == "lines":
+        for name in wanted:
+            if not name.isdecimal():
+                raise ValueError(
+                    f"to find a field named {name!r}, add --input csv or --input jsonl"
+                )
+        given = dict(given)
+        mapper = mappers.ByPosition(keys, fields, given.pop("delimiter", None))
+    elif kind == "csv":
+        mapper = by(*keys)
+    elif any(part.isdecimal() for name in wanted for part in name.split(".")):
+        mapper = partial(mappers.by_path, keys, fields)
+    else:
+        mapper = mappers.ByText(tuple(keys))
+    source = source_of(kind, given)
+    if kind == "csv":
+        source = replace(source, reading=source.reading._replace(called=tuple(wanted)))
+    executor = executor_for(files, given, in_kernel=kind in ("csv", "parquet"))
+    return Job(source, mapper, fold, executor=executor)

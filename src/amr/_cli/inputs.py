@@ -1,0 +1,75 @@
+"""From paths and input flags to a source."""
+
+import sys
+from collections.abc import Iterable
+from typing import IO, Any, Literal
+
+from amr._cli.arguments import CSV_OPTIONS, TEXT_OPTIONS
+from amr._model import sources
+from amr._model.sources import FileSource
+from amr._model.urls import is_web
+from amr._readers.listing import list_files
+from amr._storage import InputFile, compression_of, suffix_of
+
+_SMALL = 4_000_000  # bytes
+_KINDS = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
+
+
+def paths_of(given: dict[str, Any]) -> list[str]:
+    if "paths" not in given and (sys.stdin is None or sys.stdin.isatty()):
+        raise ValueError("give a PATH to read, or pipe something in")
+    return list(given.get("paths", ["-"]))
+
+
+def inputs_of(given: dict[str, Any]) -> list[str | IO[bytes]]:
+    return [sys.stdin.buffer if path == "-" else path for path in paths_of(given)]
+
+
+def files_of(given: dict[str, Any]) -> list[InputFile]:
+    """What the paths hold. That of unknown size stands for itself: it may be read only once."""
+    files: list[InputFile] = []
+    for path in paths_of(given):
+        unlisted = path == "-" or is_web(path)
+        files += [InputFile(path, path, None)] if unlisted else list_files([path], None)
+    return files
+
+
+def kind_of(names: Iterable[str], given: dict[str, Any]) -> str:
+    if "input" in given:
+        return str(given["input"])
+    kinds = {_KINDS.get(suffix_of(name), "lines") for name in names}
+    if len(kinds) > 1:
+        raise ValueError(f"the paths mix {' and '.join(sorted(kinds))}; choose one with --input")
+    return kinds.pop()
+
+
+def source_of(kind: str, given: dict[str, Any], **own: Any) -> FileSource:
+    """`own` are options that hold unless a flag replaces them."""
+    flags = {name: given[name] for name in (*TEXT_OPTIONS, *CSV_OPTIONS) if name in given}
+    for name in flags:
+        flag = f"--{name.replace('_', '-')}"
+        if kind != "csv" and name in CSV_OPTIONS:
+            raise ValueError(f"{flag} is for CSV; add --input csv")
+        if kind == "parquet":
+            raise ValueError(f"{flag} is for text, not for Parquet")
+    source: FileSource = getattr(sources, kind)(inputs_of(given), **own | flags)
+    return source
+
+
+def executor_for(
+    files: list[InputFile], given: dict[str, Any], in_kernel: bool = False
+) -> Literal["threads", "processes"]:
+    """Processes, unless the work needs no GIL, or would be done by the time that they start."""
+    if given.keys() & {"timeout", "speculate"}:
+        return "processes"
+    size = sum(
+        _SMALL if file.size is None else file.size * (10 if compression_of(file.name) else 1)
+        for file in files
+    )
+    return "threads" if in_kernel or size < _SMALL else "processes"

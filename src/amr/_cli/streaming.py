@@ -1,0 +1,115 @@
+"""`amr exec`: a Hadoop Streaming job, composed of amr's own."""
+
+import math
+import tempfile
+from contextlib import AsyncExitStack
+from functools import partial
+from itertools import pairwise
+from typing import IO, Any
+
+from amr._api import run
+from amr._cli import programs
+from amr._cli.inputs import inputs_of
+from amr._cli.programs import Program, Split
+from amr._folds.basic import First
+from amr._model.errors import TaskError
+from amr._model.gauge import Gauge, new_gauge
+from amr._model.job import Job
+from amr._model.machine import cores
+from amr._model.options import Options, Settings
+from amr._model.result import Result
+from amr._model.sources import ItemSource
+from amr._model.stats import Stats
+from amr._plan.plan import default_partitions
+from amr._readers.fetching import fetch
+from amr._readers.listing import list_files
+from amr._readers.splits import default_split_size
+from amr._readers.unreadable import Unreadable
+from amr._runs.scratch import Scratch
+from amr._storage import InputFile, compression_of, is_remote
+from amr._waiting import in_thread
+from amr._writers.destination import Destination
+
+_MOST_SPLITS = 65_536
+
+
+async def execute(given: dict[str, Any], options: Options) -> Stats:
+    """Always on processes: ending a worker ends all that its program has started."""
+    options, scratch, gauge = {**options, "executor": "processes"}, Scratch(), new_gauge()
+    settings = Settings(options)
+    if "reducer" not in given and settings.partitions:
+        raise ValueError("--partitions needs --reducer; without one, each map task writes a file")
+    workers = settings.workers or cores()
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(in_thread, scratch.remove)
+        await in_thread(scratch.create, settings.temp_dir)
+        files = await in_thread(_files, inputs_of(given), scratch.path, gauge, gauge=gauge)
+        splits = _splits(files, settings, workers)
+        source = ItemSource(splits, most_in_task=1)
+        count = settings.partitions or default_partitions(settings, workers)
+        count = count if "reducer" in given else len(splits)
+        names = f"{given['output'].rstrip('/')}/part-{{partition:05d}}"
+        destination = Destination(names, count, "overwrite" in given, None)
+        stack.push_async_callback(in_thread, destination.clean)
+        await in_thread(destination.prepare)
+
+        mapper, folder = Program("mapper", given["mapper"], scratch.path), destination.staging
+        job: Job[int, Any] = Job(source, partial(programs.map_to_file, mapper, folder), First())
+        if "reducer" in given:
+            reducer = Program("reducer", given["reducer"], scratch.path)
+            job = Job(
+                Job(source, partial(programs.map_to_ranges, mapper), **options),
+                partial(programs.shuffle, count),
+                partial(programs.reduce_to_file, reducer, folder),
+                partitions=count,
+                partitioner=programs.its_own,
+                sort_values=programs.key_of,
+            )
+        written = await _run(job, options)
+        await in_thread(destination.commit, list(written.values()))
+    counters = dict(written.stats.counters)
+    stats = written.stats
+    stats.records = int(counters.pop(programs.LINES_READ, 0))
+    stats.pairs, stats.keys = int(counters.pop(programs.LINES_WRITTEN, 0)), 0
+    stats.bytes, stats.counters = sum(file.size or 0 for file in files), counters
+    return stats
+
+
+async def _run(job: Job[int, str], options: Options) -> Result[int, str]:
+    try:
+        return await run(job, **options)
+    except TaskError as error:
+        if not isinstance(error.cause, programs.ProgramError):
+            raise
+        raise error.cause from None  # which says more than the names of amr's own functions
+
+
+def _files(inputs: list[str | IO[bytes]], scratch: str, gauge: Gauge) -> list[InputFile]:
+    return [
+        file if file.size is not None or is_remote(file.location) else _saved(file, scratch, gauge)
+        for file in list_files(inputs, None, gauge)
+    ]
+
+
+def _saved(pipe: InputFile, scratch: str, gauge: Gauge) -> InputFile:
+    """A copy, which tasks can share out and read again."""
+    with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
+        try:
+            copy.writelines(fetch(pipe, 0, None, None, 2**20, gauge))
+        except Unreadable as error:
+            raise error.at(pipe.name, None) from None
+        return InputFile(pipe.name, copy.name, copy.tell())
+
+
+def _splits(files: list[InputFile], settings: Settings, workers: int) -> list[Split]:
+    total = sum(file.size or 0 for file in files)
+    size = settings.split_size or max(default_split_size(total, workers, settings.speculate), 2**20)
+    size = max(size, total // _MOST_SPLITS)
+    splits: list[Split] = []
+    for file in files:
+        edges: list[Any] = [0, file.size]
+        if file.size and not compression_of(file.name):
+            count = math.ceil(file.size / size)
+            edges = [file.size * i // count for i in range(count + 1)]
+        splits += [Split(n, file, *span) for n, span in enumerate(pairwise(edges), len(splits))]
+    return splits
