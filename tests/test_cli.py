@@ -128,11 +128,11 @@ def test_each_file_may_spell_and_place_a_column_in_its_own_way(amr, file, tmp_pa
 
 
 def test_any_json_value_can_be_counted(amr, file):
-    values = [1, True, [1, "a"], {"b": None}, None, 1, "x"]
+    values = [1, True, [1, "a"], {"b": None}, None, 1, "x"] * 1000
     file("".join(json.dumps({"v": value, "w": [0, value]}) + "\n" for value in values), "a.jsonl")
     for field in "v", "w.2":
         assert amr("count", "--field", field, "a.jsonl").stdout == (
-            '\t1\n1\t2\n[1, "a"]\t1\ntrue\t1\nx\t1\n{"b": null}\t1\n'
+            '\t1000\n1\t2000\n[1, "a"]\t1000\ntrue\t1000\nx\t1000\n{"b": null}\t1000\n'
         )
 
 

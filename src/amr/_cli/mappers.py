@@ -14,7 +14,7 @@ _ASCII = bytes(range(128))
 _LETTERS_ONLY = bytes(n if n > 127 or chr(n).isalpha() else ord(" ") for n in range(256))
 _FEW_SIGNS = 32  # up to which a search for each is quicker than one translation
 _MOST_JOINED = 2**20  # characters
-_NOT_KEYS = bool, list, dict  # true and 1 would be one key, and a list could be none
+_NOT_KEYS = {bool, list, dict}  # true and 1 would be one key, and a list could be none
 
 
 def words_in(text: str, lower: bool) -> list[str]:
@@ -59,9 +59,14 @@ class ByText(By):
         ((key, _),) = super().__call__(record)
         return [(_as_key(key) if len(self.fields) == 1 else tuple(map(_as_key, key)), record)]
 
+    def as_keys(self, column: Any) -> Any:
+        if not isinstance(column, list) or _NOT_KEYS.isdisjoint(map(type, column)):
+            return column
+        return list(map(_as_key, column))
+
 
 def _as_key(value: Any) -> Any:
-    return cell(value) if isinstance(value, _NOT_KEYS) else value
+    return cell(value) if type(value) in _NOT_KEYS else value
 
 
 class ByPosition:

@@ -69,6 +69,10 @@ class By:
             return [(look_up(self.fields[0], record), record)]
         return [(tuple([look_up(field, record) for field in self.fields]), record)]
 
+    def as_keys(self, column: Any) -> Any:
+        """What calls would make of a whole column of one field."""
+        return column
+
     @property
     def __name__(self) -> str:
         return f"by({', '.join(map(repr, self.fields))})"

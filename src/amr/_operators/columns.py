@@ -27,7 +27,7 @@ class ColumnMapper:
         assert isinstance(step.mapper, By) and step.fields is not None
         self._table, self._probe, self._guard, self._call = table, probe, guard, call
         self._reader, self._fields = reader_for(step.reading), step.fields
-        self._keys = step.mapper.fields
+        self._by = step.mapper
         self._values = [cell.field for cell in cells_in(step.combiner)]
 
     def leftovers(self, blocks: Iterable[Chunk | Block]) -> Iterator[Chunk | Block]:
@@ -43,7 +43,7 @@ class ColumnMapper:
 
     def _map(self, block: Columns) -> None:
         named = dict(zip(self._fields, block.columns, strict=True))
-        keys = [named[field] for field in self._keys]
+        keys = [self._by.as_keys(named[field]) for field in self._by.fields]
         values = [None if field is None else named[field] for field in self._values]
         guard, row = self._guard, 0
         for stop in *block.unusual, block.count:

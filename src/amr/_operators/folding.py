@@ -54,7 +54,7 @@ def wanted_fields(mapper: object, reducer: object) -> list[Field]:
 
 def sufficient_fields(mapper: object, combiner: object) -> tuple[Field, ...] | None:
     """The wanted fields, unless user code or a fold must be given whole records."""
-    if type(mapper) is not By or not (cells := cells_in(combiner)):
+    if not isinstance(mapper, By) or not (cells := cells_in(combiner)):
         return None
     if all(cell.native and (cell.field is not None or cell.native == "count") for cell in cells):
         return tuple(wanted_fields(mapper, combiner))
