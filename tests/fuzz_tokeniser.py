@@ -1,9 +1,10 @@
-"""Random bytes through the compiled tokeniser and the standard `csv` module, which must agree.
+"""Random bytes through the compiled tokeniser and the `csv` and `json` modules, which must agree.
 
 python -m tests.fuzz_tokeniser SECONDS [SEED]
 """
 
 import itertools
+import json
 import random
 import sys
 import time
@@ -11,10 +12,43 @@ from array import array
 
 from amr._kernel import tokeniser as twin
 from amr._kernel.tokeniser import BROKEN, SPANS_LINES, STATES, Dialect
+from amr._model.fields import look_up
 
 TEXTS = ['"', '"', '""', "\n", "\n", "\r", "\r\n", " ", "\\", "a", "7", "{", "}", "}\n{", "\0"]
 TEXTS += ["\t", "\x1c", "\xa0", "\u3000", "é", "\U0001f600", "x" * 15, "y" * 70, "z" * 230]
 BYTES = [bytes([byte]) for byte in b"\x80\x8f\x90\x9f\xa0\xbf\xc0\xc2\xe0\xed\xef\xf0\xf4\xf5\xff"]
+NAMES = ["a", "b", "a.b", "a.b.c", "b.c", "c", "", "a.", "é"]
+SCALARS = ["null", "true", "false", "0", "-0", "7", "-12.50", "1e3", "2E-2", "1e999", "9" * 30]
+SCALARS += ['""', '"null"', '"é"', '"\\u00e9"', '"\\ud800"', '"a\\"\\n\\/"', f'"{"x" * 40}"']
+ODDITIES = ["NaN", "-Infinity", "1" * 4400, "[" * 70 + "]" * 70, "01", "1.", "-", "1e", "nul", "+1"]
+ODDITIES += ['"\\x"', '"\\u12g4"', '"\t"', '{"\\u0061":1}', "[1,]", '{"a":1,}', '{"a"}', "'a'"]
+
+
+def make_json(rng):
+    """Lines that are mostly objects, with names that repeat, and now and then a slip."""
+
+    def listed(items):
+        return rng.choice([",", ", ", " \t, "]).join(items) + " " * rng.randint(0, 1)
+
+    def value(depth):
+        kind = rng.random()
+        if depth == 0 or (kind < 0.35 and depth < 4):
+            names = rng.choices(NAMES, k=rng.randint(0, 4))
+            colon = rng.choice([":", ": ", " : "])
+            return "{" + listed(f'"{name}"{colon}{value(depth + 1)}' for name in names) + "}"
+        if kind < 0.45 and depth < 4:
+            return "[" + listed(value(depth + 1) for _ in range(rng.randint(0, 2))) + "]"
+        return rng.choice(ODDITIES if kind > 0.98 else scalars)
+
+    def line():
+        text = rng.choice(["", "", " "]) + (value(0) if rng.random() < 0.95 else "")
+        if rng.random() < 0.1:
+            at = rng.randint(0, len(text))
+            text = text[:at] + rng.choice(["", *TEXTS, *",:[]e.0"]) + text[at + rng.randint(0, 1) :]
+        return text
+
+    scalars = rng.sample(SCALARS, rng.randint(1, 6))
+    return rng.choice(["\n", "\r\n", "\r"]).join(line() for _ in range(rng.randint(0, 6))).encode()
 
 
 def make_case(rng):
@@ -41,7 +75,7 @@ def check_bytes(fast, rng, data, dialect):
     """What is done before the data is known to be text."""
     # With nothing after it, such as the NUL of a `bytes`, to hide an overrun from the sanitizer.
     exact = array("B", list(data))
-    for name in "count_lines", "is_utf8", "longest_braced_line":
+    for name in "count_lines", "is_utf8", "is_braced":
         assert getattr(fast, name)(exact) == getattr(twin, name)(data), name
     count = rng.randint(0, 6)
     assert fast.skip_lines(exact, count) == twin.skip_lines(data, count)
@@ -71,6 +105,27 @@ def check_rows(fast, rng, data, dialect, width):
             assert cells == [by_line[line][names[column]] for column in wanted]
 
 
+def check_members(fast, rng, data):
+    names, lines = rng.sample(NAMES, rng.randint(0, 4)), data.splitlines()
+    filled = [at for at, line in enumerate(lines) if line.strip(b" \t")]
+    if (spans := fast.members(data, names)) is None:
+        assert any(lines[at].lstrip(b" \t")[:1] != b"{" for at in filled)
+        return
+    assert list(spans.lines) == filled
+    assert list(spans.offsets) == [twin.skip_lines(data, at) for at in filled]
+    usual = [row for row in range(len(filled)) if row not in spans.unusual]
+    records = [json.loads(lines[filled[row]].decode()) for row in usual]
+    for name, cells in zip(names, spans.cells, strict=True):
+        assert (cells is None) == all(look_up(name, record, ...) is ... for record in records)
+        if isinstance(cells, tuple):
+            values = [
+                data[a:b].decode() if valid else None for a, b, valid in zip(*cells, strict=True)
+            ]
+        else:
+            values = json.loads(cells.decode()) if cells else [None] * len(filled)
+        assert repr([values[row] for row in usual]) == repr([look_up(name, r) for r in records])
+
+
 def check(seed):
     from amr._kernel import compiled_tokeniser as fast
 
@@ -79,13 +134,18 @@ def check(seed):
     at = rng.randint(0, len(data))
     damaged = data[:at] + b"".join(rng.choices(BYTES, k=rng.randint(0, 4)))
     damaged += data[at:] * rng.randint(0, 1)
+    objects = make_json(rng)
     try:
+        check_members(fast, rng, objects)
+        check_members(
+            fast, rng, objects[: rng.randint(0, len(objects))].decode(errors="ignore").encode()
+        )
         check_bytes(fast, rng, data, dialect)
         check_rows(fast, rng, data, dialect, width)
         check_bytes(fast, rng, damaged, dialect)
         fast.spans(damaged, dialect, width, True, [0])
     except Exception as error:
-        error.add_note(f"seed {seed}: {dialect}, width {width}, {data!r}, {damaged!r}")
+        error.add_note(f"seed {seed}: {dialect}, width {width}, {data!r}, {damaged!r}, {objects!r}")
         raise
 
 

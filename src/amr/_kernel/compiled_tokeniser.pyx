@@ -12,7 +12,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memchr, memcpy
+from libc.string cimport memchr, memcmp, memcpy
 
 from amr._kernel.tokeniser import Spans
 
@@ -20,6 +20,8 @@ ctypedef const uint8_t* Bytes
 
 include "tokeniser_lines.pxi"
 include "tokeniser_rows.pxi"
+include "tokeniser_sheet.pxi"
+include "tokeniser_json.pxi"
 
 
 def scan(const uint8_t[::1] data, dialect, int state, bint first=False):
@@ -37,9 +39,11 @@ def scan(const uint8_t[::1] data, dialect, int state, bint first=False):
                 if mark == end:
                     at = end
                     break
-                while mark > at and not is_line_end(mark[-1]):
+                while mark > at and not is_line_end((mark - 1)[0]):
                     mark -= 1
                 at = mark
+            elif state == IN_QUOTES and next_mark(at, end, &marks) == end:
+                break
             mark = next_row(at, end, &marks, state, &row)
             state = row.state
             if state != BETWEEN_ROWS:
@@ -55,19 +59,6 @@ cdef inline Bytes next_mark(Bytes at, Bytes end, const Marks* marks) noexcept no
         return find(at, end, marks.escape, QUOTE, QUOTE, QUOTE)
     at = <Bytes>memchr(at, QUOTE, end - at) if marks.quoting else NULL
     return at if at != NULL else end
-
-
-@cython.final
-cdef class Memory:
-    cdef void* at
-
-    def __cinit__(self, Py_ssize_t size):
-        self.at = malloc(size + 1)
-        if self.at == NULL:
-            raise MemoryError
-
-    def __dealloc__(self):
-        free(self.at)
 
 
 cdef inline str text_of(Bytes start, Py_ssize_t size):
@@ -147,12 +138,8 @@ def spans(bytes data not None, dialect, Py_ssize_t width, bint ragged, wanted):
             raise IndexError("there is no such column")
     with nogil:
         most = line_ends(start, end) + 1
-    # One array after another: lines, offsets, then starts and ends for each column.
-    cdef bytes numbers = PyBytes_FromStringAndSize(NULL, 4 * most * (2 + 2 * asked))
-    cdef bytes flags = PyBytes_FromStringAndSize(NULL, most * (1 + asked))
-    cdef int32_t* out = <int32_t*>PyBytes_AS_STRING(numbers)
-    cdef uint8_t* unusual = <uint8_t*>PyBytes_AS_STRING(flags)  # then validity, for each column
-    cdef uint8_t is_unusual
+    cdef Sheet sheet = Sheet(most, asked)
+    cdef bint is_unusual
     cdef list odd = []
     cdef Row row
     cdef Cell* cell
@@ -166,32 +153,15 @@ def spans(bytes data not None, dialect, Py_ssize_t width, bint ragged, wanted):
                     odd.append((line, at - start, after - start, verdict))
             if verdict != BLANK:
                 is_unusual = verdict != FITS and verdict != SPANS_LINES
-                out[count], out[most + count] = line, at - start
                 for i in range(asked):
                     if columns[i] < row.count:
                         cell = row.cells + columns[i]
                         is_unusual |= cell.escaped
-                        out[(2 + 2 * i) * most + count] = cell.start - start
-                        out[(3 + 2 * i) * most + count] = cell.end - start
+                        sheet.set_cell(count, i, cell.start - start, cell.end - start, True)
                     else:
-                        out[(2 + 2 * i) * most + count] = out[(3 + 2 * i) * most + count] = 0
-                    if ragged:
-                        unusual[(1 + i) * most + count] = columns[i] < row.count
-                unusual[count] = is_unusual
+                        sheet.set_cell(count, i, 0, 0, False)
+                sheet.set_row(count, line, at - start, is_unusual)
                 count += 1
             line += row.breaks + 1
             at = after
-    whole, valid = memoryview(numbers).cast("i"), memoryview(flags)
-    arrays = [whole[i * most : i * most + count] for i in range(2 + 2 * asked)]
-    valids = [valid[i * most : i * most + count] if ragged else None for i in range(1, 1 + asked)]
-    found = list(zip(arrays[2::2], arrays[3::2], valids))
-    return Spans(arrays[0], arrays[1], found, positions(unusual, count), odd)
-
-
-cdef list positions(Bytes flags, Py_ssize_t count):
-    cdef list found = []
-    cdef Bytes at = <Bytes>memchr(flags, 1, count)
-    while at != NULL:
-        found.append(at - flags)
-        at = <Bytes>memchr(at + 1, 1, flags + count - at - 1)
-    return found
+    return sheet.spans(count, [sheet.column(i, count, ragged) for i in range(asked)], odd)

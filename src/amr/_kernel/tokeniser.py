@@ -39,7 +39,7 @@ class Spans(NamedTuple):
 
     lines: memoryview
     offsets: memoryview  # of the rows
-    cells: list[tuple[memoryview, memoryview, memoryview | None]]  # starts, ends, and valid bytes
+    cells: list[Any]  # for each column: starts, ends, and valid bytes or None
     unusual: list[int]  # rows that are at fault, or whose cells are not just their bytes
     odd: list[Odd]
 
@@ -94,11 +94,9 @@ def is_utf8(data: Bytes) -> bool:
     return True
 
 
-def longest_braced_line(data: Bytes) -> int:
-    """The length of the longest line, if all start with `{` and end with `}`. Otherwise 0."""
-    lines = bytes(data).splitlines()
-    braced = all(line.startswith(b"{") and line.endswith(b"}") for line in lines)
-    return max(map(len, lines), default=0) if braced else 0
+def is_braced(data: Bytes) -> bool:
+    """Whether every line starts with `{` and ends with `}`."""
+    return all(line.startswith(b"{") and line.endswith(b"}") for line in bytes(data).splitlines())
 
 
 def scan(data: Bytes, dialect: Dialect, state: int, first: bool = False) -> tuple[int, int]:
@@ -165,4 +163,12 @@ def spans(
     data: bytes, dialect: Dialect, width: int, ragged: bool, wanted: Sequence[int]
 ) -> Spans | None:
     """Only the compiled form gains by leaving cells as bytes."""
+    return None
+
+
+def members(data: bytes, names: Sequence[str]) -> Spans | None:
+    """The same for fields in lines of JSON objects, in UTF-8. None if a line is no object.
+
+    A column that is not all plain strings is a JSON array instead, and one that no row has is None.
+    """
     return None

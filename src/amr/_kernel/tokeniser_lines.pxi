@@ -85,20 +85,17 @@ def skip_lines(const uint8_t[::1] data, Py_ssize_t count):
     return at - &data[0]
 
 
-def longest_braced_line(const uint8_t[::1] data):
+def is_braced(const uint8_t[::1] data):
     if data.shape[0] == 0:
-        return 0
+        return True
     cdef Bytes at = &data[0], end = at + data.shape[0], stop
-    cdef Py_ssize_t longest = 0
     with nogil:
         while at < end:
             stop = line_end(at, end)
-            if at[0] != c"{" or stop[-1] != c"}":
-                longest = 0
+            if at[0] != c"{" or (stop - 1)[0] != c"}":
                 break
-            longest = max(longest, stop - at)
             at = past(stop, end)
-    return longest
+    return at == end
 
 
 def is_utf8(const uint8_t[::1] data):

@@ -16,13 +16,12 @@ from amr._kernel.tokeniser import (
     Dialect,
 )
 from amr._model.columns import Column, Columns, Text
-from amr._model.errors import Error
 from amr._model.gauge import new_gauge
 from amr._readers import text
 from amr._readers.blocks import TextBlock
 from amr._readers.header import SKIP, Header, Top, as_called, read_header, tokeniser_for
 from amr._readers.lines import LineReader
-from amr._readers.records import Chunk, Failed, Origin, bad_record, number_of
+from amr._readers.records import Chunk, Failed, Origin, bad_record, fail, number_of
 from amr._readers.splits import Piece
 from amr._readers.text import tokeniser
 from amr._readers.unreadable import Unreadable
@@ -173,7 +172,7 @@ class CsvReader(LineReader):
         def record(row: int) -> Any:
             end = spans.offsets[row + 1] if row + 1 < count else None
             within = replace(block, first=block.first + spans.lines[row])
-            return self._rows(data[spans.offsets[row] : end], within, _raise).records[0]
+            return self._rows(data[spans.offsets[row] : end], within, fail).records[0]
 
         return Columns(
             count, columns, spans.unusual, record, lambda row: block.place(spans.lines[row])
@@ -186,7 +185,3 @@ def _header(top: Top, file: InputFile) -> Header | None:
         return header and header._replace(names=as_called(header.names, top.reading.called))
     except Unreadable as error:
         raise error.at(file.name, top.line + 1) from error.__cause__
-
-
-def _raise(error: Error) -> None:
-    raise error

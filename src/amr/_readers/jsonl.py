@@ -1,21 +1,23 @@
 """`amr.jsonl`. A line means what `json.loads` makes of it, and msgspec reads those that it can."""
 
 import json
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
-from itertools import repeat
-from operator import attrgetter
 from typing import Any
 
-from amr._model.columns import ABSENT, Column, Columns
+from amr._model.columns import ABSENT, Column, Columns, Text
 from amr._model.errors import Place
-from amr._model.fields import look_up
 from amr._readers.blocks import TextBlock
 from amr._readers.lines import LineReader
-from amr._readers.records import Chunk, Failed, bad_record
+from amr._readers.records import Chunk, Failed, bad_record, fail
 from amr._readers.text import tokeniser
+
+
+@cache
+def _decoder() -> Any:
+    import msgspec
+
+    return msgspec.json.Decoder()
 
 
 @cache
@@ -26,80 +28,54 @@ def _refusals() -> tuple[type[Exception], ...]:
     return msgspec.MsgspecError, ValueError, RecursionError
 
 
-@cache
-def _decoder(names: tuple[str, ...] | None = None) -> Any:
-    """Of any value, or of an object's members with these names, as `_0`, `_1` and so on."""
-    import msgspec
-
-    if names is None:
-        return msgspec.json.Decoder()
-    rename = {f"_{at}": name for at, name in enumerate(names)}
-    members = [(member, Any, ABSENT) for member in rename]
-    return msgspec.json.Decoder(msgspec.defstruct("Some", members, rename=rename, gc=False))
-
-
-def _decode_all(data: bytes, count: int, braced: bool, decoder: Any) -> list[Any] | None:
-    """A value for each line, or None if msgspec refuses any."""
-    try:
-        if not braced:
-            return list(map(decoder.decode, data.splitlines()))
-        # This takes no notice of line ends. But no value can hold `}` and then `{`, so none
-        # spans lines; and then the count shows whether any line has two.
-        values: list[Any] = decoder.decode_lines(data)
-    except _refusals():
-        return None
-    return values if len(values) == count else None
-
-
 class JsonReader(LineReader):
     def records(self, block: TextBlock, failed: Failed) -> Chunk:
         data = self._as_utf8(block, failed)
-        braced = tokeniser.longest_braced_line(data) > 0
         lines: Sequence[int] = range(block.first, block.first + block.count)
-        records = _decode_all(data, block.count, braced, _decoder())
-        if records is None:
+        if (records := _all_at_once(data, block.count)) is None:
             records, lines = _one_by_one(data, block, failed)
         return Chunk(records, block.path, lines, block.origin)
 
     def named_columns(self, block: TextBlock, names: list[str]) -> Columns | None:
-        if (data := self._strict_utf8(block)) is None:
+        if any("._" in name for name in names):  # which may be an attribute of a list
             return None
-        members = tuple({*names, *(name.partition(".")[0] for name in names)})
-        longest = tokeniser.longest_braced_line(data)
-        # msgspec steps over a number that has too many digits for `json`.
-        if longest > (sys.get_int_max_str_digits() or longest) or not all(map(_is_plain, members)):
+        data = self._strict_utf8(block)
+        if data is None or (spans := tokeniser.members(data, names)) is None:
             return None
-        objects = _decode_all(data, block.count, longest > 0, _decoder(members))
-        if objects is None:
-            return None
-        found = {name: list(map(attrgetter(f"_{at}"), objects)) for at, name in enumerate(members)}
-        columns: list[Column] = [_column(name, found) for name in names]
-        return Columns(block.count, columns, (), _line_parser(data), block.place)
+
+        def place(row: int) -> Place:
+            return block.place(spans.lines[row])
+
+        def record(row: int) -> Any:
+            rest = memoryview(data)[spans.offsets[row] :]
+            line = str(rest[: tokeniser.skip_lines(rest, 1)], "utf-8").rstrip("\r\n")
+            return _as_json_does(line, place, row, fail)
+
+        columns = [_column(data, cells) for cells in spans.cells]
+        return Columns(len(spans.lines), columns, spans.unusual, record, place)
 
 
-def _is_plain(name: str) -> bool:
-    """msgspec takes no member's name that JSON would have to escape."""
-    return name.isprintable() and '"' not in name and "\\" not in name
+def _column(data: bytes, cells: Any) -> Column:
+    if not isinstance(cells, bytes):
+        return cells and Text(data, *cells)
+    try:
+        values: list[Any] = _decoder().decode(cells)
+    except _refusals():
+        values = json.loads(cells.decode())
+    return values
 
 
-def _column(name: str, found: dict[str, list[Any]]) -> list[Any]:
-    exact, (head, dot, rest) = found[name], name.partition(".")
-    if not dot:
-        return exact
-    inner = None
-    if "." not in rest:
-        with suppress(TypeError):  # unless all are dicts
-            inner = list(map(dict.get, found[head], repeat(rest), repeat(ABSENT)))
-    if inner is None:
-        inner = [ABSENT if each is ABSENT else look_up(rest, each, ABSENT) for each in found[head]]
-    if exact.count(ABSENT) == len(exact):
-        return inner
-    return [one if one is not ABSENT else other for one, other in zip(exact, inner, strict=True)]
-
-
-def _line_parser(data: bytes) -> Callable[[int], Any]:
-    lines = cache(data.splitlines)
-    return lambda row: json.loads(lines()[row].decode())
+def _all_at_once(data: bytes, count: int) -> list[Any] | None:
+    """A value for each line, or None if msgspec refuses any."""
+    try:
+        if not tokeniser.is_braced(data):
+            return list(map(_decoder().decode, data.splitlines()))
+        # This takes no notice of line ends. But no value can hold `}` and then `{`, so none
+        # spans lines; and then the count shows whether any line has two.
+        values: list[Any] = _decoder().decode_lines(data)
+    except _refusals():
+        return None
+    return values if len(values) == count else None
 
 
 def _one_by_one(data: bytes, block: TextBlock, failed: Failed) -> tuple[list[Any], list[int]]:

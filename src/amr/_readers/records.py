@@ -63,6 +63,11 @@ class Chunk:
         return replace(self, records=list(map(tuple.__new__, repeat(Located), rows)))
 
 
+def fail(error: Error) -> None:
+    """A `Failed` that tolerates nothing."""
+    raise error
+
+
 def number_of(origin: Origin) -> int:
     return origin() if callable(origin) else origin
 
