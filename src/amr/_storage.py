@@ -28,6 +28,11 @@ class InputFile(NamedTuple):
     stream: IO[bytes] | None = None  # if the user opened it
 
 
+def can_seek(file: InputFile) -> bool:
+    """A web server may know a file's size, yet send only the whole of it."""
+    return file.size is not None and not is_web(file.location)
+
+
 def is_remote(location: str) -> bool:
     """Whether its bytes come over a network, for all that amr can tell."""
     last = links_of(location)[-1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from amr._model.gauge import new_gauge
 from amr._model.sources import FileSource
 from amr._plan.plan import Stage
 from amr._readers.listing import list_files
@@ -24,4 +25,5 @@ class Listings:
             return self._ahead.pop(stage.number)
         source = stage.job.source
         assert isinstance(source, FileSource)
-        return await in_thread(list_files, source.inputs, source.reading.storage_options)
+        options, gauge = source.reading.storage_options, new_gauge()
+        return await in_thread(list_files, source.inputs, options, gauge, gauge=gauge)

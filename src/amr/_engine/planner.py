@@ -80,10 +80,10 @@ class Planner:
             return True
         if workers.checkpoints:  # which keeps whole splits
             return False
-        uncut = [file.size for file in files if file.size and not reader.can_cut(file)]
+        uncut = [file.size or 0 for file in files if not reader.can_cut(file, self._tolerant)]
         if self._flow.eager:  # small pieces would cost a request each, and cut batches short
             remote = not workers.executor.local or any(is_url(file.location) for file in files)
-            return bool(uncut) or remote or self._batched
+            return any(uncut) or remote or self._batched
         share = sum(file.size or 0 for file in files) / workers.size
         return workers.executor.local and max(uncut, default=0) > max(1.5 * share, _WORTH_SHARING)
 
@@ -121,14 +121,16 @@ class Planner:
         reader = reader_for(stage.step.reading)
         size = self._split_size(sum(file.size or 0 for file in files))
 
-        def cut() -> list[list[Piece]]:
-            return [
-                checkpoints.cut(stage, file, size) if checkpoints else reader.cut(file, size)
-                for file in files
-            ]
+        def cut(file: InputFile) -> list[Piece]:
+            if checkpoints:
+                return checkpoints.cut(stage, file, size)
+            # On a cluster, many workers make up for fetching a file twice.
+            if self._workers.executor.local and not reader.can_cut(file, self._tolerant):
+                return [splits.whole(file)]
+            return reader.cut(file, size)
 
         if checkpoints or len(files) > 100 or any((file.size or 0) > size for file in files):
-            by_file = await in_thread(cut)
+            by_file = await in_thread(lambda: list(map(cut, files)))
         else:
             by_file = [[splits.whole(file)] for file in files]
         if reader.needs_survey(self._tolerant):

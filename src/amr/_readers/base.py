@@ -10,7 +10,7 @@ from amr._model.gauge import Gauge
 from amr._model.sources import Reading
 from amr._readers.records import Block, Chunk, Failed
 from amr._readers.splits import Piece, Survey, whole
-from amr._storage import InputFile
+from amr._storage import InputFile, can_seek
 
 B = TypeVar("B", bound=Block)
 
@@ -23,7 +23,7 @@ class Reader(ABC, Generic[B]):
 
     def can_cut(self, file: InputFile, tolerant: bool = False) -> bool:
         """Whether tasks should read it themselves. If not, one reader can pass its blocks on."""
-        return file.size is not None
+        return can_seek(file)
 
     def cut(self, file: InputFile, size: int) -> list[Piece]:
         """Even pieces of about `size` bytes. Checkpoints know them by their edges."""

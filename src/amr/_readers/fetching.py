@@ -11,7 +11,7 @@ from amr._readers.streams import open_pipe, stream_reads
 from amr._readers.unreadable import Unreadable, because
 from amr._readers.versions import check_unchanged, shrank
 from amr._readers.web import web_reads
-from amr._storage import REMOTE_BLOCK, InputFile, StorageOptions, filesystem
+from amr._storage import REMOTE_BLOCK, InputFile, StorageOptions, can_seek, filesystem
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def fetch(
 
     A caller that may stop early says how much is worth fetching at `first`.
     """
-    if end is None:
+    if end is None or not can_seek(file):
         reads = _once(file, options, size, gauge)
     else:
         reads = _range(file, start, end, options, size, first)

@@ -17,7 +17,7 @@ from amr._readers.records import Chunk, Failed, Origin, number_of
 from amr._readers.splits import Piece, Survey, whole
 from amr._readers.text import tokeniser
 from amr._readers.unreadable import Unreadable
-from amr._storage import InputFile, compression_of, is_remote
+from amr._storage import InputFile, can_seek, compression_of, is_remote
 
 
 class LineReader(Reader[TextBlock]):
@@ -27,7 +27,7 @@ class LineReader(Reader[TextBlock]):
 
     def _has_offsets(self, file: InputFile) -> bool:
         """Whether a line end can be found from any offset."""
-        is_plain = bool(file.size) and not compression_of(file.name)
+        is_plain = bool(file.size) and can_seek(file) and not compression_of(file.name)
         return is_plain and text.block_encoding(self.reading.encoding) is not None
 
     def cut(self, file: InputFile, size: int) -> list[Piece]:

@@ -14,7 +14,7 @@ from amr._model.gauge import Gauge, new_gauge
 from amr._model.urls import is_url, is_web, shown
 from amr._readers.unreadable import because
 from amr._readers.versions import local_file
-from amr._readers.web import web_matches, web_version
+from amr._readers.web import web_details, web_matches
 from amr._storage import InputFile, StorageOptions, filesystem, links_of
 
 # Hidden files, and what Hadoop, Spark and S3 consoles leave beside data.
@@ -108,7 +108,7 @@ def _walk(path: str, above: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, 
 def _web(given: str, options: StorageOptions, gauge: Gauge) -> Iterator[InputFile]:
     is_pattern = "*" in urlsplit(given).path
     for url in web_matches(given, options, gauge) if is_pattern else [given]:
-        yield InputFile(shown(url), url, None, web_version(url, options, gauge))
+        yield InputFile(shown(url), url, *web_details(url, options, gauge))
 
 
 def _remote(url: str, options: StorageOptions) -> Iterator[InputFile]:

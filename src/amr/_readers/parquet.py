@@ -16,7 +16,7 @@ from amr._readers.fetching import fetch, opened
 from amr._readers.records import Chunk, Failed, bad_record
 from amr._readers.splits import Piece, whole
 from amr._readers.unreadable import Unreadable
-from amr._storage import InputFile, reason
+from amr._storage import InputFile, can_seek, reason
 
 _BLOCK_BYTES = 2**20
 _ROWS = 2048  # at most, in a block that becomes dicts
@@ -55,7 +55,7 @@ class ParquetReader(Reader[ArrowBlock]):
     """A piece has the row groups whose share of the file's bytes starts in it."""
 
     def cut(self, file: InputFile, size: int) -> list[Piece]:
-        if file.size is None or file.size <= size:
+        if file.size is None or file.size <= size or not can_seek(file):
             return [whole(file)]
         starts = self._starts(file)
         step = file.size / math.ceil(file.size / size)
@@ -87,7 +87,7 @@ class ParquetReader(Reader[ArrowBlock]):
         """The index is at the end, so what can only be read once is first copied."""
         import tempfile
 
-        if file.size is not None:
+        if can_seek(file):
             with opened(file, self.reading.storage_options) as raw:
                 yield raw
             return
@@ -116,7 +116,7 @@ class ParquetReader(Reader[ArrowBlock]):
                             raise Halt
                         yield ArrowBlock(batch, file.name, row)
                         row += len(batch)
-                    count_read(gauge, end - start)
+                    count_read(gauge, (end - start) * can_seek(file))  # a copy was counted
         except Unreadable as error:
             raise error.at(file.name, row) from error.__cause__
 

@@ -28,8 +28,8 @@ class _Client:
         return result_of(asyncio.run_coroutine_threadsafe(work, self.system.loop), self._gauge)
 
     @contextmanager
-    def answer(self, method: str) -> Iterator[Any]:
-        response = self.call(self._request(method))
+    def answer(self, method: str, accepted: str) -> Iterator[Any]:
+        response = self.call(self._request(method, accepted))
         try:
             if response.status >= 400:
                 raise OSError(f"the server says {response.status} {response.reason}")
@@ -37,15 +37,13 @@ class _Client:
         finally:
             self.system.loop.call_soon_threadsafe(response.release)
 
-    async def _request(self, method: str) -> Any:
+    async def _request(self, method: str, accepted: str) -> Any:
         import aiohttp
         from yarl import URL
 
         options = dict(self.system.kwargs)
         if "timeout" not in self.system.client_kwargs:
             options.setdefault("timeout", aiohttp.ClientTimeout(sock_connect=30, sock_read=_QUIET))
-        # aiohttp takes gzip that is cut short for whole, so it is inflated here.
-        accepted = "identity" if compression_of(self._url) else "gzip"
         options["headers"] = {"Accept-Encoding": accepted, **(options.get("headers") or {})}
         # Quoting a URL anew would void its signature. One with spaces was never quoted.
         is_quoted = self._url.isascii() and " " not in self._url
@@ -54,13 +52,18 @@ class _Client:
         return await session.request(method, url, **options, auto_decompress=False)
 
 
-def web_version(url: str, options: StorageOptions, gauge: Gauge) -> str:
-    """Its ETag, if it has one. Raises if nothing is there."""
+def web_details(url: str, options: StorageOptions, gauge: Gauge) -> tuple[int | None, str]:
+    """Its size and its ETag, as far as the server tells. Raises if nothing is there."""
     client = _Client(url, options, gauge)
-    with suppress(Exception), client.answer("HEAD") as response:  # a signature may be only for GET
-        return str(response.headers.get("ETag", ""))
-    with client.answer("GET") as response:
-        return str(response.headers.get("ETag", ""))
+
+    def ask(method: str) -> tuple[int | None, str]:
+        with client.answer(method, "identity") as response:
+            is_plain = response.headers.get("Content-Encoding", "identity") == "identity"
+            return (is_plain and response.content_length) or None, response.headers.get("ETag", "")
+
+    with suppress(Exception):  # a signature may be only for GET
+        return ask("HEAD")
+    return ask("GET")
 
 
 def web_matches(pattern: str, options: StorageOptions, gauge: Gauge) -> list[str]:
@@ -73,7 +76,8 @@ def web_reads(
     url: str, options: StorageOptions, size: int, gauge: Gauge, as_data: bool = True
 ) -> Generator[bytes]:
     client = _Client(url, options, gauge)
-    with client.answer("GET") as response:
+    # aiohttp takes gzip that is cut short for whole, so it is inflated here.
+    with client.answer("GET", "identity" if compression_of(url) else "gzip") as response:
         if as_data and response.url.path.endswith("/") and response.content_type == "text/html":
             raise Unreadable(
                 "this is the HTML page of a folder; name its files, or a pattern such as *.csv"
