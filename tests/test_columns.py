@@ -18,6 +18,7 @@ from amr._kernel.codec import Codec
 from amr._model.columns import Numbers, Text
 from amr._model.fields import By
 from amr._operators.folding import combiner_for
+from amr._operators.program import Step
 from amr._runs.runs import Spool
 
 SEED = int(os.environ.get("AMR_TEST_SEED", 0))
@@ -91,10 +92,6 @@ def some_parquet(rng, folder):
     return amr.parquet(folder / "t")
 
 
-class InPython(By):
-    """The same mapper, which the plan does not recognise."""
-
-
 def outcome(source, mapper, fold, options):
     def told(error):
         return type(error), str(error), error.path, error.line
@@ -114,7 +111,7 @@ def outcome(source, mapper, fold, options):
 
 @pytest.mark.parametrize("make", [some_csv, some_json, some_parquet])
 @pytest.mark.parametrize("seed", range(SEED, SEED + int(os.environ.get("AMR_TEST_EXAMPLES", 30))))
-def test_columns_give_what_records_give(tmp_path, make, seed):
+def test_columns_give_what_records_give(tmp_path, monkeypatch, make, seed):
     rng = random.Random(seed)
     source = make(rng, tmp_path)
     names = ["word", "id", "real", "whole"] * 9 + ["in.id"] * 3 + ["wrod"]
@@ -124,9 +121,9 @@ def test_columns_give_what_records_give(tmp_path, make, seed):
     fold = amr.Agg(**{f"f{n}": each for n, each in enumerate(folds)}) if folds[1:] else folds[0]
     options = {"max_errors": rng.choice([0, None, None, None]), "retries": rng.choice([0, 1])}
     options |= {"split_size": rng.choice([20_000, 10**7]), "partitions": 2}
-    assert outcome(source, amr.by(*keys), fold, options) == outcome(
-        source, InPython(keys), fold, options
-    )
+    from_columns = outcome(source, amr.by(*keys), fold, options)
+    monkeypatch.setattr(Step, "fields", None)
+    assert from_columns == outcome(source, amr.by(*keys), fold, options)
 
 
 @pytest.mark.parametrize("verb", ["run", "live"])

@@ -33,6 +33,7 @@ cdef extern from *:
     uint64_t mix "amr_mix"(uint64_t, uint64_t) noexcept nogil
     uint64_t swap_bytes "__builtin_bswap64"(uint64_t) noexcept nogil
     int leading_zeros "__builtin_clzll"(uint64_t) noexcept nogil
+    int trailing_zeros "__builtin_ctzll"(uint64_t) noexcept nogil
     bint add_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t*) noexcept nogil
     void prefetch "__builtin_prefetch"(const void*) noexcept nogil
 

@@ -62,6 +62,31 @@ cdef inline bint add_to_extreme(Cell* cell, Addend* addend, int better) noexcept
     return True
 
 
+cdef inline bint add_alike(Cell* cell, int fold, Addend* addend) noexcept nogil:
+    """The commonest steps, which are few enough to inline. The rest are for `Accumulators.add`."""
+    cdef Number state = cell.state, value = addend.value
+    cdef bint done = False
+    if fold == COUNT:
+        done = True
+    elif kind_of(cell) != addend.kind:
+        pass
+    elif addend.kind == REAL:
+        if fold <= MEAN:
+            cell.state.real, done = state.real + value.real, True
+        elif fold <= MAX:
+            done = state.real <= value.real if fold == MIN else state.real >= value.real
+    elif addend.kind == WHOLE:
+        if fold <= MEAN:
+            done = not add_overflows(state.whole, value.whole, &value.whole)
+            cell.state = value if done else state
+        elif fold <= MAX:
+            done = state.whole <= value.whole if fold == MIN else state.whole >= value.whole
+        else:
+            done = (fold == TOP or fold == DISTINCT) and state.whole == value.whole
+    cell.tally += done << KIND_BITS
+    return done
+
+
 cdef inline void add_to_spread(
     Spread* spread, double count, Spread more, double more_count
 ) noexcept nogil:
@@ -110,7 +135,7 @@ cdef class Accumulators:
     def __dealloc__(self):
         release(&self.arena)
 
-    cdef inline int add(self, Cell* cell, Spec* spec, Addend* addend) except -1 nogil:
+    cdef int add(self, Cell* cell, Spec* spec, Addend* addend) except -1 nogil:
         """Returns 0 if it declines."""
         cdef int fold = spec.fold
         cdef bint done

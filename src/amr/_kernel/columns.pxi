@@ -26,15 +26,22 @@ cdef inline bint is_none(const Column* column, size_t row) noexcept nogil:
     return column.kind == NONES or column.valid != NULL and not column.valid[row]
 
 
-cdef inline bint find_text(const Column* column, size_t row, Span* text) noexcept nogil:
-    """False if it lies outside the buffers, as in a damaged file it might."""
+cdef inline bint find_text(
+    const Column* column, size_t row, size_t most, Span* text
+) noexcept nogil:
+    """False if it is over `most` bytes or, as in a damaged file, outside the buffers."""
     if column.codes != NULL:
         row = <uint32_t>column.codes[row]
         if row >= column.texts:
             return False
     cdef size_t start = <uint32_t>column.starts[row], end = <uint32_t>column.ends[row]
     text[0] = Span(column.data + start, column.data + end)
-    return start <= end <= column.size
+    return end - start <= most and end <= column.size
+
+
+cdef inline bint is_followed(const Column* column, Span text) noexcept nogil:
+    """Whether two words can be loaded from its start."""
+    return column.data + column.size - text.at >= 16
 
 
 cdef inline Number number_at(const Column* column, size_t row) noexcept nogil:
@@ -46,7 +53,7 @@ cdef inline Number number_at(const Column* column, size_t row) noexcept nogil:
 cdef inline size_t short_text_key(const Column* column, Span text, uint64_t* words) noexcept nogil:
     """As `short_ascii_key`, for UTF-8."""
     cdef size_t length = text.end - text.at
-    if length > 14 or column.data + column.size - text.at < 16:
+    if length > 14 or not is_followed(column, text):
         return 0
     cdef const uint8_t* kept = <uint8_t*>ONES_THEN_ZEROS + 16 - length
     cdef uint64_t a = load(text.at) & load(kept), b = load(text.at + 8) & load(kept + 8)
@@ -64,7 +71,7 @@ cdef inline bint put_key_part(Buffer* out, const Column* column, size_t row) exc
         put_byte(out, K_NONE)
     elif column.kind == WHOLES:
         put_whole_key(out, number_at(column, row).whole)
-    elif not find_text(column, row, &text) or text.end - text.at > LONG_TEXT:
+    elif not find_text(column, row, LONG_TEXT, &text):
         return False
     else:
         size = short_text_key(column, text, words)
@@ -176,21 +183,24 @@ cdef class ColumnFeed:
         cdef size_t at = self.at
         cdef Addend* out = self.table.addends + i
         cdef Span text
-        if not spec.has_field:  # a count of rows
-            for row in range(count):
-                out[row * width].kind = WHOLE
-            return count
         for row in range(count):
-            if spec.reuses and (out - 1).kind <= REAL:
+            if not spec.has_field:  # a count of rows
+                out.kind = WHOLE
+            elif spec.reuses and (out - 1).kind <= REAL:
                 out[0] = (out - 1)[0]
             elif is_none(&column, at + row):
                 out.kind = NOTHING
             elif column.kind != TEXTS:
                 self.intake.read_number(out, &spec, kind, number_at(&column, at + row))
-            elif not find_text(&column, at + row, &text) or text.end - text.at > LONG_TEXT:
+            elif not find_text(&column, at + row, LONG_TEXT, &text):
                 return row
-            elif not self.intake.read_text(out, &spec, text.at, text.end - text.at):
-                return row
+            elif not (
+                spec.parses
+                and is_followed(&column, text)
+                and parse_short_number(load(text.at), text.end - text.at, spec.point, out)
+            ):
+                if not self.intake.read_text(out, &spec, text.at, text.end - text.at):
+                    return row
             out += width
         return count
 
@@ -202,8 +212,9 @@ cdef class ColumnFeed:
         cdef Span text
         for row in range(at, at + count):
             pair.key, pair.suffix, pair.lossy = 0, 0, False
-            if column.kind == TEXTS and not is_none(&column, row) and find_text(&column, row, &text):
-                pair.key = short_text_key(&column, text, pair.words)
+            if column.kind == TEXTS and not is_none(&column, row):
+                if find_text(&column, row, LONG_TEXT, &text):
+                    pair.key = short_text_key(&column, text, pair.words)
             if not pair.key:
                 pair.offset = staged.size
                 if not put_key_part(staged, self.columns, row):
@@ -259,7 +270,7 @@ cdef class ColumnFeed:
             return None
         if column.kind != TEXTS:
             return boxed(WHOLE if column.kind == WHOLES else REAL, number_at(column, self.at))
-        if not find_text(column, self.at, &text):
+        if not find_text(column, self.at, column.size, &text):
             damaged()
         return utf8_text(text.at, text.end - text.at)
 

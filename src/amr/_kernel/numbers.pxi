@@ -94,6 +94,33 @@ cdef inline bint parse_number(
     return True
 
 
+cdef inline bint parse_short_number(
+    uint64_t text, size_t size, uint8_t point, Addend* out
+) noexcept nogil:
+    """Read a minus, digits and a point from a word, with no branch on its length or sign."""
+    cdef uint64_t negative = text & 255 == c'-', ones = 0x0101010101010101ULL
+    if size > 8 or size <= negative:
+        return False
+    size -= negative
+    cdef uint64_t digits = (text >> 8 * negative ^ c'0' * ones) << 8 * (8 - size)
+    cdef uint64_t others = (digits + (127 - 9) * ones | digits) >> 7 & ones
+    cdef int at = 0
+    if others:
+        at = trailing_zeros(others)
+        if others & (others - 1) or digits >> at & 255 != point ^ c'0' or size == 1:
+            return False
+        digits = (digits & (others - 1)) << 8 | digits & -others << 8
+    digits = digits * 10 + (digits >> 8) & 0x00FF00FF00FF00FFULL
+    digits = digits * 100 + (digits >> 16) & 0x0000FFFF0000FFFFULL
+    digits = digits * 10000 + (digits >> 32) & 0xFFFFFFFFULL
+    if others:
+        out.kind, out.value.real = REAL, <double><int64_t>digits / POWERS_OF_TEN[7 - at // 8]
+        out.value.whole |= negative << 63
+    else:
+        out.kind, out.value.whole = WHOLE, (digits ^ -negative) + negative
+    return True
+
+
 cdef const uint8_t* parse_exponent(
     const uint8_t* at, const uint8_t* end, int* scale
 ) noexcept nogil:

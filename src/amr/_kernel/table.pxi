@@ -7,6 +7,7 @@
 cdef enum:
     BATCH = 32
     INLINE = 16  # keys up to this long are compared in the slot
+    SPARSE_SLOTS = 4096
     ENTRY_COST = 64  # what a key takes beside its slot and its name, draining included
     MAX_BUDGET = 1 << 30  # offsets are 32 bits wide
     MAX_PAIRS = 1 << 28  # and so is a slot's count, with its kind
@@ -248,7 +249,7 @@ cdef class Table(Sink):
         cdef Addend* addend = self.addends + <size_t>start * self.width
         cdef Slot* slot
         cdef int i
-        if 2 * (self.count + count) > self.mask:
+        if self.slots_for_a_key() * (self.count + count) > self.mask:
             self.resize(2 * (self.mask + 1))
         for i in range(count):
             found[i] = slot = self.find(self.batch + start + i, start + i)
@@ -260,20 +261,32 @@ cdef class Table(Sink):
             elif self.collects:
                 memcpy(self.log.data + addend[i].value.whole, &slot.cell.entry, 4)
                 slot.cell.tally += 1 << KIND_BITS
-            elif not self.accumulators.add(&slot.cell, self.intake.specs, addend + i):
-                self.add_object(slot, &slot.cell, 0, addend + i)
-        for i in range(count if self.has_rows else 0):
-            self.add_row(found[i], addend + i * self.width)
+            elif not add_alike(&slot.cell, self.intake.specs.fold, addend + i):
+                self.add(slot, &slot.cell, 0, addend + i)
+        for i in range(self.width if self.has_rows else 0):
+            self.add_to_rows(found, count, i, addend + i)
         return 0
 
-    cdef inline int add_row(self, Slot* slot, Addend* addends) except -1 nogil:
-        cdef Cell* row = self.row_of(slot)
-        cdef Spec* specs = self.intake.specs
-        cdef int i
-        for i in range(self.width):
-            if addends[i].kind != NOTHING:
-                if not self.accumulators.add(row + i, specs + i, addends + i):
-                    self.add_object(slot, row + i, i, addends + i)
+    cdef inline size_t slots_for_a_key(self) noexcept nogil:
+        """While slots are few, what costs is not a cache miss but a collision's branch."""
+        return 8 if self.mask < min(<size_t>SPARSE_SLOTS, self.budget // 1024) else 2
+
+    cdef inline int add_to_rows(self, Slot** slots, int count, int i, Addend* addend) except -1 nogil:
+        """Cell `i` of each slot's row."""
+        cdef int at, fold = self.intake.specs[i].fold
+        cdef size_t width = self.width
+        cdef Cell* cells = <Cell*>self.rows.data + i
+        cdef Cell* cell
+        for at in range(count):
+            cell = cells + (slots[at].cell.entry - 1) * width
+            if addend.kind != NOTHING and not add_alike(cell, fold, addend):
+                self.add(slots[at], cell, i, addend)
+            addend += width
+        return 0
+
+    cdef inline int add(self, Slot* slot, Cell* cell, int i, Addend* addend) except -1 nogil:
+        if not self.accumulators.add(cell, self.intake.specs + i, addend):
+            self.add_object(slot, cell, i, addend)
         return 0
 
     cdef inline Cell* row_of(self, Slot* slot) noexcept nogil:
