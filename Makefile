@@ -15,7 +15,7 @@ LIST_NEEDS := import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'
 .PHONY: demo test twin lint bench asan
 
 demo: $(VENV)/.amr
-	$(BIN)/python -m benchmarks.demo
+	$(BIN)/python -m benchmarks.demo $(ARGS)
 
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q src

@@ -10,7 +10,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import chart, cluster, compare, files, guest, limits, options, tables, threads
+from benchmarks import (
+    advice,
+    chart,
+    cluster,
+    commands,
+    compare,
+    files,
+    guest,
+    limits,
+    options,
+    tables,
+    threads,
+)
 from benchmarks.jobs import JOBS
 
 SUITES = {
@@ -19,6 +31,8 @@ SUITES = {
     "growth": compare.growth,
     "tables": tables.suite,
     "options": options.suite,
+    "commands": commands.suite,
+    "advice": advice.suite,
     "guest": guest.suite,
     "files": files.suite,
     "limits": limits.suite,

@@ -38,13 +38,14 @@ def test_python(page, request):
     assert done.returncode == 0, done.stderr
 
 
-def test_commands():
-    (shown,) = blocks(ROOT / "docs" / "cli.md", "console")
+def test_commands(tmp_path):
+    shown = "".join(blocks(ROOT / "docs" / "cli.md", "console"))
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     for example in shown.split("$ ")[1:]:
         command, expected = example.split("\n", 1)
         printed = subprocess.check_output(
-            command, shell=True, text=True, cwd=ROOT, env={**os.environ, "PATH": path}
+            command, shell=True, text=True, cwd=tmp_path, env={**os.environ, "PATH": path}
         )
         assert printed == expected
 

@@ -311,6 +311,7 @@ def test_a_jupyter_kernel(tmp_path):
         "def mapper(n): yield n % 2, Box(1 // n)",
         "r = await amr.run(amr.items([1, 2]), mapper, amr.Collect(), executor='processes')",
         "assert r == {0: [Box(0)], 1: [Box(1)]}",
+        "assert 'image/svg+xml' in get_ipython().display_formatter.format(r.stats)[0]",
         "await amr.run(amr.items([0]), mapper, amr.Collect(), executor='processes')",
     ]
     code = f"""
@@ -329,4 +330,4 @@ def test_a_jupyter_kernel(tmp_path):
         finally:
             manager.shutdown_kernel(now=True)
     """
-    assert run_script(tmp_path, code).stdout == "ok False\n" * 4 + "error True\n"
+    assert run_script(tmp_path, code).stdout == "ok False\n" * 5 + "error True\n"

@@ -34,7 +34,7 @@ class Question:
         if self.shape.columns:
             column = self.sort or self.shape.header[len(self.shape.key_names)]
             values = [row[column] for row in self.rows(pairs)]
-        ranks = list(map(_magnitude, values))
+        ranks = values if set(map(type, values)) == {int} else list(map(_magnitude, values))
         try:
             places = heapq.nlargest(n or len(pairs), range(len(pairs)), key=ranks.__getitem__)
         except TypeError as error:
