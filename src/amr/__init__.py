@@ -28,6 +28,7 @@ from amr._model.retry import Retry
 from amr._model.sources import Located, Source, csv, files, items, jsonl, lines, parquet
 from amr._model.stats import Progress, Stats
 from amr._model.version import __version__ as __version__
+from amr._model.window import Window
 from amr._outputs.live import Live
 from amr._outputs.stream import Stream
 from amr._readers.file import File
@@ -65,6 +66,7 @@ __all__ = [
     "Sum",
     "TaskError",
     "TopK",
+    "Window",
     "by",
     "csv",
     "files",

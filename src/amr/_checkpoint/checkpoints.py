@@ -36,6 +36,7 @@ def _shape(step: Step) -> dict[str, Any]:
         "partitions=": step.partitions if step.keyed else None,
         "partitioner=": step.partitioner,
         "sort_values=": step.sort_key,
+        "window=": step.window and (step.window.size, step.window.lateness),
     }
 
 
@@ -86,7 +87,7 @@ class Checkpoints:
     def _keep_splits(self, stage: Stage) -> None:
         step, former = stage.step, None
         edition, pickles = self._edition(stage, "mapper", step.mapper, _shape(step))
-        if self._archive.former:
+        if self._archive.former and not step.window:
             name = entries.splits_name(self._checkpoint.version, step)
             if entries.claim(self._index, name, edition.name):
                 former = entries.FormerSplits(self._archive, name, step, self._codec)

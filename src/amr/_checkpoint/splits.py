@@ -25,7 +25,7 @@ from amr._readers.splits import Piece
 from amr._runs.runs import OnDisk, Run, read_pages
 from amr._storage import InputFile, is_remote, is_url
 
-_COUNTED = "records", "pairs", "bytes", "counters", "fields_found", "fields_seen"
+_COUNTED = "records", "pairs", "bytes", "counters", "times", "fields_found", "fields_seen"
 _HERE = "\0file\0"  # in a stored message, for the file's name: that of a URL may hold a secret
 
 

@@ -6,6 +6,7 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
+    Callable,
     Generator,
     Iterable,
     Iterator,
@@ -17,8 +18,9 @@ from queue import SimpleQueue
 from typing import Any
 
 from amr._model.errors import InputError
-from amr._model.gauge import Gauge
+from amr._model.gauge import BYTES, Gauge
 from amr._operators.task import Feed
+from amr._readers.following import Tail
 from amr._readers.reader import Block
 from amr._readers.records import Chunk
 from amr._waiting import in_thread, task_group, to_the_end
@@ -63,6 +65,22 @@ async def block_feed(
         yield BlockFeed(blocks, gauge, room)
     finally:
         await in_thread(blocks.close)
+
+
+class TailFeed:
+    """From followed files. They have no end, so a take gives nothing only when the tail pauses."""
+
+    def __init__(self, tail: Tail, room: int, count_bytes: Callable[[int], None]) -> None:
+        self._tail, self._count_bytes = tail, count_bytes
+        self._blocks = BlockFeed(tail, tail.gauge, room)
+
+    async def take(self, count: int) -> list[Chunk | Block]:
+        gauge = self._tail.gauge
+        while not (blocks := await self._blocks.take(count)) and not self._tail.is_paused():
+            await in_thread(self._tail.wait, gauge=gauge)
+        self._count_bytes(gauge[BYTES])
+        gauge[BYTES] = 0
+        return blocks
 
 
 class ItemFeed:

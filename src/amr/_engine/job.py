@@ -1,10 +1,11 @@
 """A job from start to end."""
 
 import logging
+from functools import partial
 
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
-from amr._engine.phases import map_phase, reduce_phase
+from amr._engine.phases import fold_phase, map_phase, reduce_phase
 from amr._engine.resources import resources
 from amr._model.errors import Error
 from amr._model.functions import name_of
@@ -19,21 +20,25 @@ async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
         output.attach(last, workers, store)
         async with output.transaction(), workers.running(output.equip(program)):
             held: dict[int, Partitions] = {}  # each stage's output, until it has been read
-            async with output.working():
-                for stage in plan.stages:
-                    inputs = [(plan.stages[n], held.pop(n)) for n in stage.parents]
-                    for flow, phase in (stage.mapping, map_phase), (stage.reducing, reduce_phase):
-                        if flow is None:
-                            continue
-                        made = held[stage.number] = store.partitions(stage)
-                        receive = output.take if flow.eager else made.accept
-                        await phase(stage, flow, inputs, workers, store, receive)
-                        for _, read in inputs:
-                            await read.release()
-                        inputs = [(stage, made)]
-                if not last.eager:
-                    await output.deliver(held[last.number])
-            _check_count(last, ledger.tallies[-1], output.delivered)
+            for stage in plan.stages:
+                inputs = [(plan.stages[n], held.pop(n)) for n in stage.parents]
+                for flow, phase in (
+                    (stage.mapping, map_phase),
+                    (stage.folding, partial(fold_phase, output)),
+                    (stage.reducing, reduce_phase),
+                ):
+                    if flow is None:
+                        continue
+                    made = held[stage.number] = store.partitions(stage)
+                    receive = output.take if flow.eager else made.accept
+                    await phase(stage, flow, inputs, workers, store, receive)
+                    for _, read in inputs:
+                        await read.release()
+                    inputs = [(stage, made)]
+            if not last.eager:
+                await output.deliver(held[last.number])
+            if output.counts:
+                _check_count(last, ledger.tallies[-1], output.delivered)
     _warn_of_rereading(plan, ledger.tallies)
 
 

@@ -16,7 +16,7 @@ class Listings:
 
     async def total_size(self, stages: Iterable[Stage]) -> int:
         for stage in stages:
-            if isinstance(stage.job.source, FileSource):
+            if isinstance(stage.job.source, FileSource) and not stage.step.reading.follow:
                 self._ahead[stage.number] = await self.take(stage)
         return sum(file.size or 0 for files in self._ahead.values() for file in files)
 

@@ -4,14 +4,18 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from amr._engine.partitions import Partitions, Store
+from amr._engine.reducers import Reducers
 from amr._engine.workers import Workers
 from amr._operators.program import Program
 from amr._plan.plan import Stage
+from amr._readers.following import Tail
 from amr._runs.runs import Run
 
 
 class Output:
     delivered = 0  # results handed on, which the job checks against those that it counted
+    counts = True
+    buffer = 10  # batches of map output that may wait for each partition's reducer
 
     def attach(self, stage: Stage, workers: Workers, store: Store) -> None:
         self.stage, self.workers, self.store = stage, workers, store
@@ -25,10 +29,11 @@ class Output:
         """Around all else: it commits once the user's functions have exited."""
         yield
 
-    @asynccontextmanager
-    async def working(self) -> AsyncIterator[None]:
-        """Around the stages, for work of its own beside them."""
-        yield
+    async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
+        """Before the first record, where reducers run beside the mappers."""
+
+    async def save(self) -> None:
+        """The tail has paused, and the reducers have been given all that it has read."""
 
     async def take(self, number: int, runs: list[Run]) -> None:
         """The next of the results. While this waits, the job is held back."""

@@ -1,10 +1,14 @@
-"""The two phases of a stage, each from its inputs to runs."""
+"""The phases of a stage, each from its inputs to runs."""
 
-from collections.abc import Callable, Sized
+from collections.abc import AsyncIterator, Callable, Sized
+from contextlib import asynccontextmanager
 from functools import partial
 
+from amr._engine.output import Output
 from amr._engine.partitions import Partitions, Receiver, Store
-from amr._engine.planner import Planner, task_over
+from amr._engine.planner import Planner, Tasks, task_over
+from amr._engine.reducers import Reducers
+from amr._engine.rounds import Rounds
 from amr._engine.workers import Accept, Workers
 from amr._model.fields import check_found
 from amr._model.functions import is_async
@@ -23,7 +27,7 @@ from amr._operators.task import (
     SurveySides,
     Task,
 )
-from amr._plan.plan import Stage
+from amr._plan.plan import EAGER, Stage
 from amr._runs.runs import Run, total_size
 
 Inputs = list[tuple[Stage, Partitions]]  # each with the stage that made it
@@ -32,11 +36,50 @@ Inputs = list[tuple[Stage, Partitions]]  # each with the stage that made it
 async def map_phase(
     stage: Stage, flow: Flow, inputs: Inputs, workers: Workers, store: Store, receive: Receiver
 ) -> None:
-    source, planner = stage.job.source, Planner(stage, flow, workers)
+    async with _map_tasks(Planner(stage, flow, workers), stage, inputs, workers, store) as tasks:
+        await workers.run(stage, tasks, _runs_to(receive), flow.in_order)
+
+
+async def fold_phase(
+    output: Output,
+    stage: Stage,
+    flow: Flow,
+    inputs: Inputs,
+    workers: Workers,
+    store: Store,
+    receive: Receiver,
+) -> None:
+    """Map, and merge states meanwhile. Results come as windows close, or else at the end."""
+    reducers = Reducers(stage, workers, store, receive, output.buffer)
+    rounds = Rounds(stage.step.window.idle if stage.step.window else None)
+    planner = Planner(stage, EAGER, workers, rounds.over)
+    mapping = _map_tasks(planner, stage, inputs, workers, store)
+    async with mapping as tasks, reducers.running(), rounds.running():
+        if flow.eager:
+            await output.watch(reducers, planner.tail)
+        while True:
+            await workers.run(stage, tasks, reducers.accept, in_order=True)
+            if rounds.fell_idle:
+                await reducers.close_open_windows()
+            elif planner.tail:
+                await output.save()
+            else:
+                break
+    async with workers.events.phase(stage.number, "reduce"):
+        await reducers.close_all()
+
+
+@asynccontextmanager
+async def _map_tasks(
+    planner: Planner, stage: Stage, inputs: Inputs, workers: Workers, store: Store
+) -> AsyncIterator[Tasks]:
+    source = stage.job.source
     records = size = None
     if isinstance(source, ItemSource):
         records = len(source.iterable) if isinstance(source.iterable, Sized) else None
         planned = planner.items(source)
+    elif isinstance(source, FileSource) and source.reading.follow:
+        planned = planner.followed(source)
     elif isinstance(source, FileSource):
         files = await workers.listings.take(stage)
         if all(file.size is not None for file in files):
@@ -47,7 +90,7 @@ async def map_phase(
         size = total_size(results.all_runs())
         planned = planner.results(parent, results.all_runs(), store)
     async with workers.events.phase(stage.number, "map", records, size), planned as tasks:
-        await workers.run(stage, tasks, _runs_to(receive), flow.in_order)
+        yield tasks
     wanted, tally = (
         wanted_fields(stage.step.mapper, stage.step.reducer),
         workers.tallies[stage.number],

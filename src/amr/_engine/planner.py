@@ -1,22 +1,23 @@
 """From items, files or another job's results, to map tasks."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from itertools import accumulate, groupby
 
-from amr._engine.feeds import LINGER, block_feed, item_feed
+from amr._engine.feeds import LINGER, TailFeed, block_feed, item_feed
 from amr._engine.partitions import Store
 from amr._engine.supplies import FromFeed, FromFiles
 from amr._engine.workers import Supply, Workers
 from amr._model.errors import InputError
 from amr._model.functions import is_async
 from amr._model.gauge import BYTES, new_gauge
-from amr._model.sources import ItemSource
+from amr._model.sources import FileSource, ItemSource
 from amr._operators.records import read_chunks
 from amr._operators.tally import Tally
 from amr._operators.task import Action, Feed, Flow, MapFeed, MapFiles, MapResults, SurveyPiece, Task
 from amr._plan.plan import Stage
 from amr._readers import splits
+from amr._readers.following import Tail
 from amr._readers.reader import reader_for
 from amr._readers.splits import Piece
 from amr._runs.runs import Run, key_ranges, total_size
@@ -37,11 +38,19 @@ _WORTH_SHARING = 2**20  # of a file that cannot be cut
 class Planner:
     """A task gives its pairs only when it ends, so where they are awaited, tasks are short."""
 
-    def __init__(self, stage: Stage, flow: Flow, workers: Workers) -> None:
-        self._stage, self._flow, self._workers = stage, flow, workers
+    def __init__(
+        self,
+        stage: Stage,
+        flow: Flow,
+        workers: Workers,
+        through: Callable[[Feed], Feed] = lambda feed: feed,
+    ) -> None:
+        self._stage, self._flow, self._workers, self._through = stage, flow, workers, through
+        self.tail: Tail | None = None
         self._on_loop, self._batched = is_async(stage.step.mapper), bool(stage.step.batch)
         self._tolerant = stage.step.max_errors != 0
-        self._seconds = 0.025 if flow.eager else 0.2
+        # A task that groups ends by sorting its keys, which takes a longer one to pay for.
+        self._seconds = 0.025 if flow.eager and not stage.step.keyed else 0.2
 
     @asynccontextmanager
     async def items(self, source: ItemSource) -> AsyncIterator[Tasks]:
@@ -57,12 +66,23 @@ class Planner:
     async def files(self, files: list[InputFile]) -> AsyncIterator[Tasks]:
         if self._needs_feed(files):
             whole = Task(self._stage.number, MapFiles([splits.whole(file) for file in files]))
-            async with self._read_here(whole) as tasks:
+            async with self._read_here(whole, any(file.size is None for file in files)) as tasks:
                 yield tasks
         elif self._flow.eager and not self._workers.checkpoints:
             yield FromFiles(self._stage, files, self._seconds)
         else:
             yield await self._splits(files)
+
+    @asynccontextmanager
+    async def followed(self, source: FileSource) -> AsyncIterator[Tasks]:
+        def count(size: int) -> None:
+            self._workers.count(self._stage, Tally(bytes=size))
+
+        self.tail = Tail(source)
+        try:
+            yield self._from_feed(TailFeed(self.tail, _MOST_FED, count), _MOST_LINES)
+        finally:
+            await in_thread(self.tail.close)
 
     @asynccontextmanager
     async def results(self, parent: Stage, runs: list[Run], store: Store) -> AsyncIterator[Tasks]:
@@ -88,11 +108,12 @@ class Planner:
         return workers.executor.local and max(uncut, default=0) > max(1.5 * share, _WORTH_SHARING)
 
     @asynccontextmanager
-    async def _read_here(self, reading: Task) -> AsyncIterator[Tasks]:
+    async def _read_here(self, reading: Task, may_wait: bool = False) -> AsyncIterator[Tasks]:
         stage, gauge, loop = self._stage, new_gauge(), self._workers.loop
         blocks = read_chunks(reading, stage.step, loop.codec, gauge)
         # Where records are awaited, one read is not followed by another, which might wait.
-        eager = (self._flow.eager or self._on_loop) and not self._batched
+        awaited = self._flow.eager and (may_wait or not stage.step.keyed)
+        eager = (awaited or self._on_loop) and not self._batched
         room = 0 if eager else min(loop.runtime.program.space.keep // 2, _MOST_FED)
         with loop.watching(gauge):
             async with block_feed(blocks, gauge, room) as feed:
@@ -100,6 +121,7 @@ class Planner:
         self._workers.count(stage, Tally(bytes=gauge[BYTES]))
 
     def _from_feed(self, feed: Feed, most: int) -> Tasks:
+        feed = self._through(feed)
         if self._on_loop:
             return [Task(self._stage.number, MapFeed(feed, self._flow))]
         return FromFeed(self._stage, feed, self._seconds, most)

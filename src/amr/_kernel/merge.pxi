@@ -46,7 +46,8 @@ cdef inline int read_entry(Cursor* cursor) except -1 nogil:
 cdef class Merge:
     cdef object codec
     cdef list runs, pages
-    cdef bytes low, high
+    cdef bytes high
+    cdef Span bound  # the bytes of `high`, or nulls
     cdef Cursor* cursors
     cdef uint32_t* losers  # of each match; the first place holds the winner
     cdef uint32_t size
@@ -64,14 +65,16 @@ cdef class Merge:
     def __init__(self, runs, codec, low=b"", high=None):
         cdef uint32_t i
         self.runs = [iter(pages) for pages in runs] or [iter(())]
-        self.codec, self.low, self.high = unshared(codec), low, high
+        self.codec, self.high = unshared(codec), high
+        if high is not None:
+            self.bound = span_of(high)
         self.size = len(self.runs)
         self.pages = [None] * self.size
         self.cursors = <Cursor*>allocate(self.size, sizeof(Cursor))
         self.losers = <uint32_t*>allocate(self.size, 4)
         for i in range(self.size):
             self.advance(i)
-            while not self.cursors[i].done and self.is_before(self.cursors + i, self.low):
+            while not self.cursors[i].done and is_before(self.cursors + i, span_of(low)):
                 self.advance(i)
         self.losers[0] = self.play(1)
 
@@ -89,16 +92,10 @@ cdef class Merge:
         self.losers[match] = right
         return left
 
-    cdef inline Cursor* top(self) noexcept:
+    cdef inline Cursor* top(self) noexcept nogil:
         return self.cursors + self.losers[0]
 
-    cdef inline bint is_before(self, Cursor* cursor, bytes bound) noexcept:
-        return compare(
-            cursor.name.data, cursor.name.key,
-            <uint8_t*>PyBytes_AS_STRING(bound), PyBytes_GET_SIZE(bound),
-        ) < 0
-
-    cdef inline int advance(self, uint32_t run) except -1:
+    cdef inline int advance(self, uint32_t run) except -1 nogil:
         cdef Cursor* cursor = self.cursors + run
         if cursor.next == cursor.end and not self.turn_page(run):
             return finish(cursor)
@@ -107,7 +104,7 @@ cdef class Merge:
         self.broken = False
         cdef const uint8_t* at = cursor.name.data
         cdef size_t sorted_size = cursor.name.key + cursor.name.suffix
-        if self.high is not None and not self.is_before(cursor, self.high):
+        if self.bound.at != NULL and not is_before(cursor, self.bound):
             return finish(cursor)
         cdef uint8_t[16] tail
         if cursor.end - at < 16:  # a page has no slack
@@ -117,7 +114,7 @@ cdef class Merge:
         cursor.prefix, cursor.is_long = prefix_at(at, sorted_size), sorted_size >= 16
         return 0
 
-    cdef int turn_page(self, uint32_t run) except -1:
+    cdef int turn_page(self, uint32_t run) except -1 with gil:
         cdef bytes page = next(self.runs[run], None)
         if page is None:
             return False
@@ -126,7 +123,7 @@ cdef class Merge:
         self.cursors[run].end = self.cursors[run].next + PyBytes_GET_SIZE(page)
         return True
 
-    cdef inline int pop(self) except -1:
+    cdef inline int pop(self) except -1 nogil:
         """Drop the winning entry."""
         cdef uint32_t winner = self.losers[0], match = (winner + self.size) >> 1
         cdef uint32_t rival, swap
@@ -139,7 +136,7 @@ cdef class Merge:
         self.losers[0] = winner
         return 0
 
-    cdef int enter(self) except -1:
+    cdef int enter(self) except -1 nogil:
         """Make the winning entry's key the current one."""
         cdef Cursor* top = self.top()
         self.current.size = 0
@@ -152,7 +149,7 @@ cdef class Merge:
         self.inside, self.unread = True, Span(top.values, top.next)
         return 0
 
-    cdef int step(self) except -1:
+    cdef int step(self) except -1 nogil:
         """Go on to the current key's next entry, if it has one."""
         self.inside, self.unread.at = False, self.unread.end
         self.pop()
@@ -171,7 +168,7 @@ cdef class Merge:
             self.step()
         return damaged() if self.broken else self.inside
 
-    cdef inline int leave(self) except -1:
+    cdef inline int leave(self) except -1 nogil:
         while self.inside:
             self.step()
         return damaged() if self.broken else 0
@@ -212,7 +209,16 @@ cdef class Merge:
         return keys, values, runs
 
 
-cdef inline int finish(Cursor* cursor) noexcept:
+cdef inline Span span_of(bytes data):
+    cdef const uint8_t* start = <uint8_t*>PyBytes_AS_STRING(data)
+    return Span(start, start + PyBytes_GET_SIZE(data))
+
+
+cdef inline bint is_before(Cursor* cursor, Span bound) noexcept nogil:
+    return compare(cursor.name.data, cursor.name.key, bound.at, bound.end - bound.at) < 0
+
+
+cdef inline int finish(Cursor* cursor) noexcept nogil:
     cursor.done, cursor.is_long = True, False
     cursor.prefix = <uint128_t>255 << 120  # no key starts with 0xFF
     return 0

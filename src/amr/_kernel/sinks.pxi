@@ -104,8 +104,7 @@ ctypedef struct Name:
 @cython.final
 cdef class Writer(Sink):
     cdef object output
-    cdef bytes first_key
-    cdef Buffer page
+    cdef Buffer page, first_key
     cdef size_t limit, marked
     cdef list full  # pages that wait for the end of a call
 
@@ -116,6 +115,7 @@ cdef class Writer(Sink):
 
     def __dealloc__(self):
         release(&self.page)
+        release(&self.first_key)
 
     cdef int emit(self, object key, object value) except -1:
         self.scratch.size = 0
@@ -165,16 +165,17 @@ cdef class Writer(Sink):
             self.entry(&merge.top().name, merge.unread.at, size)
             merge.step()
 
-    cdef inline int entry(self, Name* name, const uint8_t* values, size_t size) except -1:
+    cdef inline int entry(self, Name* name, const uint8_t* values, size_t size) except -1 nogil:
         memcpy(self.begin(name, size), values, size)
         return self.end()
 
-    cdef inline uint8_t* begin(self, Name* name, size_t size) except NULL:
+    cdef inline uint8_t* begin(self, Name* name, size_t size) except NULL nogil:
         """Start an entry, and say where its `size` bytes of values go."""
         cdef size_t name_size = name.key + name.suffix + name.original
         cdef uint8_t* out = reserve(&self.page, 40 + name_size + size)
         if self.page.size == 0:
-            self.first_key = as_bytes(name.data, name.key)
+            self.first_key.size = 0
+            put_bytes(&self.first_key, name.data, name.key)
         out = write_varint(out, name.key)
         out = write_varint(out, name.suffix)
         out = write_varint(out, name.original)
@@ -183,16 +184,16 @@ cdef class Writer(Sink):
         self.page.size = out + name_size + size - self.page.data
         return out + name_size
 
-    cdef inline int end(self) except -1:
+    cdef inline int end(self) except -1 nogil:
         return self.flush() if self.page.size >= self.limit else 0
 
-    cdef int flush(self) except -1:
+    cdef int flush(self) except -1 with gil:
         if self.page.size:
             page = as_bytes(self.page.data, self.page.size)
             if self.holding:
                 self.full.append(page)
             else:
-                self.output.write(page, self.first_key)
+                self.output.write(page, as_bytes(self.first_key.data, self.first_key.size))
             self.page.size = 0
             self.limit = min(self.limit + self.limit // 2, <size_t>PAGE_SIZE)
         return 0

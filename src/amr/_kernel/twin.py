@@ -1,6 +1,7 @@
 """The pure-Python kernel: the specification of the compiled one, and its fallback."""
 
 from amr._kernel.cells import stable_hash
+from amr._kernel.combine import StateMerge, copy_keys, sift
 from amr._kernel.keys import encode_key
 from amr._kernel.merge import Merge, Values
 from amr._kernel.sinks import Sink, Writer
@@ -10,11 +11,14 @@ from amr._kernel.values import copy_value, encode_value
 __all__ = [
     "Merge",
     "Sink",
+    "StateMerge",
     "Table",
     "Values",
     "Writer",
+    "copy_keys",
     "copy_value",
     "encode_key",
     "encode_value",
+    "sift",
     "stable_hash",
 ]

@@ -10,6 +10,7 @@ from amr._model.errors import brief
 from amr._model.functions import is_async
 from amr._model.retry import Retry
 from amr._model.stats import Progress
+from amr._model.window import Window
 
 
 class Cluster:
@@ -26,6 +27,7 @@ class Options(TypedDict, total=False):
     partitioner: Callable[[Any, int], int] | None
     sort_values: bool | Callable[[Any], Any]
     ordered: bool
+    window: Window | None
     memory: int | str | None
     temp_dir: StrPath | None
     concurrency: int | Literal["auto"]
@@ -63,6 +65,7 @@ class Settings:
         self.partitioner: Callable[[Any, int], int] | None = option("partitioner", _plain)
         self.sort_key: Callable[[Any], Any] | None = option("sort_values", _sort_key)
         self.ordered: bool = option("ordered", flag, True)
+        self.window: Window | None = option("window", of_type(Window, "amr.Window(seconds)"))
         self.memory: int | None = option("memory", _memory)
         self.temp_dir: StrPath | None = option("temp_dir", of_type(str | os.PathLike, "a path"))
         self.concurrency: int | Literal["auto"] = option("concurrency", _concurrency, 32)

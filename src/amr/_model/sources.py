@@ -8,7 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Ma
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
 
-from amr._model.checks import StrPath, check_count, parse_size
+from amr._model.checks import StrPath, check_count, check_type, parse_size
 from amr._model.errors import brief
 from amr._model.urls import shown
 
@@ -44,6 +44,7 @@ class Reading(NamedTuple):
     decimal: str = "."  # for the folds that read a cell as a number
     columns: tuple[str, ...] | None = None
     called: tuple[str, ...] = ()  # what the command line calls some CSV columns
+    follow: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +95,7 @@ class TextOptions(TypedDict, total=False):
     storage_options: Mapping[str, Any] | None
     located: bool
     max_record: int | str
+    follow: bool
 
 
 def lines(paths: Inputs, **options: Unpack[TextOptions]) -> Source:
@@ -101,7 +103,8 @@ def lines(paths: Inputs, **options: Unpack[TextOptions]) -> Source:
 
     `paths` is a path, folder, glob, URL or open binary file, or a list of them. The options are
     `encoding="utf-8-sig"`, `errors="strict"`, `storage_options` (for fsspec), `located=False`
-    and `max_record="64MB"`.
+    and `max_record="64MB"`. With `follow=True`, `stream` and `live` go on reading what is appended,
+    through rotations, as `tail -F` does.
     """
     return _text(paths, Reading("lines"), options)
 
@@ -207,6 +210,7 @@ def _text(paths: Inputs, reading: Reading, options: Mapping[str, Any]) -> Source
     for name in options.keys() - TextOptions.__annotations__.keys():
         raise TypeError(f"amr.{reading.format} has no option {name!r}")
     reading = reading._replace(**options)
+    check_type("follow", reading.follow, bool, "True or False")
     try:
         "".encode(reading.encoding)
         codecs.lookup_error(reading.errors)

@@ -27,7 +27,8 @@ class Stats:
     counters: dict[str, float] = field(default_factory=dict)
     errors: list[Error] = field(default_factory=list, repr=False)
     stages: list["Stats"] = field(default_factory=list, repr=False)
-    failed: int = 0  # records and keys: the length of `errors`, which costs more to find
+    failed: int = 0  # records and keys; of input with no known end, `errors` has only the latest
+    late: int = 0  # pairs that came for a window that had closed
 
     if TYPE_CHECKING:
         _history: History | None = field(init=False)

@@ -12,6 +12,8 @@ from amr._operators.failures import Failures
 from amr._operators.tally import COUNTS, Tally
 from amr._plan.plan import Plan
 
+_ERRORS_KEPT = 10_000
+
 
 class Ledger(Observer):
     def __init__(self, plan: Plan) -> None:
@@ -19,6 +21,7 @@ class Ledger(Observer):
         self.tallies = [Tally() for _ in plan.stages]
         self._stats = Stats(stages=[Stats() for _ in plan.stages])
         self._began: Began | None = None
+        self._stages, self._may_be_endless = plan.stages, False
 
     def notify(self, event: Event) -> None:
         tally = self.tallies[event.stage]
@@ -27,12 +30,16 @@ class Ledger(Observer):
                 tally.retried += event.tally.retried  # its keys have been counted
             case Worked():
                 tally.add(event.tally, self.codec)
+                if self._may_be_endless:
+                    tally.failures.keep_latest(_ERRORS_KEPT)
             case Mishap():
                 tally.retried += event.kind != "timeout"  # which is the policy's to count
             case Spilled():
                 tally.spilled += event.size
             case Began():
-                self._began = event
+                self._began, stage = event, self._stages[event.stage]
+                unmeasured = event.total_records is None and event.total_bytes is None
+                self._may_be_endless = unmeasured and stage.eager and stage.reducing is None
             case Ended() if self._began:
                 self._stats.stages[event.stage].seconds[event.phase] = event.at - self._began.at
 

@@ -9,6 +9,7 @@ from amr._model.fold import Fold
 from amr._model.functions import is_async
 from amr._model.retry import Retry
 from amr._model.sources import Reading
+from amr._model.window import Window
 from amr._operators.folding import sufficient_fields
 from amr._runs.runs import Space
 from amr._storage import StorageOptions
@@ -27,6 +28,7 @@ class Step(NamedTuple):
     partitions: int
     partitioner: Callable[[Any, int], int] | None
     sort_key: Callable[[Any], Any] | None
+    window: Window | None
     retry: Retry
     timeout: float | None
     max_errors: int | None
@@ -40,7 +42,7 @@ class Step(NamedTuple):
     @property
     def fields(self) -> tuple[Field, ...] | None:
         """The fields that can stand for a record, if the kernel needs no more of one."""
-        if self.batch or self.sort_key:
+        if self.batch or self.sort_key or self.window:
             return None
         return sufficient_fields(self.mapper, self.combiner)
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from amr._kernel.codec import Codec
 from amr._model.counters import add_counts
 from amr._model.fields import Field
+from amr._model.window import Times
 from amr._operators.failures import Failures
 
-COUNTS = "records", "pairs", "keys", "bytes", "spilled", "retried", "reused"
+COUNTS = "records", "pairs", "keys", "bytes", "spilled", "retried", "reused", "late"
 
 
 @dataclass(slots=True)
@@ -19,12 +20,14 @@ class Tally:
     spilled: int = 0
     retried: int = 0
     reused: int = 0
+    late: int = 0
     crowded: float = 0  # seconds in which async calls were ready, and waited only for a slot
     counters: dict[str, float] = field(default_factory=dict)
     failures: Failures = field(default_factory=Failures)
     fold_failed: bool = False  # in a map task; the key's error comes when it is reduced
     yielded: bool = False  # a reducer did, so its results are lists of yields
     reread: bool = False  # a reducer looped over spent values again and again
+    times: Times | None = None  # what a map task saw, under `window`; it is not summed
     fields_found: set[Field] = field(default_factory=set)  # of those that the job names
     fields_seen: set[str] = field(default_factory=set)  # some that records have
 

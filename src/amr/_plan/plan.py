@@ -11,13 +11,16 @@ from amr._model.fold import Fold
 from amr._model.functions import is_async, name_of
 from amr._model.job import Job, JobSource, JoinSource
 from amr._model.options import Settings
+from amr._model.sources import FileSource
 from amr._operators.folding import gains_by_combining, with_decimal
 from amr._operators.program import Step
 from amr._operators.task import Flow
 from amr._plan.places import executor_for
+from amr._readers.following import check_can_follow
 from amr._runs.runs import Run
 
 BULK = Flow(eager=False, in_order=False)
+EAGER = Flow(eager=True, in_order=True)
 _PARTITION_SIZE = 10**9
 _MOST_FOR_A_WORKER = 16  # partitions
 _CHECKPOINT_PARTITIONS = 16  # the same on any machine, since saved runs are partitioned
@@ -40,11 +43,12 @@ class Stage:
     parents: tuple[int, ...]  # the stage that it reads, or the sides that it joins
     # The phases that it has. Output that is eager goes straight to the verb.
     mapping: Flow | None
+    folding: Flow | None  # mapping, with a reducer for each partition beside the mappers
     reducing: Flow | None
 
     @property
     def eager(self) -> bool:
-        return any(flow and flow.eager for flow in (self.mapping, self.reducing))
+        return any(flow and flow.eager for flow in (self.mapping, self.folding, self.reducing))
 
     def as_inputs(self, results: list[Run]) -> list[list[Run]]:
         """Its results as merges to read in turn: one of all, or one of each if unsorted."""
@@ -110,24 +114,24 @@ def _options_of(job: Job[Any, Any], join: Mapping[str, Any] | None) -> Mapping[s
 
 def _flows(
     job: Job[Any, Any], settings: Settings, wanted: Wanted
-) -> tuple[Flow | None, Flow | None]:
+) -> tuple[Flow | None, Flow | None, Flow | None]:
     mapping = None if job.mapper is None else BULK
-    if wanted is Wanted.STATES or (wanted is Wanted.AS_READY and job.reducer is None):
-        return Flow(eager=True, in_order=True), None
+    if wanted is Wanted.STATES or settings.window:
+        return None, BULK if wanted is Wanted.AT_THE_END else EAGER, None
     if job.reducer is None:
-        return mapping, None
+        return EAGER if wanted is Wanted.AS_READY else mapping, None, None
     # Any partition may hold the first key, so ordered results wait for every reduce task.
     # The loop, though, takes the keys of all partitions in order.
     if wanted is Wanted.AS_READY and (is_async(job.reducer) or not settings.ordered):
-        return mapping, Flow(eager=True, in_order=settings.ordered)
-    return mapping, BULK
+        return mapping, None, Flow(eager=True, in_order=settings.ordered)
+    return mapping, None, BULK
 
 
 def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -> Step:
     reducer = with_decimal(job.reducer, job.source.reading.decimal)
     # Sorted values cannot be combined before all are there.
     worth_combining = gains_by_combining(reducer) and settings.sort_key is None
-    combines = wanted is Wanted.STATES or worth_combining
+    combines = wanted is Wanted.STATES or settings.window or worth_combining
     return Step(
         mapper=job.mapper,
         reducer=reducer,
@@ -138,6 +142,7 @@ def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -
         partitions=(settings.partitions or 0) if keyed else 1,
         partitioner=settings.partitioner,
         sort_key=settings.sort_key,
+        window=settings.window,
         retry=settings.retry,
         timeout=settings.timeout,
         max_errors=settings.max_errors,
@@ -150,6 +155,17 @@ def _check(stage: Stage, executor: type[Executor]) -> None:
     step = stage.step
     if not step.keyed and (step.sort_key or step.partitioner):
         raise ValueError("sort_values and partitioner need a reducer, or a join")
+    if step.window and step.combiner is None:
+        raise TypeError("window= takes a fold as the reducer, such as amr.Count() or an amr.Agg")
+    if step.window and (step.sort_key or step.partitioner):
+        raise ValueError("window= cannot go with sort_values or partitioner")
+    if isinstance(source := stage.job.source, FileSource) and step.reading.follow:
+        check_can_follow(source)
+        if not (stage.eager and stage.reducing is None):
+            raise ValueError(
+                "with follow=True the input never ends, so this would never give a result; read it "
+                "with amr.live, or with amr.stream and either window= or no reducer"
+            )
     if stage.settings.speculate and not executor.can_back_up:
         raise ValueError('speculate=True needs executor="processes" or Dask')
     for role, function in ("mapper", step.mapper), ("reducer", step.reducer):

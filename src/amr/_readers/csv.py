@@ -78,7 +78,7 @@ class CsvReader(LineReader):
                     break
         return None
 
-    def _blocks(self, reads: Iterator[bytes], piece: Piece, origin: Origin) -> Iterator[TextBlock]:
+    def blocks(self, reads: Iterator[bytes], piece: Piece, origin: Origin) -> Iterator[TextBlock]:
         header, line = piece.header, 0
         if header is None:
             top = Top(reads, self.reading)

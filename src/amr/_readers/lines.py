@@ -139,9 +139,9 @@ class LineReader(Reader[TextBlock]):
         origin = piece.line or LineAt(piece.file, start, self.reading)
         size = text.LARGE_BLOCK if fields else text.BLOCK_SIZE
         with closing(text.line_blocks(piece.file, start, end, self.reading, gauge, size)) as reads:
-            yield from self._blocks(reads, piece._replace(start=start), origin)
+            yield from self.blocks(reads, piece._replace(start=start), origin)
 
-    def _blocks(self, reads: Iterator[bytes], piece: Piece, origin: Origin) -> Iterator[TextBlock]:
+    def blocks(self, reads: Iterator[bytes], piece: Piece, origin: Origin) -> Iterator[TextBlock]:
         line, is_first = 0, piece.start == 0 and text.is_utf8(self.reading)
         try:
             for data in reads:

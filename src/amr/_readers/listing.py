@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import count
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
@@ -41,7 +42,7 @@ def list_files(
             elif is_url(given):
                 found = list(_remote(given, options))
             else:
-                found = [_local_file(path, status, next(met)) for path, status in _local(given)]
+                found = [_local_file(*match, next(met)) for match in local_matches(given)]
         except InputError:
             raise
         except Exception as error:  # each file system has its own
@@ -72,9 +73,10 @@ def _local_file(path: str, status: os.stat_result, number: int) -> InputFile:
     return local_file(path, status, sampled=number < 1000 or status.st_size > 2**20)
 
 
-def _local(given: str) -> Iterator[tuple[str, os.stat_result]]:
+def local_matches(given: str, *passed_over: type[OSError]) -> Iterator[tuple[str, os.stat_result]]:
+    """The files at a path, below a folder or matching a pattern, less those that raise these."""
     if os.path.lexists(given):
-        yield from _walk(given, ())
+        yield from _walk(given, (), passed_over)
         return
     # A folder that exists is meant literally, even with brackets in its name.
     pattern = os.path.expanduser(given)
@@ -84,7 +86,7 @@ def _local(given: str) -> Iterator[tuple[str, os.stat_result]]:
     pattern = glob.escape(root) + pattern[len(root) :]
     for path in glob.glob(pattern, recursive=True):
         if not any(map(_LEFT_OUT.fullmatch, _unnamed(path, given))):
-            yield from _walk(path, ())
+            yield from _walk(path, (), passed_over)
 
 
 def _unnamed(path: str, pattern: str) -> list[str]:
@@ -94,15 +96,18 @@ def _unnamed(path: str, pattern: str) -> list[str]:
     return [part for part in path.split("/") if part not in named and part[:1] not in asked]
 
 
-def _walk(path: str, above: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, os.stat_result]]:
-    status = os.stat(path)
-    if not stat.S_ISDIR(status.st_mode):
-        if stat.S_ISREG(status.st_mode) or not above:  # a pipe is read only when it is named
-            yield path, status
-    elif (identity := (status.st_dev, status.st_ino)) not in above:  # links can form a cycle
-        for name in os.listdir(path):
-            if not _LEFT_OUT.fullmatch(name):
-                yield from _walk(os.path.join(path, name), (*above, identity))
+def _walk(
+    path: str, above: tuple[tuple[int, int], ...], passed_over: tuple[type[OSError], ...]
+) -> Iterator[tuple[str, os.stat_result]]:
+    with suppress(*passed_over):
+        status = os.stat(path)
+        if not stat.S_ISDIR(status.st_mode):
+            if stat.S_ISREG(status.st_mode) or not above:  # a pipe is read only when it is named
+                yield path, status
+        elif (identity := (status.st_dev, status.st_ino)) not in above:  # links can form a cycle
+            for name in os.listdir(path):
+                if not _LEFT_OUT.fullmatch(name):
+                    yield from _walk(os.path.join(path, name), (*above, identity), passed_over)
 
 
 def _web(given: str, options: StorageOptions, gauge: Gauge) -> Iterator[InputFile]:

@@ -75,16 +75,21 @@ def line_blocks(
         module = compression_of(file.name)
         if module and not (file.stream and is_decompressing(file.stream)):
             reads = decompressed(reads, module, size)
-        if start == 0:
-            reads = _checked(reads)
-        if block_encoding(reading.encoding) is None:
-            reads = _transcoded(reads, reading.encoding, reading.errors)
-        if reading.max_record < 4 * size:  # only a record that spans reads is measured
-            reads = chain.from_iterable(in_parts(data, reading.max_record) for data in reads)
-        for block in whole(_unbroken(reads), reading, last_line_end, first_line_end):
+        for block in as_lines(reads, start, reading, size):
             if gauge[STOP]:  # a little of an archive can be a lot of text
                 raise Halt
             yield block
+
+
+def as_lines(reads: Iterator[bytes], start: int, reading: Reading, size: int) -> Iterator[bytes]:
+    """Reads of up to `size` bytes from the offset `start`, as blocks that end where lines do."""
+    if start == 0:
+        reads = _checked(reads)
+    if block_encoding(reading.encoding) is None:
+        reads = _transcoded(reads, reading.encoding, reading.errors)
+    if reading.max_record < 4 * size:  # only a record that spans reads is measured
+        reads = chain.from_iterable(in_parts(data, reading.max_record) for data in reads)
+    return whole(_unbroken(reads), reading, last_line_end, first_line_end)
 
 
 def _checked(reads: Iterator[bytes]) -> Iterator[bytes]:

@@ -1,0 +1,195 @@
+"""`follow=True`: blocks of whole records from files that grow. All of it blocks."""
+
+import codecs
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any, Self
+
+from amr._model.errors import Halt, InputError
+from amr._model.gauge import STOP, count_read, new_gauge
+from amr._model.sources import FileSource
+from amr._model.urls import is_url, shown
+from amr._readers import text
+from amr._readers.blocks import TextBlock
+from amr._readers.lines import LineReader
+from amr._readers.reader import reader_for
+from amr._readers.rotation import MARK, Cursor, Logs, cannot_follow
+from amr._readers.splits import Piece
+from amr._storage import InputFile, compression_of, reason
+
+_GLANCE = 0.05  # seconds between looks at the open files and their folders
+_SCAN = 1.0  # and between listings, which find whatever a glance cannot
+_LEISURE = 400  # where listing is slow, it takes one part in this many of a core
+_SAVED = [each.name for each in fields(Cursor) if each.init]
+
+
+def check_can_follow(source: FileSource) -> None:
+    for given in source.inputs:
+        if not isinstance(given, str):
+            raise ValueError("follow=True takes paths; a pipe is read as it comes without it")
+        if is_url(given) or compression_of(given):
+            raise ValueError(str(cannot_follow(shown(given))))
+    if text.block_encoding(source.reading.encoding) is None:
+        raise ValueError(
+            f"follow=True needs UTF-8 or a one-byte encoding, not {source.reading.encoding}"
+        )
+
+
+class _NotYet(Exception):
+    """The rest of the record has yet to be written."""
+
+
+class Tail:
+    """An iterator that stops whenever there is nothing new, and goes on when there is."""
+
+    def __init__(self, source: FileSource) -> None:
+        self._source, self.gauge = source, new_gauge()
+        self._reader = reader_for(source.reading)
+        self._logs = Logs()
+        self._here = ""  # what a path has before the part that the user wrote
+        self._turn: Iterator[TextBlock] = iter(())
+        self._folders: object = None
+        self._scanned = self._cost = 0.0
+        self.pause_at = math.inf  # from then on it gives nothing, if it has moved since `saved`
+        self._moved = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> TextBlock:
+        if self.is_paused():
+            raise StopIteration
+        try:
+            if (block := next(self._turn, None)) is None:
+                self._look_around()
+                self._turn = iter(()) if self.is_paused() else self._read_all()
+                block = next(self._turn)
+        except OSError as error:
+            where = self._shown(error.filename or self._source.inputs[0])
+            raise InputError(f"it cannot be followed: {reason(error)}", where) from error
+        return block
+
+    def is_paused(self) -> bool:
+        return self._moved and time.monotonic() >= self.pause_at
+
+    def wait(self) -> None:
+        """Until there may be more, or it is time to pause."""
+        while not self.gauge[STOP]:
+            time.sleep(_GLANCE)
+            if self.is_paused() or self._should_scan() or self._glance():
+                return
+        raise Halt
+
+    def saved(self) -> list[dict[str, Any]]:
+        self._moved = False
+        return [{name: getattr(it, name) for name in _SAVED} for it in self._logs.cursors]
+
+    def restore(self, saved: list[dict[str, Any]]) -> None:
+        self._logs.cursors, self._logs.started = [Cursor(**each) for each in saved], True
+
+    def close(self) -> None:
+        for cursor in self._logs.cursors:
+            cursor.close()
+
+    def _shown(self, path: Any) -> str:
+        return str(path).removeprefix(self._here)
+
+    def _folder_times(self) -> dict[str, int]:
+        times = {}
+        for folder in self._logs.folders:
+            with suppress(OSError):
+                times[folder] = os.stat(folder).st_mtime_ns
+        return times
+
+    def _should_scan(self) -> bool:
+        since = time.monotonic() - self._scanned
+        if since > max(_SCAN, _LEISURE * self._cost):
+            return True
+        return since > 10 * self._cost and self._folder_times() != self._folders
+
+    def _glance(self) -> bool:
+        """Whether an open file has changed."""
+        for cursor in self._logs.cursors:
+            if cursor.descriptor is not None:
+                status = os.fstat(cursor.descriptor)
+                listed, cursor.listed = cursor.listed, (status.st_size, status.st_mtime_ns)
+                cursor.unread |= listed != cursor.listed
+        return any(cursor.unread and cursor.descriptor is not None for cursor in self._logs.cursors)
+
+    def _look_around(self) -> None:
+        logs = self._logs
+        if not logs.patterns:  # the service may change its folder later
+            given = [os.path.expanduser(str(path)) for path in self._source.inputs]
+            self._here = "" if all(map(os.path.isabs, given)) else os.path.join(os.getcwd(), "")
+            logs.patterns = [os.path.join(self._here, path) for path in given]
+        if self._should_scan():
+            began, self._folders = time.thread_time(), self._folder_times()
+            self._moved |= not logs.started  # which rotated files were there is worth saving
+            logs.scan()
+            self._scanned, self._cost = time.monotonic(), time.thread_time() - began
+        self._glance()
+
+    def _read_all(self) -> Iterator[TextBlock]:
+        """Each file up to the size that it has at its turn, so that none holds up the rest."""
+        for cursor in list(self._logs.cursors):
+            ended = cursor.has_ended
+            if cursor.wanted and (cursor.unread or (ended and cursor.descriptor is not None)):
+                with suppress(_NotYet):
+                    yield from self._read(cursor, ended)
+                if cursor.identity is None and not cursor.has_ended:
+                    self._scanned = 0
+                    if not cursor.unread:  # it was truncated just now. Its copy's lines come first.
+                        return
+            if cursor.has_ended and cursor.gone:
+                self._logs.forget(cursor)
+            elif cursor.has_ended:
+                cursor.close()
+
+    def _read(self, cursor: Cursor, to_the_end: bool) -> Iterator[TextBlock]:
+        if (descriptor := self._logs.descriptor(cursor)) is None:
+            return
+        cursor.unread, start = False, cursor.offset
+        size, top = os.fstat(descriptor).st_size, bytearray()
+
+        def reads() -> Iterator[bytes]:
+            at = start
+            while True:
+                data = os.pread(descriptor, max(min(text.BLOCK_SIZE, size - at), 0), at)
+                if not cursor.is_in(descriptor):  # after the read, which may be of what came next
+                    self._logs.lose(cursor)
+                    raise _NotYet
+                if self.gauge[STOP]:
+                    raise Halt
+                if not data:
+                    if to_the_end:
+                        return
+                    raise _NotYet
+                if cursor.offset == 0:
+                    top.extend(data)
+                at += len(data)
+                yield data
+
+        assert isinstance(self._reader, LineReader)
+        file = InputFile(self._shown(cursor.path), cursor.path, None)
+        piece, origin = Piece(file, start, None, cursor.line, cursor.header), cursor.line
+        lines = text.as_lines(reads(), start, self._reader.reading, text.BLOCK_SIZE)
+        for block in self._reader.blocks(lines, piece, origin):
+            before, at = cursor.offset, cursor.offset or _first_record(top, block)
+            cursor.offset, cursor.line = at + block.size, origin + block.first + block.count
+            last = block.data[-MARK:]
+            first = cursor.marks[0] if cursor.marks else (at, block.data[:MARK])
+            cursor.marks = first, (cursor.offset - len(last), last)
+            cursor.header, cursor.touched, self._moved = block.header, time.monotonic(), True
+            count_read(self.gauge, cursor.offset - before)
+            yield block
+
+
+def _first_record(top: bytearray, block: TextBlock) -> int:
+    """Its offset: a header or a byte order mark is in no block."""
+    if block.first:
+        return int(text.tokeniser.skip_lines(bytes(top), block.first))
+    return 0 if top.startswith(block.data) else len(codecs.BOM_UTF8)

@@ -1,0 +1,245 @@
+"""`amr.Window`, against a sequential loop."""
+
+import asyncio
+import json
+import random
+from collections import Counter
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+
+import pytest
+
+import amr
+from tests.support import itself, until
+from tests.test_live import from_queue
+
+
+def sequential(records, size, lateness, each_pair=False):
+    """A record is a list of pairs. Gives the values of each key, and how many were late."""
+    groups, late, latest = {}, 0, None
+    if each_pair:
+        records = [[pair] for record in records for pair in record]
+    for record in records:
+        for (time, key), value in record:
+            start = time // size * size
+            if latest is not None and latest >= start + size + lateness:
+                late += 1
+            else:
+                groups.setdefault((start, key), []).append(value)
+        times = [time for (time, _), _ in record] + ([] if latest is None else [latest])
+        latest = max(times, default=None)
+    return sorted(groups.items()), late
+
+
+def disordered(seed, count):
+    rng, now = random.Random(seed), -40
+    for n in range(count):
+        now += rng.choice([0, 0, 0, 0.25, 0.5, 1, 30 * (n % 50 == 0)])
+        yield [
+            ((now - rng.choice([0, 0, 0, 3, 9, 25]), rng.choice("abc")), n)
+            for _ in range(rng.choice([0, 1, 1, 1, 3]))
+        ]
+
+
+def decoded(record):
+    if "fails" in record:  # after a pair that would close every window
+        yield (10**9, "a"), 0
+        raise ValueError
+    yield from ((tuple(key), value) for key, value in record)
+
+
+async def awaited(record):
+    return list(decoded(record))
+
+
+def batch_of(records):
+    return [pair for record in records for pair in decoded(record)]
+
+
+async def by_verb(verb, job):
+    if verb == "stream":
+        async with amr.stream(job) as stream:
+            return [pair async for pair in stream], stream.stats
+    if verb == "live":
+        async with amr.live(job, buffer=1) as view:
+            result = await view.result()
+    else:
+        result = await amr.run(*((job,) if verb == "run" else (job, itself, amr.Last())))
+    return list(result.items()), result.stats
+
+
+@pytest.mark.parametrize(
+    ("verb", "source", "mapper", "options"),
+    [
+        ("run", "items", decoded, {"memory": "20KB"}),
+        ("live", "file", decoded, {"max_errors": None}),
+        ("stream", "items", awaited, {"max_errors": None}),
+        ("chain", "file", decoded, {}),
+    ],
+)
+async def test_windows_are_those_of_a_loop(executor, file, verb, source, mapper, options):
+    count = 200 if isinstance(executor, amr.DaskExecutor) else 2500
+    records = list(disordered(verb, count))
+    given = list(records)
+    for at in range(7, count, 90) if "max_errors" in options else ():
+        given.insert(at, ["fails"])
+    path = file("".join(json.dumps(record) + "\n" for record in given))
+    source = amr.items(given) if source == "items" else amr.jsonl(path)
+    size, lateness = (10, 4) if verb in ("run", "live") else (2.5, 0)
+    window = amr.Window(size, lateness)
+    job = amr.Job(source, mapper, amr.Collect(), window=window, executor=executor, **options)
+    pairs, stats = await by_verb(verb, job)
+    expected, late = sequential(records, size, lateness)
+    assert (pairs, stats.late, stats.keys) == (expected, late, len(expected))
+    assert late > 10
+    assert stats.failed == len(given) - count
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 1000])
+async def test_the_size_of_batches_and_splits_does_not_matter(file, tmp_path, size):
+    records, window = list(disordered(size, 300)), amr.Window(10, 2)
+    result = await amr.run(amr.items(records).batched(size), batch_of, amr.Collect(), window=window)
+    assert (list(result.items()), result.stats.late) == sequential(records, 10, 2, each_pair=True)
+
+    source = amr.jsonl(file("".join(json.dumps(record) + "\n" for record in records)))
+    options = {"split_size": 300 * size, "checkpoint": amr.Checkpoint(tmp_path / "saved")}
+    for again in False, True:
+        result = await amr.run(source, decoded, amr.Collect(), window=window, **options)
+        assert (list(result.items()), result.stats.late) == sequential(records, 10, 2)
+        assert bool(result.stats.reused) == again
+
+
+async def test_p95_by_path_for_each_minute_is_one_call(file, tmp_path):
+    rows = ["at,path,status,ms"] + [
+        f"2024-05-01T14:{minute:02}:{n:02}+02:00,/{n % 2},200,{n + minute}"
+        for minute in range(2)
+        for n in range(41)
+    ]
+    report = amr.Agg(n=amr.Count(), p95=amr.Quantile(0.95, "ms"))
+    source, window = amr.csv(file("\n".join(rows))), amr.Window(60)
+    job = amr.Job(source, amr.by("at", "path", "status"), report, window=window)
+    noon = datetime(2024, 5, 1, 12, tzinfo=UTC)
+    result = await amr.run(job)
+    assert len(result) == 4
+    assert result.rows()[0] == {"at": noon, "path": "/0", "status": "200", "n": 21, "p95": 38}
+    await amr.write(job, to=tmp_path / "out.csv")
+    written = await asyncio.to_thread((tmp_path / "out.csv").read_text)
+    assert written.splitlines()[3] == "2024-05-01T12:01:00+00:00,/0,200,21,39.0"
+    totals = await amr.run(source, amr.by("at"), amr.Count(), window=window)
+    assert totals == {noon: 41, noon + timedelta(minutes=1): 41}
+
+
+@pytest.mark.parametrize(
+    ("time", "size", "start"),
+    [
+        (119, 60, 60),
+        (-0.5, 60, -60),
+        (" 1.19e2", 60.0, 60),
+        (0.3, 0.1, 0.3),
+        (Decimal("61.5"), 60, 60),
+        (1_700_000_000_123, 1000, 1_700_000_000_000),
+        ("1969-12-31 23:59:59", 3600, datetime(1969, 12, 31, 23)),
+        ("20240501T120059Z", 60, datetime(2024, 5, 1, 12, tzinfo=UTC)),
+        (date(2024, 5, 1), 86400, datetime(2024, 5, 1)),
+        (
+            datetime(2024, 5, 1, 1, tzinfo=timezone(timedelta(hours=2))),
+            86400,
+            datetime(2024, 4, 30, tzinfo=UTC),
+        ),
+    ],
+)
+async def test_a_start_has_the_form_of_the_time(time, size, start):
+    result = await amr.run(
+        amr.items([((time, "k"), 1)]), itself, amr.Sum(), window=amr.Window(size)
+    )
+    assert repr(list(result)) == repr([(start, "k")])
+
+
+@pytest.mark.parametrize("bad", ["null", '""', '"noon"', "true", "NaN", "[1]", '"inf"'])
+async def test_what_is_no_time_is_an_error_with_its_line(file, bad):
+    source = amr.jsonl(file(f'{{"t": 1}}\n{{"t": {bad}}}\n{{}}\n{{"t": 2}}\n'))
+    job = amr.Job(source, amr.by("t"), amr.Count(), window=amr.Window(5))
+    with pytest.raises(amr.InputError, match=r"line 2: the field 't' is .* ISO 8601"):
+        await amr.run(job)
+    result = await amr.run(job, max_errors=2)
+    assert (result, [error.line for error in result.stats.errors]) == ({0: 2}, [2, 3])
+
+
+async def test_one_record_from_the_far_future_makes_the_rest_late():
+    pairs = [((time, "k"), 1) for time in (1, 2, 10**12, 3, 70, 71)]
+    result = await amr.run(amr.items(pairs), itself, amr.Sum(), window=amr.Window(10))
+    assert (result, result.stats.late) == ({(0, "k"): 2, (10**12, "k"): 1}, 3)
+
+
+async def test_a_fold_fails_only_on_values_that_were_in_time():
+    at = [datetime(2024, 1, 1, hour) for hour in range(3)]
+    pairs = [((at[0], "k"), 1), ((at[1], "k"), 1), *[((at[0], "k"), "late")] * 50]
+    options = {"window": amr.Window(3600)}
+    assert len(await amr.run(amr.items(pairs), itself, amr.Sum(), **options)) == 2
+    pairs += [((at[1], "k"), "bad")] * 50 + [((at[2], "k"), 1)]
+    with pytest.raises(amr.TaskError, match="'str'"):
+        await amr.run(amr.items(pairs), itself, amr.Sum(), **options)
+    result = await amr.run(amr.items(pairs), itself, amr.Sum(), max_errors=1, **options)
+    assert list(result) == [(at[0], "k"), (at[2], "k")]
+    assert [error.key for error in result.stats.errors] == [(at[1], "k")]
+
+
+async def passed_on(pair):
+    return [pair]
+
+
+@pytest.mark.parametrize("mapper", [itself, passed_on])
+async def test_a_stream_yields_a_window_when_it_closes_or_the_input_falls_idle(mapper):
+    queue, window = asyncio.Queue(), amr.Window(10, lateness=5, idle=0.3)
+    for time in 1, 14, 2, 15:
+        queue.put_nowait(((time, "k"), 1))
+    async with amr.stream(amr.items(from_queue(queue)), mapper, amr.Sum(), window=window) as stream:
+        assert [await anext(stream), await anext(stream)] == [((0, "k"), 2), ((10, "k"), 2)]
+        for item in ((19, "k"), 1), ((20, "k"), 1), None:
+            queue.put_nowait(item)
+        assert ([pair async for pair in stream], stream.stats.late) == ([((20, "k"), 1)], 1)
+
+
+@pytest.mark.parametrize("keep", [0, 2, None])
+async def test_a_view_holds_the_open_windows_and_the_last_closed(keep):
+    queue, seen = asyncio.Queue(), {}
+    source, window = amr.items(from_queue(queue)), amr.Window(10, keep=keep)
+    async with amr.live(source, itself, amr.Sum(), window=window) as view:
+        changes = aiter(view)
+        for times in range(3), range(3, 500), range(900, 905):
+            for time in times:
+                queue.put_nowait(((time, time % 2), 1))
+            seen |= dict.fromkeys(times)
+            whole = Counter((time // 10 * 10, time % 2) for time in seen)
+            starts = sorted({start for start, _ in whole})[0 if keep is None else -keep - 1 :]
+            expected, heard = {key: n for key, n in whole.items() if key[0] in starts}, {}
+            while any(heard.get(key) != n for key, n in expected.items() if key[0] == starts[-1]):
+                heard.update([await anext(changes)])
+            async with asyncio.timeout(30):
+                while await view.snapshot() != expected:
+                    await asyncio.sleep(0.005)
+        await until(lambda: view.stats.keys == 100)
+        await changes.aclose()
+
+
+def test_slips_are_refused_before_any_work():
+    source, window = amr.items([]), amr.Window(1)
+    for arguments, problem in [
+        ((0,), "size must be above 0"),
+        ((1e-9,), "microsecond"),
+        ((timedelta(minutes=1),), "write size=60"),
+        ((1, -1), "lateness"),
+        ((1, 0, 0), "idle"),
+        ((1, 0, None, -1), "keep"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=problem):
+            amr.Window(*arguments)
+    with pytest.raises(TypeError, match=r"amr.Window\(seconds\)"):
+        amr.stream(source, itself, amr.Sum(), window=60)
+    for reducer in None, lambda key, values: 0:
+        with pytest.raises(TypeError, match="takes a fold"):
+            amr.stream(source, itself, reducer, window=window)
+    with pytest.raises(ValueError, match="sort_values"):
+        amr.stream(source, itself, amr.Sum(), window=window, sort_values=True)
+    with pytest.raises(amr.TaskError, match=r"item 1: .* a key is \(time, key\)"):
+        asyncio.run(amr.run(amr.items([("k", 1)]), itself, amr.Sum(), window=window))
