@@ -94,7 +94,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("amr", **_described("COMMAND", _AMR))
     version = f"amr {__version__} ({KERNEL_NAME} kernel)"
     parser.add_argument("--version", action="version", version=version)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(prog="amr", dest="command", required=True, metavar="COMMAND")
     for name, help in _COMMANDS.items():
         # A flag that is not given is absent, so that it does not override a job file's option.
         command = commands.add_parser(

@@ -1,6 +1,7 @@
 """`amr exec`: a Hadoop Streaming job, composed of amr's own."""
 
 import math
+import os
 import tempfile
 from contextlib import AsyncExitStack
 from functools import partial
@@ -35,15 +36,15 @@ _MOST_SPLITS = 65_536
 
 async def execute(given: dict[str, Any], options: Options) -> Stats:
     """Always on processes: ending a worker ends all that its program has started."""
-    options, scratch, gauge = {**options, "executor": "processes"}, Scratch(), new_gauge()
-    settings = Settings(options)
+    options = {**options, "executor": "processes"}
+    settings, gauge = Settings(options), new_gauge()
     if "reducer" not in given and settings.partitions:
         raise ValueError("--partitions needs --reducer; without one, each map task writes a file")
     workers = settings.workers or cores()
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(in_thread, scratch.remove)
-        await in_thread(scratch.create, settings.temp_dir)
-        files = await in_thread(_files, inputs_of(given), scratch.path, gauge, gauge=gauge)
+        stack.push_async_callback(in_thread, (temporary := Scratch(settings.temp_dir)).remove)
+        scratch = await in_thread(os.fspath, temporary)
+        files = await in_thread(_files, inputs_of(given), scratch, gauge, gauge=gauge)
         splits = _splits(files, settings, workers)
         source = ItemSource(splits, most_in_task=1)
         count = settings.partitions or default_partitions(settings, workers)
@@ -53,10 +54,10 @@ async def execute(given: dict[str, Any], options: Options) -> Stats:
         stack.push_async_callback(in_thread, destination.clean)
         await in_thread(destination.prepare)
 
-        mapper, folder = Program("mapper", given["mapper"], scratch.path), destination.staging
+        mapper, folder = Program("mapper", given["mapper"], scratch), destination.staging
         job: Job[int, Any] = Job(source, partial(programs.map_to_file, mapper, folder), First())
         if "reducer" in given:
-            reducer = Program("reducer", given["reducer"], scratch.path)
+            reducer = Program("reducer", given["reducer"], scratch)
             job = Job(
                 Job(source, partial(programs.map_to_ranges, mapper), **options),
                 partial(programs.shuffle, count),
