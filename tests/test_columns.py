@@ -152,7 +152,7 @@ async def test_few_records_reach_python(tmp_path, monkeypatch, kind, options, ve
 def test_the_kernel_reads_nothing_outside_a_column():
     def taken(key, value=None):
         combiner = combiner_for(amr.Sum("x"), None)
-        table = kernel.Table(Spool(None, 0), Codec(), 10**6, 1, None, combiner, None)
+        table = kernel.Table(Spool("", 2**40), Codec(), 10**6, 1, None, combiner, None)
         return table.feed_columns([key], [value], 0, 2)
 
     def ints(*values):
@@ -166,8 +166,8 @@ def test_the_kernel_reads_nothing_outside_a_column():
         Text(b"12", ints(0, -1), ints(1, 2)),
         Text(b"12", ints(0), ints(1), codes=ints(0, 1)),
         Text(b"12", ints(0), ints(1), codes=ints(0, -1)),
-        ["1"],
     ):
         assert taken(column) == taken(None, column) == 1
-    with pytest.raises(ValueError, match="too short"):
-        taken(Numbers(memoryview(array("q", [1]))))
+    for column in Numbers(memoryview(array("q", [1]))), [1]:
+        with pytest.raises(ValueError, match="too short"):
+            taken(column)

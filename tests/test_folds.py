@@ -38,7 +38,7 @@ async def one_key_async(value):
 
 def through(kernel, fold, values, budget=10**7):
     """The result for one key, or the type of the error, by way of a table and a merge."""
-    spool, codec = Spool(None, 0), Codec()
+    spool, codec = Spool("", 2**40), Codec()
 
     def failed(key, error):
         raise error
@@ -123,7 +123,7 @@ def test_text_is_read_as_python_reads_it(compiled):
         texts += [f"{digits}e{rng.randint(-30, 30)}"]
     fold = amr.Sum("x")
     table = compiled.Table(
-        spool := Spool(None, 0), Codec(), 10**8, 1, None, combiner_for(fold, 0), None
+        spool := Spool("", 2**40), Codec(), 10**8, 1, None, combiner_for(fold, 0), None
     )
     table.extend([(at, {"x": text}) for at, text in enumerate(texts)], new_gauge())
     table.drain()

@@ -4,7 +4,7 @@
 # the GIL is taken and kept for the rest: asking for it can cost 5 ms each time.
 
 cdef enum:
-    NONES, TEXTS, WHOLES, REALS, OBJECTS
+    NONES, TEXTS, WHOLES, REALS, MIXED, OBJECTS
 
 cdef enum:
     ROWS = 256  # staged at once
@@ -13,13 +13,14 @@ cdef enum:
 
 ctypedef struct Column:
     int kind
-    const uint8_t* valid  # or NULL
+    const uint8_t* valid  # or NULL; in a MIXED column, each number's kind
     const int32_t* codes  # or NULL
     const int32_t* starts
     const int32_t* ends
     size_t texts  # the length of those two
     const uint8_t* data  # text, or numbers
     size_t size
+    void* packed  # memory of its own, or NULL
 
 
 cdef inline bint is_none(const Column* column, size_t row) noexcept nogil:
@@ -42,6 +43,10 @@ cdef inline bint find_text(
 cdef inline bint is_followed(const Column* column, Span text) noexcept nogil:
     """Whether two words can be loaded from its start."""
     return column.data + column.size - text.at >= 16
+
+
+cdef inline int kind_at(const Column* column, size_t row) noexcept nogil:
+    return column.valid[row] if column.kind == MIXED else WHOLE if column.kind == WHOLES else REAL
 
 
 cdef inline Number number_at(const Column* column, size_t row) noexcept nogil:
@@ -92,9 +97,6 @@ cdef const uint8_t* address_of(object buffer, size_t size) except? NULL:
 
 
 cdef int lay_out(Column* out, object column, size_t rows) except -1:
-    if column is None or type(column) is list:
-        out.kind = NONES if column is None else OBJECTS
-        return 0
     if column.valid is not None:
         out.valid = address_of(column.valid, rows)
     if type(column) is Numbers:
@@ -110,28 +112,63 @@ cdef int lay_out(Column* out, object column, size_t rows) except -1:
     return 0
 
 
+cdef int pack(Column* out, list values, size_t start, size_t stop) except -1:
+    """Copy a list of nothing but numbers and `None`, so that it too needs no GIL."""
+    cdef size_t row
+    cdef int kind = WHOLES
+    if stop > <size_t>len(values):
+        raise ValueError("a column is too short")
+    resize_array(&out.packed, 9 * stop + 1)
+    cdef Number* numbers = <Number*>out.packed
+    cdef uint8_t* kinds = <uint8_t*>(numbers + stop)
+    out.kind = OBJECTS
+    for row in range(start, stop):
+        value = values[row]
+        if type(value) is float:
+            kind, kinds[row], numbers[row].real = MIXED, REAL, PyFloat_AS_DOUBLE(value)
+        elif type(value) is int and as_int64(value, &numbers[row].whole):
+            kinds[row] = WHOLE
+        elif value is None:
+            kinds[row] = NOTHING
+        else:
+            return 0
+    out.kind, out.data, out.valid = kind, <uint8_t*>numbers, kinds
+    return 0
+
+
 @cython.final
 cdef class ColumnFeed:
     cdef Table table
     cdef Intake intake
     cdef tuple given  # the key's columns, and then one for each cell
     cdef Column* columns
-    cdef int keys
+    cdef int keys, count
     cdef size_t at, stop
     cdef bint needs_python
 
     def __init__(self, Table table, keys, values, size_t start, size_t stop):
+        cdef int i
         if len(values) != table.intake.width or table.collects or table.sort_key is not None:
             raise ValueError("these columns are not for this table")
         self.table, self.intake, self.at, self.stop = table, table.intake, start, stop
         self.given, self.keys = (*keys, *values), len(keys)
         self.columns = <Column*>allocate(len(self.given), sizeof(Column))
-        for i, column in enumerate(self.given):
-            lay_out(self.columns + <int>i, column, stop)
-            kind = self.columns[i].kind  # a float's key travels with its original
-            self.needs_python |= kind == OBJECTS or kind == REALS and i < self.keys
+        self.count = len(self.given)
+        for i in range(self.count):
+            column = self.given[i]
+            if i and column is self.given[i - 1]:
+                self.columns[i] = self.columns[i - 1]
+                self.columns[i].packed = NULL
+            elif type(column) is list:
+                pack(self.columns + i, column, start, stop)
+            elif column is not None:
+                lay_out(self.columns + i, column, stop)
+            # A key that is a float travels with its original, which is an object.
+            self.needs_python |= self.columns[i].kind > (WHOLES if i < self.keys else MIXED)
 
     def __dealloc__(self):
+        for i in range(self.count):
+            free(self.columns[i].packed)
         free(self.columns)
 
     cdef Py_ssize_t run(self) except -1:
@@ -179,7 +216,7 @@ cdef class ColumnFeed:
     cdef int stage_addends(self, int i, int count) except -1 nogil:
         cdef Column column = self.columns[self.keys + i]
         cdef Spec spec = self.intake.specs[i]
-        cdef int row, width = self.intake.width, kind = WHOLE if column.kind == WHOLES else REAL
+        cdef int row, width = self.intake.width
         cdef size_t at = self.at
         cdef Addend* out = self.table.addends + i
         cdef Span text
@@ -191,7 +228,9 @@ cdef class ColumnFeed:
             elif is_none(&column, at + row):
                 out.kind = NOTHING
             elif column.kind != TEXTS:
-                self.intake.read_number(out, &spec, kind, number_at(&column, at + row))
+                self.intake.read_number(
+                    out, &spec, kind_at(&column, at + row), number_at(&column, at + row)
+                )
             elif not find_text(&column, at + row, LONG_TEXT, &text):
                 return row
             elif not (
@@ -264,15 +303,11 @@ cdef class ColumnFeed:
         cdef Span text
         if column.kind == OBJECTS:
             with cython.boundscheck(True):
-                value = (<list>self.given[i])[self.at]
-            return None if value is ABSENT_VALUE else value
+                return (<list>self.given[i])[self.at]
         if is_none(column, self.at):
             return None
         if column.kind != TEXTS:
-            return boxed(WHOLE if column.kind == WHOLES else REAL, number_at(column, self.at))
+            return boxed(kind_at(column, self.at), number_at(column, self.at))
         if not find_text(column, self.at, column.size, &text):
             damaged()
         return utf8_text(text.at, text.end - text.at)
-
-
-cdef object ABSENT_VALUE = ABSENT

@@ -35,7 +35,7 @@ from types import GeneratorType, SimpleNamespace
 
 from amr._kernel import complaints
 from amr._kernel.keys import encode_key as encode_rare_key
-from amr._model.columns import ABSENT, Numbers
+from amr._model.columns import Numbers
 from amr._model.counters import add_counts
 from amr._model.errors import Halt
 from amr._model.fields import look_up

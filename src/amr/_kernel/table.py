@@ -9,7 +9,7 @@ from amr._kernel.codec import Codec
 from amr._kernel.keys import encode_key, is_plain, partition_of
 from amr._kernel.sinks import Output, Sink, Writer
 from amr._kernel.values import encode_value, read_value
-from amr._model.columns import ABSENT, Column, Numbers
+from amr._model.columns import Column, Numbers
 from amr._model.fold_cells import SKIP, Cell, Row, cells_of
 
 
@@ -138,7 +138,7 @@ class Table(Sink):
 
 def _value_at(column: Column, row: int) -> Any:
     if isinstance(column, list):
-        return None if column[row] is ABSENT else column[row]
+        return column[row]
     if column is None or (column.valid is not None and not column.valid[row]):
         return None
     if isinstance(column, Numbers):

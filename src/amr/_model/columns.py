@@ -6,9 +6,6 @@ from typing import Any, NamedTuple
 
 from amr._model.errors import Place
 
-# In a list, for a record that lacks the field. No format can hold it as a value.
-ABSENT: Any = ...
-
 
 class Text(NamedTuple):
     """Row `i` is the `str` in `data[starts[i]:ends[i]]`, which is valid UTF-8."""

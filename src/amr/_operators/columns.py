@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from amr._kernel import kernel
-from amr._model.columns import ABSENT, Column, Columns
+from amr._model.columns import Columns
 from amr._model.errors import Halt, InputError, Place
 from amr._model.fields import By, Probe
 from amr._model.gauge import RECORDS, STOP
@@ -54,7 +54,7 @@ class ColumnMapper:
                 if row < block.count:
                     self._map_record(block, row)
                 row += 1
-        self._probe.note(field for field in self._probe.missing if _has_any(named[field]))
+        self._probe.note(field for field in self._probe.missing if named[field] is not None)
 
     def _map_record(self, block: Columns, row: int) -> None:
         try:
@@ -67,9 +67,3 @@ class ColumnMapper:
 
 def _place(block: Columns, row: int, index: int) -> Place:
     return block.place(row + index)
-
-
-def _has_any(column: Column) -> bool:
-    if isinstance(column, list):
-        return any(value is not ABSENT for value in column)
-    return column is not None

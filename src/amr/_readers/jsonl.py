@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from amr._model.columns import ABSENT, Column, Columns, Text
+from amr._model.columns import Column, Columns, Text
 from amr._model.errors import Place
 from amr._readers.blocks import TextBlock
 from amr._readers.lines import LineReader
 from amr._readers.records import Chunk, Failed, bad_record, fail
 from amr._readers.text import tokeniser
+
+_NO_RECORD: Any = object()
 
 
 @cache
@@ -85,10 +87,10 @@ def _one_by_one(data: bytes, block: TextBlock, failed: Failed) -> tuple[list[Any
         try:
             record = decode(line)
         except refusals:
-            record = ABSENT
-        if record is ABSENT:
+            record = _NO_RECORD
+        if record is _NO_RECORD:
             record = _as_json_does(line.decode("utf-8", "surrogatepass"), block.place, at, failed)
-        if record is not ABSENT:
+        if record is not _NO_RECORD:
             records.append(record)
             numbers.append(block.first + at)
     return records, numbers
@@ -96,13 +98,13 @@ def _one_by_one(data: bytes, block: TextBlock, failed: Failed) -> tuple[list[Any
 
 def _as_json_does(line: str, place: Callable[[int], Place], at: int, failed: Failed) -> Any:
     if not line.strip():
-        return ABSENT
+        return _NO_RECORD
     try:
         return json.loads(line)
     except (ValueError, RecursionError) as error:
         failure = bad_record(_explain(error), place(at), line, error)
     failed(failure)
-    return ABSENT
+    return _NO_RECORD
 
 
 def _explain(error: BaseException) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import IO, Any
 
-from amr._model.columns import ABSENT, Column, Columns, Numbers, Text
+from amr._model.columns import Column, Columns, Numbers, Text
 from amr._model.errors import Halt, Place, brief
 from amr._model.fields import Field, look_up
 from amr._model.gauge import STOP, Gauge, count_read
@@ -222,7 +222,10 @@ def _column(batch: Any, name: str) -> Column:
     if name not in batch.schema.names:
         if not dot or head not in batch.schema.names:
             return None
-        return [look_up(rest, value, ABSENT) for value in batch.column(head).to_pylist()]
+        outer = batch.column(head).to_pylist()
+        if all(look_up(rest, value, ...) is ... for value in outer):
+            return None
+        return [look_up(rest, value) for value in outer]
     array = batch.column(name)
     kind = array.type
     valid = _view(array.is_valid().cast("uint8"), "B") if array.null_count else None
