@@ -8,6 +8,7 @@ import sys
 import textwrap
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
 from types import ModuleType
 
 import pytest
@@ -78,6 +79,11 @@ REACHED = [
     ("A = dataclasses.make_dataclass('A', [('p', str, 'WORD')])", "A().p", "A."),
     ("class MyClient:\n def __init__(self): self.p = 'WORD'\na = MyClient()", "a.p", "a.p"),
     ("class A(asyncio.Queue):\n def set(self): self.p = 'WORD'\na = A(); a.set()", "a.p", "a.p"),
+    (
+        "import httpx; a = httpx.AsyncClient(verify=False); a.model = 'WORD'",
+        "a.model",
+        "a.model",
+    ),
     ("a = {n: [n] for n in range(9000)}; a[8500] = ['WORD']", "a[8500]", "a"),
     ("a = ['WORD']\nfor _ in range(5000): a = [a]\nb = 'WORD'", "a and b", "a[0]"),
     ("a = {}; a['a'] = a; a['p'] = 'WORD'", "a['p']", "a['p']"),
@@ -165,6 +171,11 @@ CHANGED_BY_THE_JOB = [
     "class A:\n def step(self): self.last = self.settings; self.n += 1; return self.settings[0]\n"
     "a = A(); a.last, a.settings, a.n = None, ['WORD'], 0; step = a.step",
     "log, a = [], {'p': 'WORD'}\ndef step(): log.append(a); return a['p']",
+    "said = ['WORD']\ndef step(): said.append(time.time()); return said[0]",
+    "a = collections.defaultdict(str, {1: 'WORD'})\ndef step(): return a[time.time()] + a[1]",
+    "a = collections.defaultdict(lambda: '?', {1: 'WORD'})\ndef step(): a[time.time()]; return a[1]",
+    "@dataclasses.dataclass(frozen=True)\nclass A: n: float\na = A(0.0)\n"
+    "def step():\n global a\n a = A(a.n + 1)\n return 'WORD'",
     "P = 'WORD'; rng = random.Random()\ndef step(): rng.random(); return P",
 ]
 
@@ -180,19 +191,75 @@ async def test_state_that_the_job_changes_is_left_out_but_not_its_neighbours(not
     assert await run(notebook(new)) == ("new", False)
 
 
-async def test_a_prompt_that_the_host_changes_midway_is_not_taken_for_a_tally(notebook, run):
-    code = "P = 'WORD'\nasync def ask(n):\n await gate.get()\n yield n, P\ngate = asyncio.Queue()"
+async def test_what_an_earlier_job_left_in_a_log_does_not_count(notebook, tmp_path):
+    cells = notebook(using("P = 'old'; log = []", "log.append({'at': time.time()}) or P"))
+
+    async def reused(count):
+        job = amr.Job(amr.items(range(count)), cells["ask"], amr.Collect())
+        return (await amr.run(job, checkpoint=amr.Checkpoint(tmp_path))).stats.reused
+
+    await reused(2)
+    cells["P"] = "new"
+    assert await reused(2) == 0
+    cells["log"].clear()
+    assert [await reused(3), await reused(3)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("above", "prompt"),
+    [
+        ("P = 'WORD'", "P"),
+        ("a = {'p': 'WORD'}", "a['p']"),
+        ("a = argparse.Namespace(p='WORD')", "a.p"),
+    ],
+)
+async def test_what_the_host_changes_midway_is_not_taken_for_a_tally(notebook, run, above, prompt):
+    code = using(f"{above}; gate = asyncio.Queue()", f"await gate.get() or {prompt}")
     cells = notebook(code.replace("WORD", "old"))
     job = asyncio.create_task(run(cells))
     while not cells["gate"]._getters:
         await asyncio.sleep(0.005)
-    cells["P"] = "midway"
+    exec(f"{prompt} = 'midway'", cells)
     cells["gate"].put_nowait(None)
     assert await job == ("midway", False)
     for word in "new", "old":
         cells = notebook(code.replace("WORD", word))
         cells["gate"].put_nowait(None)
         assert await run(cells) == (word, False)
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        "P = 'WORD'\nclass A:\n def __call__(self): return P\nrecord = A()",
+        "def record(): return 'WORD'",
+        "record = (lambda p: lambda: p)('WORD')",
+        "class A:\n def __call__(self): return 'WORD'\nrecord = A(); record.me = record",
+        "log = []\nclass A:\n def __call__(self): log.append(time.time()); return 'WORD'\n"
+        "record = A()",
+    ],
+    ids=range(5),
+)
+async def test_code_that_comes_in_a_record_is_seen(notebook, tmp_path, above):
+    for at, (word, reused) in enumerate([("old", 0), ("old", 1), ("new", 0), ("old", 1)]):
+        code = "\n" * at + above.replace("WORD", word) + "\nasync def ask(it): yield 0, it()"
+        cells = notebook(code)
+        job = amr.Job(amr.items([cells["record"]]), cells["ask"], amr.Collect())
+        result = await amr.run(job, checkpoint=amr.Checkpoint(tmp_path))
+        assert (result[0], result.stats.reused) == ([word], reused)
+
+
+async def test_ignoring_a_name_brings_back_the_work_of_all_its_values(notebook, tmp_path):
+    async def answers(word, numbers, **options):
+        ask = notebook(using(f"P = {word!r}", "P"))["ask"]
+        checkpoint = amr.Checkpoint(tmp_path, **options)
+        result = await amr.run(amr.items(numbers), ask, amr.Max(), checkpoint=checkpoint)
+        return "".join(result.values())
+
+    assert [await answers("a", [0, 1]), await answers("b", [1, 2])] == ["aa", "bb"]
+    assert await answers("c", range(4), ignore=["P"], prune=True) == "aabc"
+    assert await answers("d", range(4), ignore=["P"]) == "aabc"
+    assert [await answers("a", range(4)), await answers("b", range(4))] == ["aaaa", "bbbb"]
 
 
 async def test_ignore_leaves_out_names_and_can_be_added_later(notebook, run, caplog):
@@ -391,3 +458,29 @@ async def test_a_module_imported_inside_the_function_is_seen_but_not_run(
             sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] == "late"
         ]
         assert bool(loaded) != answer[1]
+
+
+async def test_an_edit_counts_once_its_module_is_imported_again(
+    notebook, run, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    cells = notebook("async def ask(n):\n import edited\n yield n, edited.WORD")
+    (tmp_path / "edited.py").write_text("WORD = 'old'")
+    assert await run(cells) == ("old", False)
+    (tmp_path / "edited.py").write_text("WORD = 'new'")
+    assert await run(cells) == ("old", True)
+    del sys.modules["edited"]
+    assert await run(cells) == ("new", False)
+    del sys.modules["edited"]
+
+
+async def test_the_users_own_package_is_seen_when_it_is_installed(run, tmp_path, monkeypatch):
+    (package := tmp_path / "site-packages/shipped").mkdir(parents=True)
+    (package / "job.py").write_text(using("from . import words", "words.WORD"))
+    monkeypatch.syspath_prepend(package.parent)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for word, reused in ("old", False), ("old", True), ("new", False):
+        (package / "words.py").write_text(f"WORD = {word!r}")
+        assert await run(vars(import_module("shipped.job"))) == (word, reused)
+        del sys.modules["shipped"], sys.modules["shipped.job"], sys.modules["shipped.words"]

@@ -1,6 +1,7 @@
 """A checkpoint's folder, and its files that are whole or absent. See docs/checkpoints.md."""
 
 import fcntl
+import hashlib
 import os
 import re
 import struct
@@ -23,6 +24,10 @@ _HEAD = struct.Struct("<8sIQ")  # magic, format version, length of the descripti
 _CHECKSUM = struct.Struct("<I")
 _OURS = re.compile(r"[0-9a-f]{32}(-\d+)*\.(amr|split|state)(\.[0-9a-f]{16}\.tmp)?")
 _ANSWER = re.compile(r"[0-9a-f]{32}\.(amr|state)")  # a call or a live view: not to be had again
+
+
+def entry_name(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 class Archive:
@@ -61,6 +66,11 @@ class Archive:
                 self._used.add(f"{name}.{kind}")
                 return description, OnDisk(path, _HEAD.size + length)
         return None
+
+    def find(self, editions: list[str], about: object, kind: Kind) -> tuple[bytes, OnDisk] | None:
+        """The first entry that one of these editions has."""
+        entries = (self.load(entry_name(edition, about), kind) for edition in editions)
+        return next(filter(None, entries), None)
 
     def save(self, name: str, kind: Kind, description: bytes, pages: Iterable[bytes] = ()) -> None:
         """A state is replaced. Of a split the first stays: another job may be reading it."""

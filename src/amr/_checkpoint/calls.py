@@ -1,89 +1,95 @@
-"""The answers of async calls, in the index."""
+"""The answers of one async function's calls, in the index."""
 
 import asyncio
-import hashlib
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import chain
 
-from amr._checkpoint.archive import Archive
-from amr._checkpoint.editions import Edition
+from amr._checkpoint.editions import Edition, Editions
 from amr._checkpoint.format1.entries import FormerCalls
-from amr._checkpoint.index import Database, Index
-from amr._checkpoint.inputs import digest_of
+from amr._checkpoint.index import Database, Index, marks
+from amr._checkpoint.inputs import DIGEST_SIZE, Inputs
 from amr._checkpoint.pickles import Pickles
 from amr._executors.loop.caller import Answer, Given
-from amr._kernel.codec import Codec
 from amr._waiting import in_thread, to_the_end
 
-_PER_QUERY = 500
-
-
-class Function(NamedTuple):
-    edition: Edition
-    keyed: bool  # whether its keys were checked
-    pickles: Pickles
-    former: FormerCalls | None
-
-
-class Name(NamedTuple):
-    function: Function
-    digest: bytes
+_PER_QUERY = 300
 
 
 @dataclass
 class _Group:
     """Saves that share one commit."""
 
-    saves: list[tuple[Name, Answer]] = field(default_factory=list)
+    saves: list[tuple[bytes, Answer]] = field(default_factory=list)
     done: "asyncio.Task[list[Exception | None]] | None" = None
 
 
 class Calls:
-    def __init__(self, index: Index, archive: Archive, codec: Codec, prune: bool) -> None:
-        self._index, self._archive, self._codec = index, archive, codec
-        # Equal records in one run are each given a call, however far apart they lie.
-        ((self._last_row,),) = index.read("SELECT coalesce(max(rowid), 0) FROM calls")
-        self._used: set[bytes] | None = set() if prune else None
+    """A call's name is a digest of its input, and how many of this run's calls had that before.
+
+    So equal records each keep an answer of their own, as when a model is sampled.
+    """
+
+    def __init__(
+        self,
+        index: Index,
+        editions: Editions,
+        edition: Edition,
+        pickles: Pickles,
+        former: FormerCalls | None,
+    ) -> None:
+        self._index, self._editions, self._edition = index, editions, edition
+        self._pickles, self._former = pickles, former
+        self._inputs = Inputs(editions, edition, pickles.codec)
         self._group, self._turn = _Group(), asyncio.Lock()
 
-    def load(self, function: Function, calls: Sequence[Given]) -> list[tuple[Name, Answer | None]]:
-        """This blocks."""
-        prefix = f"{function.edition.name} {function.keyed}".encode()
-        digests = [
-            hashlib.sha256(prefix + digest_of(*given(), self._codec)).digest()[:20]
-            for given in calls
-        ]
-        if self._used is not None:
-            self._used.update(digests)
-        found = self._find(digests)
-        names = [Name(function, digest) for digest in digests]
-        answers = [function.pickles.unpack(found[it]) if it in found else None for it in digests]
-        if function.former is not None:
-            missing = (at for at, answer in enumerate(answers) if answer is None)
-            entries = {at: it for at in missing if (it := function.former.load(*calls[at]()))}
-            problems = self._commit([(names[at], answer) for at, (_, answer) in entries.items()])
-            for (at, (entry, answer)), problem in zip(entries.items(), problems, strict=True):
-                answers[at] = answer
-                if problem is None:
-                    self._archive.adopted(entry)
-        return list(zip(names, answers, strict=True))
+    def load(self, calls: Sequence[Given]) -> list[tuple[bytes, Answer | None]]:
+        """Each call's name, and its answer if that is saved. This blocks."""
+        loaded: list[tuple[bytes, Answer | None]] = []
+        for at in range(0, len(calls), _PER_QUERY):
+            some = calls[at : at + _PER_QUERY]
+            names = self._names([self._inputs.digest(*given()) for given in some])
+            found = self._find(names)
+            for given, name in zip(some, names, strict=True):
+                answer = self._pickles.unpack(found[name]) if name in found else None
+                loaded.append((name, answer or self._adopt(given, name)))
+        return loaded
 
-    def _find(self, digests: list[bytes]) -> dict[bytes, bytes]:
-        found = {}
-        for at in range(0, len(digests) if self._last_row else 0, _PER_QUERY):
-            some = digests[at : at + _PER_QUERY]
-            query = (
-                "SELECT name, checksum, result FROM calls "
-                f"WHERE name IN ({','.join('?' * len(some))}) AND +rowid <= ?"
-            )
-            for name, checksum, result in self._index.read(query, *some, self._last_row):
-                if type(result) is bytes and zlib.crc32(result, zlib.crc32(name)) == checksum:
-                    found[name] = result
-        return found
+    def _names(self, inputs: list[bytes]) -> list[bytes]:
+        """The counts are in a temporary table, since there may be no end to the calls."""
 
-    async def save(self, name: Name, answer: Answer) -> None:
+        def count(database: Database) -> list[bytes]:
+            edition, names = self._edition.name, []
+            query = f"SELECT input, n FROM asked WHERE edition = ? AND input IN ({marks(inputs)})"
+            counts = dict(database.execute(query, (edition, *inputs)))
+            for digest in inputs:
+                counts[digest] = counts.get(digest, 0) + 1
+                names.append(digest + b"%010d" % counts[digest])
+            rows = [(digest, edition, n) for digest, n in counts.items()]
+            change = f"INSERT OR REPLACE INTO asked VALUES {marks(rows, '(?, ?, ?)')}"
+            database.execute(change, list(chain.from_iterable(rows)))
+            return names
+
+        return self._index.use(count)
+
+    def _find(self, names: list[bytes]) -> dict[bytes, bytes]:
+        """Of two editions' answers, the one that was saved first."""
+        query = f"SELECT * FROM calls WHERE name IN ({marks(names)}) ORDER BY rowid DESC"
+        return {
+            name: answer
+            for name, edition, checksum, answer in self._index.read(query, *names)
+            if edition in self._edition.names
+            and type(answer) is bytes
+            and zlib.crc32(name + answer) == checksum
+        }
+
+    def _adopt(self, given: Given, name: bytes) -> Answer | None:
+        if self._former is None:
+            return None
+        return self._former.adopt(*given(), lambda answer: self._commit([(name, answer)]) == [None])
+
+    async def save(self, name: bytes, answer: Answer) -> None:
         """Returns once it is committed, with all that came while the last commit was under way.
 
         If cancelled, it still waits for that: the answer has been paid for.
@@ -96,36 +102,33 @@ class Calls:
             raise problem
 
     async def _flush(self, group: _Group) -> list[Exception | None]:
-        def commit() -> list[Exception | None]:
-            problems = self._commit(group.saves)
-            for edition in {name.function.edition for name, _ in group.saves}:
-                edition.review_if_due()
-            return problems
-
         async with self._turn:
             self._group = _Group()
-            return await in_thread(commit)
+            return await in_thread(self._commit, group.saves)
 
-    def _commit(self, saves: list[tuple[Name, Answer]]) -> list[Exception | None]:
+    def _commit(self, saves: list[tuple[bytes, Answer]]) -> list[Exception | None]:
         """An answer that cannot be pickled does not take the others with it."""
-        rows: list[tuple[Any, ...]] = []
+        rows = []
         problems: list[Exception | None] = []
-        for (function, digest), answer in saves:
+        for name, answer in saves:
             try:
-                if (data := function.pickles.pack(answer)) is not None:
-                    checksum = zlib.crc32(data, zlib.crc32(digest))
-                    rows.append((digest, function.edition.name, checksum, data))
+                if (data := self._pickles.pack(answer)) is not None:
+                    rows.append((name, self._edition.name, zlib.crc32(name + data), data))
                 problems.append(None)
             except Exception as error:
                 problems.append(error)
-        if rows:
-            change = "INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?)"
-            self._index.write(lambda database: database.executemany(change, rows))
+        change = "INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?)"
+        self._index.write(lambda database: database.executemany(change, rows))
+        self._editions.review_if_due()
         return problems
 
-    def prune(self, database: Database) -> None:
-        """Delete those that this run did not ask for."""
-        assert self._used is not None
-        is_used: Callable[[bytes], bool] = self._used.__contains__
-        database.create_function("is_used", 1, is_used)
-        database.execute("DELETE FROM calls WHERE NOT is_used(name)")
+
+def prune(database: Database, editions: set[str]) -> None:
+    """Delete the calls that this run did not ask for, and all other editions."""
+    database.create_function("is_good", 1, editions.__contains__)
+    database.execute("DELETE FROM editions WHERE NOT is_good(edition)")
+    database.execute(
+        "DELETE FROM calls WHERE NOT is_good(edition) OR NOT EXISTS (SELECT 1 FROM asked "
+        "WHERE input = substr(name, 1, :size) AND n >= CAST(substr(name, :size + 1) AS INTEGER))",
+        {"size": DIGEST_SIZE},
+    )

@@ -1,16 +1,16 @@
 """One job's use of a checkpoint: what the engine calls. The plain methods block."""
 
-import hashlib
+import logging
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
-from amr._checkpoint.archive import Archive
-from amr._checkpoint.calls import Calls, Function, Name
-from amr._checkpoint.editions import Edition
+from amr._checkpoint.archive import Archive, entry_name
+from amr._checkpoint.calls import Calls, prune
+from amr._checkpoint.editions import Edition, Editions, Subject
 from amr._checkpoint.fingerprint.anatomy import options_of
 from amr._checkpoint.fingerprint.digests import fingerprint
-from amr._checkpoint.format1 import entries
+from amr._checkpoint.format1.entries import Former
 from amr._checkpoint.index import Database, Index
 from amr._checkpoint.pickles import Pickles, secrets_of
 from amr._checkpoint.splits import Splits, forget_other_files
@@ -18,7 +18,7 @@ from amr._executors.loop.caller import Answer, Given
 from amr._kernel.codec import Codec
 from amr._model.checkpoint import Checkpoint
 from amr._model.errors import Error
-from amr._model.functions import is_async
+from amr._model.functions import is_async, name_of, unwrap
 from amr._model.sources import FileSource
 from amr._operators.program import Step
 from amr._operators.task import MapFiles, Outcome, Task
@@ -26,6 +26,8 @@ from amr._plan.plan import Stage
 from amr._readers.splits import Piece
 from amr._storage import InputFile
 from amr._waiting import in_thread
+
+Name = tuple[Calls, bytes]
 
 
 def _shape(step: Step) -> dict[str, Any]:
@@ -44,19 +46,19 @@ class Checkpoints:
     def __init__(self, checkpoint: Checkpoint, codec: Codec) -> None:
         self._checkpoint, self._codec = checkpoint, codec
         self._closing = ExitStack()
-        self._editions: dict[tuple[int, str], tuple[Edition, Pickles]] = {}  # by stage and role
-        self._functions: dict[tuple[int, str], Function] = {}
+        self._functions: dict[tuple[int, str], tuple[Edition, Pickles]] = {}  # by stage and role
+        self._calls: dict[tuple[int, str], Calls] = {}
         self._splits: dict[int, Splits] = {}
         self._states: dict[int, str] = {}
 
     def open(self, stages: Sequence[Stage]) -> None:
         """Before any function is entered or called, which may change what it can reach."""
-        self._archive = Archive(self._checkpoint.folder)
-        self._closing.callback(self._archive.close)
+        self._archive = self._closing.enter_context(closing(Archive(self._checkpoint.folder)))
         self._archive.open()
-        self._index = Index(self._archive.folder)
-        self._closing.callback(self._index.close)
-        self._calls = Calls(self._index, self._archive, self._codec, self._checkpoint.prune)
+        self._index = self._closing.enter_context(closing(Index(self._archive.folder)))
+        self._editions = Editions(self._index, self._checkpoint)
+        self._closing.callback(self._editions.review)
+        self._former = Former(self._index, self._archive, self._checkpoint.version, self._codec)
         self._secrets = secrets_of(stage.job.source for stage in stages)
         for stage in stages:
             if is_async(stage.step.mapper):
@@ -65,62 +67,55 @@ class Checkpoints:
                 self._keep_splits(stage)
             if is_async(stage.step.reducer):
                 self._keep_calls(stage, "reducer", stage.step.reducer)
+        if not self._functions:
+            logging.getLogger("amr").warning(
+                "checkpoint %s keeps nothing of this job: it keeps the splits of files, and the "
+                "calls of `async def` functions, which can await asyncio.to_thread",
+                self._checkpoint.folder,
+            )
 
-    def _edition(
+    def _add(
         self, stage: Stage, role: str, function: Any, shape: dict[str, Any]
     ) -> tuple[Edition, Pickles]:
-        edition = Edition(self._index, self._checkpoint, role, function, shape)
+        title, roots = f"the {role} {name_of(function)}", {f"the {role}": function, **shape}
+        home = getattr(unwrap(function), "__module__", None)
+        edition = self._editions.add(Subject(role, title, stage.number, home, roots))
         pickles = Pickles(self._codec, edition.classes, self._secrets)
-        self._editions[stage.number, role] = edition, pickles
+        self._functions[stage.number, role] = edition, pickles
         return edition, pickles
 
     def _keep_calls(self, stage: Stage, role: str, function: Any) -> None:
-        (edition, pickles), former = self._edition(stage, role, function, {}), None
-        if self._archive.former:
-            name = entries.calls_name(self._checkpoint.version, function)
-            if entries.claim(self._index, f"{role} {name}", edition.name):
-                former = entries.FormerCalls(
-                    self._archive, name, role, stage.step.keyed, self._codec
-                )
-        self._functions[stage.number, role] = Function(edition, stage.step.keyed, pickles, former)
+        edition, pickles = self._add(stage, role, function, {})
+        former = self._former.calls(edition, function, stage.step.keyed)
+        calls = Calls(self._index, self._editions, edition, pickles, former)
+        self._calls[stage.number, role] = calls
 
     def _keep_splits(self, stage: Stage) -> None:
-        step, former = stage.step, None
-        edition, pickles = self._edition(stage, "mapper", step.mapper, _shape(step))
-        if self._archive.former and not step.window:
-            name = entries.splits_name(self._checkpoint.version, step)
-            if entries.claim(self._index, name, edition.name):
-                former = entries.FormerSplits(self._archive, name, step, self._codec)
-        self._splits[stage.number] = Splits(
-            self._index, self._archive, edition, step.reading, pickles, former, self._codec
-        )
+        step = stage.step
+        edition, pickles = self._add(stage, "mapper", step.mapper, _shape(step))
+        former = self._former.splits(edition, step)
+        splits = Splits(self._index, self._archive, edition, step.reading, pickles, former)
+        self._splits[stage.number] = splits
 
     def finish(self) -> None:
         """The job has succeeded, so what it had no use for can go, unless another is running."""
-        prune = self._checkpoint.prune
-        editions = [edition.name for edition, _ in self._editions.values()]
 
         def forget(database: Database) -> None:
-            files = {file for splits in self._splits.values() for file in splits.files}
-            forget_other_files(database, files)
-            if prune:
-                self._calls.prune(database)
-                marks = ",".join("?" * len(editions))
-                database.execute(f"DELETE FROM editions WHERE edition NOT IN ({marks})", editions)
+            forget_other_files(database, {it for one in self._splits.values() for it in one.files})
+            if self._checkpoint.prune:
+                prune(database, {name for it in self._editions.all for name in it.names})
 
         if self._archive.take_over():
             with suppress(Error):  # a full disk must not cost the result
                 self._index.write(forget)
-                self._archive.tidy(prune)
-                if prune:
+                self._archive.tidy(self._checkpoint.prune)
+                if self._checkpoint.prune:
                     self._index.shrink()
 
     def close(self) -> None:
         """After the user's functions have exited, however the job ended."""
-        with self._closing:
-            for edition, _ in self._editions.values():
-                with suppress(Error):
-                    edition.review()
+        with suppress(Error):
+            self._closing.close()
 
     def cut(self, stage: Stage, file: InputFile, size: int) -> list[Piece]:
         return self._splits[stage.number].cut(file, size)
@@ -129,25 +124,32 @@ class Checkpoints:
         if task.step not in self._splits or not isinstance(task.action, MapFiles):
             return None
         (piece,) = task.action.pieces
-        return piece if piece.file.version and piece.file.size is not None else None
+        return piece if piece.file.version else None
 
     async def load_split(self, task: Task) -> Outcome | None:
-        piece = self._piece(task)
-        return piece and await in_thread(self._splits[task.step].load, piece)
+        if (piece := self._piece(task)) is None:
+            return None
+        return await in_thread(self._splits[task.step].load, piece)
 
     async def save_split(self, task: Task, outcome: Outcome) -> None:
         """Of a task that `load_split` did not find."""
+
+        def save(piece: Piece) -> None:
+            self._splits[task.step].save(piece, outcome)
+            self._editions.review_if_due()
+
         if (piece := self._piece(task)) is not None:
-            await in_thread(self._splits[task.step].save, piece, outcome)
+            await in_thread(save, piece)
 
     async def load_calls(
         self, stage: int, role: str, calls: Sequence[Given]
     ) -> list[tuple[Name, Answer | None]]:
         """For each call, the name to save it under, and its answer if that is saved already."""
-        return await in_thread(self._calls.load, self._functions[stage, role], calls)
+        saved = self._calls[stage, role]
+        return [((saved, name), answer) for name, answer in await in_thread(saved.load, calls)]
 
     async def save_call(self, name: Name, answer: Answer) -> None:
-        await self._calls.save(name, answer)
+        await name[0].save(name[1], answer)
 
     async def load_state(self, stage: Stage, about: object = None) -> Any:
         """What `save_state` last saved for this stage over files, or `None`.
@@ -156,15 +158,14 @@ class Checkpoints:
         """
 
         def load() -> Any:
-            edition, pickles = self._editions[stage.number, "mapper"]
+            edition, pickles = self._functions[stage.number, "mapper"]
             assert isinstance(stage.job.source, FileSource)
             # A plain mapper's edition covers the shape, and knows what the job changes in it.
             shape = {} if stage.number in self._splits else _shape(stage.step)
             roots = {"the files": stage.job.source.inputs, "the rest": about, **shape}
             digests = fingerprint(roots, None, self._checkpoint.ignore).digests
-            name = hashlib.sha256(ascii((edition.name, digests)).encode()).hexdigest()[:32]
-            self._states[stage.number] = name
-            entry = self._archive.load(name, "state")
+            self._states[stage.number] = entry_name(edition.name, digests)
+            entry = self._archive.find([edition.name, *edition.names], digests, "state")
             return entry and pickles.unpack(entry[0])
 
         return await in_thread(load)
@@ -173,9 +174,9 @@ class Checkpoints:
         """Replace the state in one step, after `load_state`. It must not change meanwhile."""
 
         def save() -> None:
-            edition, pickles = self._editions[stage.number, "mapper"]
+            _, pickles = self._functions[stage.number, "mapper"]
             if (description := pickles.pack(state, with_pages=True)) is not None:
                 self._archive.save(self._states[stage.number], "state", description)
-            edition.review_if_due()
+            self._editions.review_if_due()
 
         await in_thread(save)

@@ -47,7 +47,7 @@ def content_of(reader: LineReader, piece: Piece) -> str | None:
         if piece == whole(piece.file):
             piece = reader.body(piece.file)  # which is what it will be once the file has grown
         start, end = reader.bounds(piece)
-        digest = hashlib.sha256(ascii((start, end, piece.line, piece.header)).encode())
+        digest = hashlib.sha256(ascii((start, end, piece.header)).encode())
         options = reader.reading.storage_options
         for block in fetch(piece.file, start, end, options, 2**20, new_gauge()):
             digest.update(block)

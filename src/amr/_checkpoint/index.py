@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -18,15 +18,20 @@ FORMAT_VERSION = 2
 _PATIENCE = 60  # seconds to wait for another job's commit
 _DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 _TABLES = [
-    "editions (edition TEXT PRIMARY KEY, role TEXT, title TEXT, names BLOB, used INTEGER)",
+    "editions (edition TEXT PRIMARY KEY, role TEXT, title TEXT, names BLOB)",
     "adoptions (former TEXT PRIMARY KEY, edition TEXT)",
-    "calls (name BLOB PRIMARY KEY, edition TEXT, checksum INTEGER, result BLOB)",
+    "calls (name BLOB, edition TEXT, checksum INTEGER, answer BLOB, PRIMARY KEY (name, edition))",
     "cuts (file TEXT PRIMARY KEY, stamp TEXT, size INTEGER, edges TEXT)",
-    "splits (file TEXT, stamp TEXT, start INTEGER, end INTEGER, line INTEGER, content TEXT,"
-    " PRIMARY KEY (file, stamp, start, end, line))",
+    "splits (file TEXT, stamp TEXT, start INTEGER, end INTEGER, content TEXT,"
+    " PRIMARY KEY (file, stamp, start, end))",
 ]
+_ASKED = "asked (input BLOB, edition TEXT, n INTEGER, PRIMARY KEY (input, edition)) WITHOUT ROWID"
 
 Database = sqlite3.Connection
+
+
+def marks(values: Sized, mark: str = "?") -> str:
+    return ", ".join([mark] * len(values))
 
 
 class Index:
@@ -37,6 +42,9 @@ class Index:
 
     def read(self, query: str, *arguments: Any) -> list[Any]:
         return self.use(lambda database: database.execute(query, arguments).fetchall())
+
+    def put(self, table: str, *row: Any, on_conflict: str = "REPLACE") -> None:
+        self.read(f"INSERT OR {on_conflict} INTO {table} VALUES ({marks(row)})", *row)
 
     def write(self, change: Callable[[Database], T]) -> T:
         """In one transaction. Once it has returned, killing the process does not undo it."""
@@ -63,7 +71,7 @@ class Index:
                 raise Error(message, self._folder) from error
 
     def shrink(self) -> None:
-        """Give back the room of deleted rows. No other job may be running: rows get new numbers."""
+        """Give back the room of deleted rows."""
         if self.read("PRAGMA freelist_count")[0][0]:
             self.read("VACUUM")
 
@@ -97,6 +105,8 @@ class Index:
                 self._folder,
             )
         database.execute("PRAGMA synchronous = NORMAL")
+        database.execute("PRAGMA temp.journal_mode = OFF")
+        database.execute(f"CREATE TEMP TABLE {_ASKED}")
         if version == FORMAT_VERSION:
             return
         deadline = time.monotonic() + _PATIENCE

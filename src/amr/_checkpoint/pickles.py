@@ -2,15 +2,14 @@
 
 import logging
 import pickle
-import re
 from collections.abc import Iterable
 from typing import Any
 
 from amr._kernel.codec import Codec
 from amr._kernel.picklers import find
 from amr._model.sources import FileSource, Source
+from amr._model.urls import secrets_in
 from amr._readers.file import File
-from amr._storage import is_url
 
 
 def secrets_of(sources: Iterable[Source]) -> set[bytes]:
@@ -20,9 +19,8 @@ def secrets_of(sources: Iterable[Source]) -> set[bytes]:
         if source.reading.format == "files" and source.reading.storage_options:
             secrets.add(File.__module__.encode())
         for given in source.inputs if isinstance(source, FileSource) else ():
-            if isinstance(given, str) and is_url(given):
-                found = re.findall(r"://[^/@:]*:[^/]*@|\?[^/]*=.*", given)
-                secrets |= {text.encode("utf-8", "surrogatepass") for text in found}
+            found = secrets_in(given) if isinstance(given, str) else []
+            secrets |= {match[0].encode("utf-8", "surrogatepass") for match in found}
     return secrets
 
 
@@ -33,7 +31,7 @@ class Pickles:
     """
 
     def __init__(self, codec: Codec, classes: Iterable[type], secrets: set[bytes]) -> None:
-        self._codec, self._secrets, self._warned = codec, secrets, False
+        self.codec, self._secrets, self._warned = codec, secrets, False
         self._classes: dict[tuple[str, str], type | None] = {}
         for kind in classes:
             name = kind.__module__, kind.__qualname__
@@ -41,7 +39,7 @@ class Pickles:
 
     def pack(self, message: object, with_pages: bool = False) -> bytes | None:
         """Or `None`, if it has a secret. Pages may name any class that the codec has met."""
-        definitions, data = pickle.loads(self._codec.pack(message))
+        definitions, data = pickle.loads(self.codec.pack(message))
         definitions = {
             token: (module, name, None if self._find(module, name) else definition)
             for token, (module, name, definition) in definitions.items()
@@ -56,7 +54,7 @@ class Pickles:
             self._warned = True
             logging.getLogger("amr").warning(
                 "some work is left out of the checkpoint, since its values hold the credentials "
-                "of the input; give an amr.File's .path in its place"
+                "of the input; return neither an amr.File nor a URL that has them"
             )
         return True
 
@@ -65,11 +63,11 @@ class Pickles:
         definitions, data = pickle.loads(packed)
         try:
             if not definitions:
-                return self._codec.loads(data)
+                return self.codec.loads(data)
             for module, name, definition in definitions.values():
                 if definition is None and (kind := self._find(module, name)) is not None:
-                    self._codec.token(kind)  # from now on, the codec and its workers know it
-            return self._codec.unpack(packed)
+                    self.codec.token(kind)  # from now on, the codec and its workers know it
+            return self.codec.unpack(packed)
         except (pickle.UnpicklingError, ImportError, AttributeError):
             return None
 

@@ -1,19 +1,17 @@
 """A plain mapper's output for each split of a file. All of it blocks."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from amr._checkpoint.archive import Archive
+from amr._checkpoint.archive import Archive, entry_name
 from amr._checkpoint.cuts import content_of, cut_at
 from amr._checkpoint.editions import Edition
 from amr._checkpoint.format1.entries import FormerSplits
 from amr._checkpoint.index import Database, Index
 from amr._checkpoint.pickles import Pickles
-from amr._kernel.codec import Codec
 from amr._model.errors import InputError
 from amr._model.gauge import new_gauge
 from amr._model.sources import Reading
@@ -26,15 +24,6 @@ from amr._runs.runs import OnDisk, Run, read_pages
 from amr._storage import InputFile, is_remote, is_url
 
 _COUNTED = "records", "pairs", "bytes", "counters", "times", "fields_found", "fields_seen"
-_HERE = "\0file\0"  # in a stored message, for the file's name: that of a URL may hold a secret
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
-
-
-def _stamp(file: InputFile) -> str:
-    return _digest(file.size, file.version)
 
 
 class _HasSecret(Exception):
@@ -52,117 +41,98 @@ class Splits:
         reading: Reading,
         pickles: Pickles,
         former: FormerSplits | None,
-        codec: Codec,
     ) -> None:
-        self._index, self._archive, self._edition, self._reading = index, archive, edition, reading
-        self._pickles, self._former, self._codec = pickles, former, codec
-        self._contents: dict[tuple[Any, ...], str | None] = {}  # of the pieces being mapped
+        self._index, self._archive, self._edition = index, archive, edition
+        self._reader, self._pickles, self._former = reader_for(reading), pickles, former
+        self._contents: dict[Piece, str | None] = {}  # as they were before they were mapped
         self.files: set[tuple[str, str]] = set()  # that this run has read, with their stamps
 
-    def _file(self, file: InputFile) -> str:
-        return _digest(self._edition.name, file.name, file.location)
+    def _known_as(self, file: InputFile) -> tuple[str, str]:
+        key = entry_name(self._edition.names[0], file.name, file.location)
+        return key, entry_name(file.size, file.version)
 
     def _growing(self, file: InputFile) -> LineReader | None:
         """Its reader, if its splits are known by content. A remote file would be fetched twice."""
-        reader = reader_for(self._reading)
+        reader = self._reader
         if isinstance(reader, LineReader) and reader.can_cut(file) and not is_remote(file.location):
             return reader
         return None
 
     def cut(self, file: InputFile, size: int) -> list[Piece]:
         """As it was cut before, whatever else has changed, to find its splits."""
-        reader, key, stamp = reader_for(self._reading), self._file(file), _stamp(file)
-        if not file.version or file.size is None:
-            return reader.cut(file, size)
+        key, stamp = self._known_as(file)
         self.files.add((key, stamp))
         before, edges = None, []
         for row in self._index.read("SELECT stamp, size, edges FROM cuts WHERE file = ?", key):
             with suppress(ValueError, TypeError):  # it is damaged
                 before, edges = row[0], sorted({*map(int, json.loads(row[2]))})
                 size = max(int(row[1]), 1) if before == stamp else size
-        if edges and edges[-1] <= file.size and (growing := self._growing(file)):
-            pieces = cut_at(growing, file, edges, size)
+        if edges and (reader := self._growing(file)) and edges[-1] <= (file.size or 0):
+            pieces = cut_at(reader, file, edges, size)
         else:
             size = (self._former and self._former.split_size(file)) or size
-            pieces = reader.cut(file, size)
+            pieces = self._reader.cut(file, size)
         if before != stamp:
-            row = key, stamp, size, json.dumps([piece.end for piece in pieces])
-            change = "INSERT OR REPLACE INTO cuts VALUES (?, ?, ?, ?)"
-            self._index.write(lambda database: database.execute(change, row))
+            edges = [piece.end or 0 for piece in pieces]
+            self._index.put("cuts", key, stamp, size, json.dumps(edges))
         return pieces
 
-    def _place(self, piece: Piece) -> tuple[Any, ...]:
-        return self._file(piece.file), _stamp(piece.file), piece.start, piece.end, piece.line or 0
-
     def _content(self, piece: Piece) -> str | None:
-        place = self._place(piece)
+        key, stamp = self._known_as(piece.file)
         if not (reader := self._growing(piece.file)):
-            return _digest(place)
-        where = "file = ? AND stamp = ? AND start = ? AND end = ? AND line = ?"
-        for (known,) in self._index.read(f"SELECT content FROM splits WHERE {where}", *place):
+            return entry_name(stamp, piece.start, piece.end)
+        place = key, stamp, piece.start, piece.end
+        query = "SELECT content FROM splits WHERE file = ? AND stamp = ? AND start = ? AND end = ?"
+        for (known,) in self._index.read(query, *place):
             return str(known)
         if (content := content_of(reader, piece)) is not None:
-            change = "INSERT OR REPLACE INTO splits VALUES (?, ?, ?, ?, ?, ?)"
-            self._index.write(lambda database: database.execute(change, (*place, content)))
+            self._index.put("splits", *place, content)
         return content
 
-    def load(self, piece: Piece) -> Outcome | None:
-        content = self._contents[self._place(piece)] = self._content(piece)
-        entry = content and self._archive.load(_digest(self._file(piece.file), content), "split")
-        if entry and (saved := self._pickles.unpack(entry[0])) is not None:
-            return self._outcome(piece.file, saved, entry[1])
-        name = self._former and self._former.name(piece)
-        if not self._former or not name or (entry := self._archive.load(name)) is None:
-            return None
-        saved = self._codec.unpack(entry[0])
-        errors = saved["errors"]
-        saved["errors"] = [(text.replace(path, _HERE), line, {}) for text, path, line in errors]
-        outcome = self._outcome(piece.file, saved, entry[1])
-        if not self._former.is_sound(outcome.runs):
-            return None
-        if self.save(piece, outcome):
-            self._archive.adopted(name)
-        return outcome
+    def _about(self, piece: Piece, numbered: bool) -> tuple[Any, ...]:
+        """The number of its first line matters only to located records, and to bad ones."""
+        file = piece.file
+        return file.name, file.location, self._contents[piece], numbered and piece.line
 
-    def _outcome(self, file: InputFile, saved: dict[str, Any], pages: OnDisk) -> Outcome:
+    def load(self, piece: Piece) -> Outcome | None:
+        self._contents[piece] = self._content(piece)
+        for numbered in False, True:
+            entry = self._archive.find(self._edition.names, self._about(piece, numbered), "split")
+            if entry and (saved := self._pickles.unpack(entry[0])) is not None:
+                return self._outcome(saved, entry[1])
+        return self._former.adopt(piece, self._outcome, self.save) if self._former else None
+
+    def _outcome(self, saved: dict[str, Any], pages: OnDisk) -> Outcome:
         runs, offset = [], pages.offset
         for partition, sizes in saved["runs"]:
             runs.append(Run(partition, OnDisk(pages.path, offset), sizes, []))
             offset += sum(sizes)
         tally = Tally(reused=1, **{name: saved[name] for name in _COUNTED if name in saved})
-        for message, line, details in saved["errors"]:
-            error = InputError(message.replace(_HERE, file.name))
-            vars(error).update(details, path=file.name, line=line)
-            tally.failures.add(error, self._codec)
+        for message, details in saved["errors"]:
+            vars(error := InputError(message)).update(details)
+            tally.failures.add(error, self._pickles.codec)
         return Outcome(tally, runs)
 
     def save(self, piece: Piece, outcome: Outcome) -> bool:
         """Unless user code failed in it: that may go better next time, unlike a bad record."""
-        tally, content = outcome.tally, self._contents.get(self._place(piece))
-        self._edition.review_if_due()
+        tally, content = outcome.tally, self._contents[piece]
         if content is None or tally.fold_failed or tally.failures.in_user_code:
             return False
         reader = self._growing(piece.file)
         if _was_touched(piece.file) and not (reader and content == content_of(reader, piece)):
             return False  # the mapper may have seen other bytes than were hashed
+        errors = tally.failures.unpack(self._pickles.codec)
         saved = {name: getattr(tally, name) for name in _COUNTED}
         saved["runs"] = [(run.partition, run.sizes) for run in outcome.runs]
-        saved["errors"] = [
-            (
-                str(error).replace(piece.file.name, _HERE),
-                error.line,
-                {name: value for name, value in vars(error).items() if name != "path"},
-            )
-            for error in tally.failures.unpack(self._codec)
-        ]
+        saved["errors"] = [(str(error), vars(error)) for error in errors]
         if (description := self._pickles.pack(saved, with_pages=True)) is None:
             return False
-        name = _digest(self._file(piece.file), content)
-        try:
+        about = self._about(piece, numbered=self._reader.reading.located or bool(errors))
+        with suppress(_HasSecret):
+            name = entry_name(self._edition.name, about)
             self._archive.save(name, "split", description, self._pages(outcome.runs))
-        except _HasSecret:
-            return False
-        return True
+            return True
+        return False
 
     def _pages(self, runs: list[Run]) -> Iterator[bytes]:
         for run in runs:

@@ -30,12 +30,14 @@ def shown(path: str) -> str:
     return path
 
 
+def secrets_in(url: str) -> list[re.Match[str]]:
+    """Each with what surrounds it. The secret itself is group 2."""
+    kinds = (_PASSWORD, _TOKEN, _SIGNATURE) if shown(url) != url else ()
+    return [match for kind in kinds for match in kind.finditer(url) if match[2]]
+
+
 def without_secrets(text: str, url: str) -> str:
     """Text from a library, which may quote any part of the URL that it was given."""
-    if shown(url) != url:
-        found = [
-            match[2] for kind in (_PASSWORD, _TOKEN, _SIGNATURE) for match in kind.finditer(url)
-        ]
-        for secret in filter(None, found):
-            text = text.replace(secret, "***")
+    for match in secrets_in(url):
+        text = text.replace(match[2], "***")
     return re.sub(r"\w+://[^\s'\"]+", lambda match: shown(match[0]), text)

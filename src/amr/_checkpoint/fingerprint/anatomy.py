@@ -5,13 +5,13 @@ import copyreg
 import hashlib
 import random
 import sys
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
 from io import BytesIO, StringIO
-from itertools import chain, islice
+from itertools import chain
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -22,8 +22,9 @@ from types import (
 from typing import Any, NamedTuple
 
 from amr._checkpoint.fingerprint.bytecode import study
-from amr._checkpoint.fingerprint.origins import is_service, package_of
-from amr._model.fold import Fold
+from amr._checkpoint.fingerprint.origins import ON_HEAP, is_service, package_of
+from amr._folds.base import BuiltIn
+from amr._model.fold_cells import layout_of
 from amr._model.result import SortedMapping
 from amr._model.sources import Reading
 
@@ -32,7 +33,11 @@ INNER = ".#"  # in a name, before a part that the user has no name for
 _NAMED_ITEMS = 32  # of a dict or list, so that a tally in one does not hide its neighbours
 _HOOKS = "__reduce_ex__", "__reduce__", "__getstate__"
 _VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
-_IN_PYTHON = 1 << 9, 1 << 8  # the flags of a class that is on the heap, and that is immutable
+_EMPTY_AT_FIRST = bool, int, float, str, list, dict, set, tuple
+_IMMUTABLE = 1 << 8  # a class's flag
+_MODEL = "model", "model_id", "model_name"  # the fields of a client that its answers depend on
+_NO_STATE = {"__dict__", "__weakref__", "__dictoffset__", "__weaklistoffset__"}
+_NO_STATE |= {"__vectorcalloffset__", "__pydantic_fields_set__"}
 
 
 class Shape(NamedTuple):
@@ -108,8 +113,6 @@ class Anatomy:
             return Shape(self._label, [*self._only_added(fields), *_inner(known)])
         if self._service:
             return Shape(self._label, self._only_added(fields))
-        if is_a(thing, Reading):
-            return Shape(self._label, dotted(options_of(thing)))
         if self._kind in (MethodType, partial):
             return Shape(self._label, dotted(fields))
         if (shape := _container(thing)) is not None:
@@ -134,12 +137,18 @@ class Anatomy:
         return {name: value for name, value in fields.items() if name not in self._cached}
 
     def _only_added(self, fields: dict[str, Any]) -> list[tuple[str, Any]]:
-        return dotted({name: value for name, value in fields.items() if name in self._added})
+        return dotted(
+            {
+                name: value
+                for name, value in fields.items()
+                if name in self._added or (name in _MODEL and type(value) is str)
+            }
+        )
 
     def _known(self, thing: Any) -> list[Any] | None:
         """The content of the kinds whose pickles tell too much, or nothing."""
         kind = self._kind
-        if is_a(thing, Fold) and "_arguments" in vars(thing) and not self._users:
+        if is_a(thing, BuiltIn) and not self._users and layout_of(thing) is thing.add:
             return [thing._arguments]
         if is_a(thing, SortedMapping):
             return [list(thing), list(thing.values())]
@@ -175,14 +184,10 @@ class Anatomy:
         return Shape(self._label, [*dotted(fields if self._users else {}), *_inner([*rest, state])])
 
 
-_NO_STATE = {"__dict__", "__weakref__", "__dictoffset__", "__weaklistoffset__"}
-_NO_STATE |= {"__vectorcalloffset__", "__pydantic_fields_set__"}
-
-
 def _is_in_python(kind: type) -> bool:
-    on_heap, immutable = _IN_PYTHON
     made = vars(kind).get("__new__")
-    return kind.__flags__ & (on_heap | immutable) == on_heap and not is_a(made, BuiltinFunctionType)
+    mutable = kind.__flags__ & (ON_HEAP | _IMMUTABLE) == ON_HEAP
+    return mutable and not is_a(made, BuiltinFunctionType)
 
 
 def _shared_generators() -> Iterator[object]:
@@ -197,7 +202,7 @@ def _container(thing: Any) -> Shape | None:
     if is_a(thing, dict):
         base: Any = OrderedDict if is_a(thing, OrderedDict) else dict
         flat = list(chain.from_iterable(base.items(thing)))
-        parts = []
+        parts = [(INNER, _not_by_default(thing, flat))] if type(thing) is defaultdict else []
         for at, key in enumerate(flat[: 2 * _NAMED_ITEMS : 2]):
             if type(key) is str and len(key) < 100:
                 parts.append((f"[{key!r}]", flat[2 * at + 1]))
@@ -205,12 +210,9 @@ def _container(thing: Any) -> Shape | None:
         return Shape(None, parts, flat)
     for base in list, tuple:
         if is_a(thing, base):
-            items, parts = list(base.__iter__(thing)), []
-            for at, item in enumerate(islice(items, _NAMED_ITEMS)):
-                if type(item) not in ATOMS:
-                    parts.append((f"[{at}]", item))
-                    items[at] = None
-            return Shape(None, parts, items)
+            items = list(base.__iter__(thing))
+            parts = [(f"[{at}]", item) for at, item in enumerate(items[:_NAMED_ITEMS])]
+            return Shape(None, parts, items[_NAMED_ITEMS:])
     for base in set, frozenset:
         if is_a(thing, base):
             return Shape(None, (), list(base.__iter__(thing)), unordered=True)
@@ -218,6 +220,18 @@ def _container(thing: Any) -> Shape | None:
         if is_a(thing, base):
             return Shape(None, (), base.__getnewargs__(thing))
     return None
+
+
+def _not_by_default(table: defaultdict[Any, Any], flat: list[Any]) -> list[Any]:
+    """Merely to read such a table adds to it. The rest of it still counts."""
+    make = table.default_factory
+    constants = make.__code__.co_consts if type(make) is FunctionType else ()
+    return [
+        (key, value)
+        for key, value in zip(flat[::2], flat[1::2], strict=True)
+        if not (type(value) is make and make in _EMPTY_AT_FIRST and not value)
+        and not any(value is constant for constant in constants)
+    ]
 
 
 def _buffer(thing: Any) -> tuple[Any, ...] | None:

@@ -19,6 +19,12 @@ _KIND = (
     | inspect.CO_ASYNC_GENERATOR
 )
 _STORES = "STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "DELETE_GLOBAL", "DELETE_ATTR"
+ANY_NAME, ANY_KEY = ".", "["  # among the stores of code that computes where it assigns
+_COMPUTED_STORES = {
+    **dict.fromkeys(["setattr", "__setattr__", "globals", "vars", "__dict__"], ANY_NAME),
+    **dict.fromkeys(["STORE_SUBSCR", "DELETE_SUBSCR", "update", "__setitem__", "|="], ANY_KEY),
+    **dict.fromkeys(["pop", "popitem", "clear"], ANY_KEY),
+}
 
 
 class Code(NamedTuple):
@@ -56,6 +62,8 @@ def study(code: CodeType) -> Code:
         elif step.opname in _STORES:
             found.stores.add(argument)
         told.append((step.opname, argument, "" if step.opcode in _JUMPS else _flags(step)))
+    used = {*code.co_names, *(step.opname for step in steps), *(step.argrepr for step in steps)}
+    found.stores.update(_COMPUTED_STORES[word] for word in used & _COMPUTED_STORES.keys())
     for entry in dis.Bytecode(code).exception_entries:  # type: ignore[attr-defined]
         places = [bisect_left(offsets, at) for at in (entry.start, entry.end, entry.target)]
         if places[0] < places[1]:

@@ -6,12 +6,13 @@ be left out while the other counts. A name's digest covers the names below it bu
 
 import hashlib
 import marshal
+import re
 from collections import ChainMap, deque
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from amr._checkpoint.fingerprint.anatomy import ATOMS, Shape
+from amr._checkpoint.fingerprint.bytecode import ANY_NAME
 from amr._checkpoint.fingerprint.reach import Definition, Reach
 
 IGNORED = ""
@@ -22,12 +23,10 @@ _LARGE = 500  # objects: a value with more is not walked again for the next name
 _BLOCK = 4096  # atoms that are hashed at once, while the loop waits for the GIL
 
 
-@dataclass
-class Fingerprint:
-    digests: dict[str, str] = field(default_factory=dict)
-    classes: list[type] = field(default_factory=list)  # of the user's
-    # What is bound to each name that the function's code never assigns to.
-    fixed: dict[str, object] = field(default_factory=dict)
+class Fingerprint(NamedTuple):
+    digests: dict[str, str]
+    classes: list[type]  # of the user's
+    fixed: dict[str, object]  # what is bound to each name that the function never assigns to
 
 
 def fingerprint(
@@ -40,23 +39,19 @@ def fingerprint(
 
     One that is to be compared with an earlier one, `like`, gives names to the same things.
     """
-    reach = Reach(home)
+    reach = Reach(home, reserved=roots)
     walk = _Walk(reach, ignore, like)
-    for name in roots:
-        reach.reserve(name)
     for name, value in roots.items():
         walk.add(name, value)
     while reach.roots:
-        name, value = reach.roots.popleft()
-        walk.bound[name] = value.kind if type(value) is Definition else value
-        walk.add(name, value)
+        walk.add(*reach.roots.popleft())
+    stores = reach.stores
     fixed = {
         name: value
         for name, value in walk.bound.items()
-        if name.rpartition(".")[2].rstrip("'") not in reach.stores
+        if stores.isdisjoint([ANY_NAME, *re.findall(r"\w+|\[", name)])
     }
-    assigns_anything = reach.stores & {"setattr", "globals", "__dict__", "vars"}
-    return Fingerprint(walk.digests, reach.classes, {} if assigns_anything else fixed)
+    return Fingerprint(walk.digests, reach.classes, fixed)
 
 
 def _bytes(plain: Any) -> bytes:
@@ -76,6 +71,7 @@ class _Walk:
         queue: deque[tuple[str, Any, dict[int, Any]]] = deque([(root, value, {})])
         large: dict[int, Any] = {}
         room = _NAMES
+        self.bound[root] = value.kind if type(value) is Definition else value
         while queue:
             name, thing, above = queue.popleft()
             if (bare := name.rstrip("'")) in self._ignore or bare.endswith(self._endings):
@@ -92,8 +88,8 @@ class _Walk:
                 suffixes = [suffix for suffix, _ in shape.parts]
                 self.digests[name + LISTING] = hashlib.sha256(_bytes(suffixes)).hexdigest()[:32]
                 queue.extend((name + suffix, part, above) for suffix, part in shape.parts)
-                if self._reach.only_user_assigns(thing):
-                    self.bound |= {name + end: it for end, it in shape.parts if end[0] == "."}
+                if name in self.bound and self._reach.only_user_assigns(thing):
+                    self.bound |= {name + suffix: part for suffix, part in shape.parts}
                 shape = shape._replace(parts=())
             seen: dict[int, Any] = {}
             self.digests[name] = self._digest(name, shape, ChainMap(seen, above, large))

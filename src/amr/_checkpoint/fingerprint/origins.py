@@ -5,10 +5,13 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from typing import Any
+
+ON_HEAP = 1 << 9  # the flag of a class that was made while the program ran
 
 # Objects that do work and hold no data of the job's. Their state differs from run to run.
 _SERVICE_PACKAGES = {
@@ -39,19 +42,12 @@ def _is_installed(path: str) -> bool:
     )
 
 
-def is_users(namespace: Mapping[str, Any]) -> bool:
-    """Of a module's globals. Those with no file are a notebook's, or were given to `exec`."""
-    package, file = package_of(namespace.get("__name__")), namespace.get("__file__")
-    if package == "amr":
-        return False
-    if isinstance(file, str):
-        return not _is_installed(file)
-    if folders := list(namespace.get("__path__") or ()):
-        return not all(map(_is_installed, folders))
-    if package in sys.stdlib_module_names:
-        return False
-    parent = getattr(sys.modules.get(package), "__dict__", namespace)  # of a compiled submodule
-    return "__file__" not in parent or is_users(parent)
+def namespace_of(module: Any) -> dict[str, Any]:
+    """Without waking a module that loads itself on first use."""
+    with suppress(AttributeError):
+        namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
+        return namespace
+    return {"__name__": "builtins"}
 
 
 def is_service(kind: type) -> bool:
@@ -65,22 +61,55 @@ def is_service(kind: type) -> bool:
     return closes and _SERVICE_IF_CLOSED.fullmatch(name) is not None
 
 
-def users_files(module: str) -> Iterator[tuple[str, str, str]]:
-    """The user's files that importing a module would run: each one's module, package and path.
+class Users:
+    """The user's code: what is not installed, and all of the package that `home` is in."""
 
-    Nothing is imported.
-    """
-    parts = module.split(".")
-    try:
-        spec: ModuleSpec | None = find_spec(parts[0])
-    except (ImportError, ValueError):  # such as `__main__`, which may have no spec
-        return
-    for depth in range(1, len(parts) + 1):
-        if spec is None:
+    def __init__(self, home: str | None) -> None:
+        parent = namespace_of(sys.modules.get(str(home))).get("__package__")  # under `python -m`
+        self._packages = {package_of(home), package_of(parent)} - {"amr", *sys.stdlib_module_names}
+        self._classes: dict[int, tuple[bool, type]] = {}  # the class is held, to keep its id
+
+    def has(self, namespace: Mapping[str, Any]) -> bool:
+        """Of a module's globals. Those with no file are a notebook's, or were given to `exec`."""
+        package, file = package_of(namespace.get("__name__")), namespace.get("__file__")
+        if isinstance(file, str):
+            return self._has_file(package, file)
+        if folders := list(namespace.get("__path__") or ()):
+            return any(self._has_file(package, folder) for folder in folders)
+        if package == "amr" or package in sys.stdlib_module_names:
+            return False
+        parent = namespace_of(sys.modules.get(package))  # of a compiled submodule
+        return "__file__" not in parent or self.has(parent)
+
+    def _has_file(self, package: str, path: str) -> bool:
+        return package in self._packages or not (package == "amr" or _is_installed(path))
+
+    def has_class(self, kind: type) -> bool:
+        if id(kind) not in self._classes:
+            name = str(kind.__module__)
+            home = namespace_of(sys.modules[name]) if name in sys.modules else {"__name__": name}
+            # One that a library makes on request is said to be in that library.
+            made = name in ("types", "abc", "pydantic.main") and home.get(kind.__name__) is not kind
+            on_heap = bool(kind.__flags__ & ON_HEAP)
+            self._classes[id(kind)] = on_heap and (made or self.has(home)), kind
+        return self._classes[id(kind)][0]
+
+    def files(self, module: str) -> Iterator[tuple[str, str, str]]:
+        """Those that importing a module would run: each one's module, package and path.
+
+        Nothing is imported.
+        """
+        parts = module.split(".")
+        try:
+            spec: ModuleSpec | None = find_spec(parts[0])
+        except (ImportError, ValueError):  # such as `__main__`, which may have no spec
             return
-        name, folders = ".".join(parts[:depth]), list(spec.submodule_search_locations or ())
-        if spec.origin is not None:
-            if not spec.origin.endswith(".py") or parts[0] == "amr" or _is_installed(spec.origin):
+        for depth in range(1, len(parts) + 1):
+            if spec is None:
                 return
-            yield name, name if folders else name.rpartition(".")[0], spec.origin
-        spec = PathFinder.find_spec(parts[depth], folders) if parts[depth:] else None
+            name, folders = ".".join(parts[:depth]), list(spec.submodule_search_locations or ())
+            if spec.origin is not None:
+                if not spec.origin.endswith(".py") or not self._has_file(parts[0], spec.origin):
+                    return
+                yield name, name if folders else name.rpartition(".")[0], spec.origin
+            spec = PathFinder.find_spec(parts[depth], folders) if parts[depth:] else None

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import resolve_name
 from types import CodeType, FunctionType, ModuleType
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from amr._checkpoint.fingerprint.anatomy import Anatomy, Shape, dotted, is_a
 from amr._checkpoint.fingerprint.bytecode import Code, study
-from amr._checkpoint.fingerprint.origins import is_users, package_of, users_files
+from amr._checkpoint.fingerprint.origins import Users, namespace_of, package_of
 
 # A class's other dunder data is derived from these, and is apt to hold addresses and line numbers.
 _DECLARED = {
@@ -20,6 +20,9 @@ _DECLARED = {
 }
 _METHODS = FunctionType, staticmethod, classmethod, property
 _CONSTRUCTORS = "__init__", "__post_init__"
+# The names of libraries' classes that only hold what they are given.
+_PASSIVE = {"ABC", "BaseModel", "BaseSettings", "Generic"}
+_PASSIVE |= {"Namespace", "SimpleNamespace", "_AttributeHolder"}
 _UNSET = ("not defined",)
 
 
@@ -32,18 +35,14 @@ class Definition(NamedTuple):
 class Reach:
     """Gives each object's shape, and adds to `roots` the globals and classes that it names."""
 
-    def __init__(self, home: str | None) -> None:
+    def __init__(self, home: str | None, reserved: Iterable[str]) -> None:
         self.roots: deque[tuple[str, Any]] = deque()
         self.classes: list[type] = []  # the user's
         self.stores: set[str] = set()  # what the user's code assigns to, once objects are made
-        self._home = home
+        self._home, self._users = home, Users(home)
         self._labels: dict[Any, tuple[str, object]] = {}  # the object is held, to keep its id
-        self._taken: set[str] = set()
+        self._taken = set(reserved)
         self._anatomies: dict[int, Anatomy] = {}
-        self._owners: dict[int, tuple[bool, object]] = {}
-
-    def reserve(self, name: str) -> None:
-        self._taken.add(name)
 
     def shape(self, thing: Any) -> Shape:
         kind = type(thing)
@@ -56,43 +55,19 @@ class Reach:
         if issubclass(kind, type):
             return Shape(("class", self._class(thing)))
         if issubclass(kind, ModuleType):
-            return Shape(("module", *self._module(_namespace(thing))))
+            return Shape(("module", *self._module(namespace_of(thing))))
         if id(kind) not in self._anatomies:
-            self._anatomies[id(kind)] = Anatomy(kind, self._class(kind), self._is_users_class)
+            self._anatomies[id(kind)] = Anatomy(kind, self._class(kind), self._users.has_class)
         return self._anatomies[id(kind)].shape(thing)
 
     def only_user_assigns(self, thing: Any) -> bool:
-        """Whether no library's code would assign to this object's fields or variables."""
+        """Whether no library's code would assign to this object's fields, variables or keys."""
         if type(thing) is FunctionType:
-            return self._is_users(thing.__globals__)
+            return self._users.has(thing.__globals__)
         kind = thing.kind if type(thing) is Definition else type(thing)
-        return self._is_users_class(kind) and all(
-            self._is_users_class(base) or base.__name__ in ("ABC", "Generic", "BaseModel")
-            for base in kind.__mro__[:-1]
+        return kind is dict or all(
+            self._users.has_class(base) or base.__name__ in _PASSIVE for base in kind.__mro__[:-1]
         )
-
-    def _is_users(self, namespace: dict[str, Any]) -> bool:
-        """The module of the job's own function is, even if the user has installed it."""
-        if id(namespace) not in self._owners:
-            name = namespace.get("__name__")
-            at_home = name == self._home and package_of(name) not in _NEVER_HOME
-            self._owners[id(namespace)] = at_home or is_users(namespace), namespace
-        return self._owners[id(namespace)][0]
-
-    def _is_users_class(self, kind: type) -> bool:
-        if id(kind) not in self._owners:
-            module = sys.modules.get(str(kind.__module__))
-            if not kind.__flags__ & _ON_HEAP:
-                users = False
-            elif module is None:
-                users = is_users({"__name__": kind.__module__})
-            else:  # one that a library makes on request is said to be in that library
-                made = kind.__module__ in ("types", "abc", "pydantic.main")
-                users = self._is_users(_namespace(module)) or (
-                    made and _namespace(module).get(kind.__name__) is not kind
-                )
-            self._owners[id(kind)] = users, kind
-        return self._owners[id(kind)][0]
 
     def _root(self, module: object, name: str, holder: object, value: Any) -> str:
         """The name under which a global or a class counts. It is queued the first time."""
@@ -107,12 +82,12 @@ class Reach:
 
     def _global(self, namespace: dict[str, Any], name: str) -> str:
         value = namespace.get(name, _UNSET)
-        if is_a(value, type) and self._is_users_class(value) and value.__qualname__ == name:
+        if is_a(value, type) and self._users.has_class(value) and value.__qualname__ == name:
             return self._class(value)
         return self._root(namespace.get("__name__"), name, namespace, value)
 
     def _class(self, kind: type) -> str:
-        if not self._is_users_class(kind):
+        if not self._users.has_class(kind):
             ours = package_of(kind.__module__) == "amr"  # whose modules are free to move
             return f"{'amr' if ours else kind.__module__}:{kind.__qualname__}"
         if (id(kind), kind.__qualname__) not in self._labels:
@@ -137,7 +112,7 @@ class Reach:
 
     def _module(self, namespace: dict[str, Any]) -> list[str]:
         """Code that has a whole module in hand may take anything from it."""
-        if not self._is_users(namespace):
+        if not self._users.has(namespace):
             return [str(namespace.get("__name__"))]
         names = sorted(name for name in list(namespace) if not _is_dunder(name))
         return [self._global(namespace, name) for name in names]
@@ -149,7 +124,7 @@ class Reach:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not yet assigned
                 fields[name if name not in fields else f"{name}'"] = cell.cell_contents
-        users = self._is_users(namespace)
+        users = self._users.has(namespace)
         if users or "<locals>" in code.co_qualname:
             defaults = function.__defaults__ or ()
             named = zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False)
@@ -161,7 +136,7 @@ class Reach:
             return Shape(("amr" if package_of(module) == "amr" else module, name), dotted(fields))
         found = study(code)
         if code.co_name not in _CONSTRUCTORS:
-            self.stores |= found.stores | (found.names & {"setattr", "globals", "__dict__", "vars"})
+            self.stores |= found.stores
         used = tuple(label for chain in found.reads for label in self._read(namespace, chain))
         imported = tuple(self._imports(found, namespace.get("__package__")))
         # A docstring counts, since some libraries make a prompt of it.
@@ -174,8 +149,8 @@ class Reach:
         if name in ("globals", "eval") and name not in namespace:
             return self._module(namespace)
         while taken and is_a(module := namespace.get(name), ModuleType):
-            inner = _namespace(module)
-            if not self._is_users(inner) or taken[0] == "__dict__":
+            inner = namespace_of(module)
+            if not self._users.has(inner) or taken[0] == "__dict__":
                 break
             namespace, name = inner, taken.pop(0)
             if name not in namespace and "__getattr__" in namespace:
@@ -190,32 +165,32 @@ class Reach:
             except ImportError:
                 continue
             for name in module, *(f"{module}.{member}" for member in members):
-                yield from (self._source(*file) for file in users_files(name))
-                if (loaded := sys.modules.get(name)) and self._is_users(_namespace(loaded)):
-                    for used in sorted(code.names & _namespace(loaded).keys()):
-                        if not is_a(_namespace(loaded)[used], ModuleType):
-                            self._global(_namespace(loaded), used)
+                yield from (self._source(*file) for file in self._users.files(name))
+                if (loaded := sys.modules.get(name)) and self._users.has(namespace_of(loaded)):
+                    for used in sorted(code.names & namespace_of(loaded).keys()):
+                        if not is_a(namespace_of(loaded)[used], ModuleType):
+                            self._global(namespace_of(loaded), used)
 
     def _source(self, module: str, package: str, path: str) -> str:
         if (id(None), name := f"import {module}") not in self._labels:
             digests: list[str] = []
             self._root(None, name, None, digests)
-            with suppress(OSError, SyntaxError, ValueError), open(path, "rb") as file:
-                code = study(compile(file.read(), path, "exec", dont_inherit=True))
+            with suppress(OSError, SyntaxError, ValueError):
+                code = _code_of(module, path)
                 digests += [code.digest, *self._imports(code._replace(names=set()), package)]
         return name
 
 
-_NEVER_HOME = {"amr", *sys.stdlib_module_names} - {"__main__"}
-_ON_HEAP = 1 << 9
+_loaded: dict[str, tuple[object, Code]] = {}  # by path, with the spec that it was imported by
 
 
-def _namespace(module: Any) -> dict[str, Any]:
-    """Without waking a module that loads itself on first use."""
-    with suppress(AttributeError):
-        namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
-        return namespace
-    return {"__name__": "builtins"}
+def _code_of(module: str, path: str) -> Code:
+    """An edit takes effect only once the module is imported again."""
+    spec = namespace_of(sys.modules.get(module)).get("__spec__")
+    if spec is None or _loaded.get(path, (None,))[0] is not spec:
+        with open(path, "rb") as file:
+            _loaded[path] = spec, study(compile(file.read(), path, "exec", dont_inherit=True))
+    return _loaded[path][1]
 
 
 def _is_dunder(name: str) -> bool:

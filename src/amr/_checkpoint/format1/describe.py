@@ -7,7 +7,6 @@ that format 1 did not have gets a description that no entry was saved under.
 import heapq
 import operator
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, is_dataclass
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
@@ -19,6 +18,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Simpl
 from typing import Any
 from uuid import UUID
 
+from amr._checkpoint.fingerprint.anatomy import options_of
 from amr._model.fold import Fold
 from amr._model.functions import unwrap
 from amr._model.sources import Reading
@@ -76,7 +76,8 @@ def describe(thing: Any, within: tuple[int, ...] = ()) -> str:
         case _Said():
             return thing.text
         case Reading():
-            return parts(*(getattr(thing, name) for name in _READING), *_new_options(thing))
+            later = [item for item in options_of(thing).items() if item[0] not in _READING]
+            return parts(*(getattr(thing, name) for name in _READING), *later)
         case list() | tuple():
             return parts(*thing)
         case dict():
@@ -138,19 +139,9 @@ def _fields(instance: object) -> Any:
     return getattr(instance, "__dict__", None), [getattr(instance, name, None) for name in slots]
 
 
-def _new_options(reading: Reading) -> Iterator[tuple[str, Any]]:
-    for name, value in reading._asdict().items():
-        if name not in _READING and value != Reading._field_defaults[name]:
-            yield name, value
-
-
 def built_in(fold: Fold[Any]) -> str:
     """The name of the class of amr's that a fold is, or is derived from."""
     return next(kind.__name__ for kind in type(fold).__mro__ if _is_ours(kind))
-
-
-def top_arguments(fold: Any) -> Any:
-    return getattr(fold, "_arguments", None) or fold.add.args
 
 
 def _fold_code(fold: Fold[Any]) -> list[Any]:
@@ -166,17 +157,18 @@ def _fold_code(fold: Fold[Any]) -> list[Any]:
 
 
 def _fold_fields(fold: Fold[Any]) -> dict[str, Any]:
-    name, arguments = built_in(fold), getattr(fold, "_arguments", ())
+    name = built_in(fold)
+    arguments: Any = getattr(fold, "_arguments", ())
     # The underscored fields of amr's own folds came later; a subclass's are the user's.
     fields = {
         field: value
         for field, value in vars(fold).items()
-        if field in _STEP_NAMES or not (_is_ours(type(fold)) or field in ("_arguments", "_native"))
+        if field in _STEP_NAMES or not (_is_ours(type(fold)) or field == "_arguments")
     }
     if name == "Fold":
         return fields
     if name == "TopK":
-        k, key = top_arguments(fold)
+        k, key = arguments
         steps: tuple[Any, ...] = (
             list,
             partial(_Said("_add_to_top"), k, key),

@@ -1,24 +1,28 @@
-"""The entries that format 1 has for one function, found by the rule that they were saved under.
+"""The entries of format 1, found by the rule that they were saved under.
 
 That rule does not see globals, so it would go on finding them after those had changed. They
 belong to the first edition that comes with their name, and to no later one.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from amr._checkpoint.archive import Archive
-from amr._checkpoint.format1.describe import built_in, describe, top_arguments
-from amr._checkpoint.index import Database, Index
+from amr._checkpoint.editions import Edition
+from amr._checkpoint.format1.describe import built_in, describe
+from amr._checkpoint.index import Index
+from amr._executors.loop.caller import Answer
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
 from amr._model.gauge import new_gauge
 from amr._model.numbers import is_nan
 from amr._operators.program import Step
+from amr._operators.task import Outcome
 from amr._readers.splits import Piece
-from amr._runs.runs import Run, read_pages
+from amr._runs.runs import OnDisk, Run, read_pages
 from amr._storage import InputFile
 
 
@@ -26,48 +30,68 @@ def _digest(*parts: object) -> str:
     return hashlib.blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
 
 
-def calls_name(version: str | int, function: object) -> str:
-    return _digest(version, describe(function))
+@dataclass
+class Former:
+    index: Index
+    archive: Archive
+    version: str | int
+    codec: Codec
+
+    def calls(self, edition: Edition, function: object, keyed: bool) -> "FormerCalls | None":
+        if not self.archive.former:
+            return None
+        name, role = _digest(self.version, describe(function)), edition.subject.role
+        return FormerCalls(self, name, role, keyed) if self._claim(role + name, edition) else None
+
+    def splits(self, edition: Edition, step: Step) -> "FormerSplits | None":
+        if not self.archive.former or step.window:
+            return None
+        reading = step.reading._replace(storage_options=None)
+        shape = step.keyed, step.partitions, step.partitioner, step.sort_key, step.combiner
+        mapper = _digest(self.version, describe(step.mapper))
+        name = _digest(mapper, describe((reading, step.batch, shape)))
+        return FormerSplits(self, name, step.combiner) if self._claim(name, edition) else None
+
+    def _claim(self, name: str, edition: Edition) -> bool:
+        self.index.put("adoptions", name, edition.name, on_conflict="IGNORE")
+        owners = self.index.read("SELECT edition FROM adoptions WHERE former = ?", name)
+        return any(owner in edition.names for (owner,) in owners)
 
 
-def splits_name(version: str | int, step: Step) -> str:
-    reading = step.reading._replace(storage_options=None)
-    shape = step.keyed, step.partitions, step.partitioner, step.sort_key, step.combiner
-    return _digest(calls_name(version, step.mapper), describe((reading, step.batch, shape)))
-
-
-def claim(index: Index, name: str, edition: str) -> bool:
-    def bind(database: Database) -> bool:
-        database.execute("INSERT OR IGNORE INTO adoptions VALUES (?, ?)", (name, edition))
-        query = "SELECT 1 FROM adoptions WHERE former = ? AND edition = ?"
-        return database.execute(query, (name, edition)).fetchone() is not None
-
-    return index.write(bind)
-
-
+@dataclass
 class FormerCalls:
-    def __init__(self, archive: Archive, name: str, role: str, keyed: bool, codec: Codec) -> None:
-        self._archive, self._about, self._codec = archive, (name, role, keyed), codec
+    former: Former
+    name: str
+    role: str
+    keyed: bool
 
-    def load(self, first: Any, sides: Sequence[Iterable[Any]]) -> tuple[str, Any] | None:
-        """The entry's name and answer, for a record or for a key and its values."""
-        identity = kernel.encode_value(first, self._codec)
-        if self._about[1] == "reducer":
+    def adopt(
+        self, first: Any, sides: Sequence[Iterable[Any]], save: Callable[[Answer], bool]
+    ) -> Answer | None:
+        """The answer for a record, or for a key and its values."""
+        archive, codec = self.former.archive, self.former.codec
+        identity = kernel.encode_value(first, codec)
+        if self.role == "reducer":
             digest = hashlib.blake2b(identity)
             for values in sides:
                 for value in values:
-                    digest.update(b"," + kernel.encode_value(value, self._codec))
+                    digest.update(b"," + kernel.encode_value(value, codec))
                 digest.update(b";")
             identity = digest.digest()
-        name = _digest(*self._about, hashlib.blake2b(identity).hexdigest())
-        entry = self._archive.load(name) if name in self._archive.former else None
-        return entry and (name, self._codec.unpack(entry[0]))
+        name = _digest(self.name, self.role, self.keyed, hashlib.blake2b(identity).hexdigest())
+        if name not in archive.former or (entry := archive.load(name)) is None:
+            return None
+        answer: Answer = codec.unpack(entry[0])
+        if save(answer):
+            archive.adopted(name)
+        return answer
 
 
 class FormerSplits:
-    def __init__(self, archive: Archive, name: str, step: Step, codec: Codec) -> None:
-        self._archive, self._name, self._step, self._codec = archive, name, step, codec
-        names = (name.split("-") for name in archive.former)
+    def __init__(self, former: Former, name: str, fold: Any) -> None:
+        self._archive, self._codec = former.archive, former.codec
+        self._name, self._fold = name, fold
+        names = (name.split("-") for name in self._archive.former)
         self._sizes = {file: int(numbers[0]) for file, *numbers in names if numbers}
 
     def _file(self, file: InputFile) -> str:
@@ -81,17 +105,33 @@ class FormerSplits:
     def split_size(self, file: InputFile) -> int | None:
         return self._sizes.get(self._file(file))
 
-    def name(self, piece: Piece) -> str | None:
-        file = self._file(piece.file)
+    def adopt(
+        self,
+        piece: Piece,
+        restore: Callable[[dict[str, Any], OnDisk], Outcome],
+        save: Callable[[Piece, Outcome], bool],
+    ) -> Outcome | None:
+        file, shown = self._file(piece.file), piece.file.name
         name = f"{file}-{self._sizes.get(file)}-{piece.start}-{piece.end}"
-        return name if name in self._archive.former else None
+        if (entry := self._archive.load(name)) is None:
+            return None
+        saved = self._codec.unpack(entry[0])
+        saved["errors"] = [
+            (message.replace(path, shown), {"path": shown, "line": line})
+            for message, path, line in saved["errors"]
+        ]
+        outcome = restore(saved, entry[1])
+        if not self._is_sound(outcome.runs):
+            return None
+        if save(piece, outcome):
+            self._archive.adopted(name)
+        return outcome
 
-    def is_sound(self, runs: list[Run]) -> bool:
+    def _is_sound(self, runs: list[Run]) -> bool:
         """`Min`, `Max` and `TopK` were thrown by a NaN, which then stayed in their states."""
-        fold = self._step.combiner
-        if fold is None or (kind := built_in(fold)) not in ("Min", "Max", "TopK"):
+        if self._fold is None or (kind := built_in(self._fold)) not in ("Min", "Max", "TopK"):
             return True
-        key = top_arguments(fold)[1] if kind == "TopK" else None
+        key = self._fold._arguments[1] if kind == "TopK" else None
         for run in runs:
             for _, states in kernel.Merge([read_pages(run, new_gauge())], self._codec):
                 for state in states:
