@@ -12,7 +12,7 @@ import struct
 import subprocess
 import sys
 import termios
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from unicodedata import category, normalize
 
@@ -40,17 +40,35 @@ def amr(tmp_path):
     return run
 
 
-def on_terminal(*arguments, columns):
+@contextmanager
+def terminal(*arguments, columns):
+    """The process, and a function that reads until a pattern has been shown, or to the end."""
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
     environment = {**os.environ, "TERM": "xterm", "NO_COLOR": "1"}
-    with subprocess.Popen([*AMR, *arguments], stdout=theirs, stderr=theirs, env=environment):
+
+    def shown(until=None):
+        data = b""
+        with suppress(OSError):
+            while not (until and re.search(until.encode(), data)) and (more := screen.read(4096)):
+                data += more
+        return data.decode()
+
+    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    with (
+        open(ours, "rb", 0) as screen,
+        subprocess.Popen([*AMR, *arguments], **streams, env=environment) as process,
+    ):
         os.close(theirs)
-        shown = b""
-        with open(ours, "rb", 0) as screen, suppress(OSError):
-            while more := screen.read(4096):
-                shown += more
-    return shown.decode()
+        try:
+            yield process, shown
+        finally:
+            process.terminate()
+
+
+def on_terminal(*arguments, columns):
+    with terminal(*arguments, columns=columns) as (_, shown):
+        return shown()
 
 
 def test_version_and_help(amr):
@@ -281,6 +299,8 @@ def test_what_was_skipped_and_reused_is_said(amr, file):
         ("stats latin --format parquet", 2, "add --output"),
         ("stats latin --field 1 --errors ignore", 1, "latin, line 1: the field '1' holds 'caf'"),
         ("count latin --field 2 --errors ignore", 1, "latin, line 1: there is no field 2"),
+        ("count latin --window 5", 2, "both --window SECONDS and --time FIELD"),
+        ("count latin --follow --top 1", 2, "on a terminal"),
         ("count latin --ragged", 2, "--ragged is for CSV"),
         ("count latin --timeline job.png", 2, "must end in .svg"),
         ("count latin --timeline no/job.svg", 1, "cannot be written"),
@@ -348,3 +368,54 @@ def test_rows_on_a_terminal(file):
         r"\x1b[2J            0",
         r"a                  2  ██████████      501.75",
     ]
+
+
+def test_a_terminal_is_not_read_unless_asked():
+    assert "give a PATH" in on_terminal("count", columns=80)
+
+
+def test_windows(amr):
+    log = "0 a\n1 b\n2 b\n11 a\n3 a\n25 c\n"
+    asked = "count", "--window", "10", "--time", "1", "--executor", "threads"
+    done = amr(*asked, "--field", "2", "--top", "1", input=log)
+    assert done.stdout == "0\tb\t2\n10\ta\t1\n20\tc\t1\n" and "1 late" in done.stderr
+    assert amr(*asked, "--lateness", "5", input=log).stdout == "0\t4\n10\t1\n20\t1\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "header", "before", "after"),
+    [
+        ("", "k\tv_sum", "a\t3", "a\t7"),
+        (
+            "--window 60 --time t",
+            "t\tk\tv_sum",
+            *(f"2026-01-01T00:0{n}:00\ta\t{n + 1}" for n in (0, 1)),
+        ),
+    ],
+)
+def test_following_into_a_pipe(file, flags, header, before, after):
+    path = file("t,k,v\n2026-01-01T00:00:30,a,1\n2026-01-01T00:01:30,a,2\n", "a.csv")
+    command = [*AMR, "stats", path, *f"--by k --field v --agg sum --follow {flags}".split()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            rows = (line.rstrip("\n") for line in process.stdout)
+            assert next(rows) == header and before in rows
+            with open(path, "a") as log:
+                log.write("2026-01-01T00:02:30,a,4\n")
+            assert next(rows) == after
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+
+
+def test_following_on_a_terminal(file):
+    path = file("".join(f"{n}\n" for n in range(100)))
+    with terminal("count", path, "--follow", columns=40) as (process, shown):
+        assert "100 groups" in shown("(?s)100 records, 100 groups.*7h")
+        with open(path, "a") as log:
+            log.write("\x1b[31mred\n" * 2)
+        back, frame = shown("(?s)102 records.*101 groups.*7h").split("\x1b[?7l")[-2:]
+        assert back.endswith("\x1b[22A\r\x1b[J") and "\x1b[31m" not in frame
+        assert frame.startswith(r"\x1b[31mred  2  ███") and frame.count("\n") == 22
+        process.send_signal(signal.SIGINT)
+        assert "102 records" in shown() and process.wait() == 130

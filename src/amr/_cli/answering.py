@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import IO, Any
 
 from amr._api import stream, write_to
+from amr._cli.following import follow
 from amr._cli.printing import largest, print_all, printer_for
 from amr._cli.question import Question
 from amr._executors.dask.executor import DaskExecutor
@@ -25,12 +26,16 @@ async def answer(
     printed, ranked = given.get("output", "-") == "-", bool(given.keys() & {"top", "sort"})
     if printed and given.get("format") == "parquet":
         raise ValueError("Parquet is written to a file; add --output")
-    eager = not ranked and (question.job.reducer is None or not given.get("ordered", True))
+    closing = "window" in given and not stdout.isatty()  # on a terminal, they are one table
+    eager = not ranked and (closing or question.job.reducer is None or "ordered" in given)
     # Where results are printed as they come, a bar would be drawn through them.
-    progress = sys.stderr.isatty() and not (printed and eager and stdout.isatty())
+    shares_screen = printed and eager and stdout.isatty()
+    progress = sys.stderr.isatty() and not shares_screen and "follow" not in given
     async with _cluster(given.get("cluster")) as executor:
         job = as_job(question.job, None, None, {"progress": progress, **options, **executor})
         question = replace(question, job=job)
+        if "follow" in given:
+            return await follow(question, given, stdout)
         if ranked:
             return await _ranked(question, given, stdout if printed else None)
         if not printed:

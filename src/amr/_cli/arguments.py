@@ -102,6 +102,8 @@ def build_parser() -> argparse.ArgumentParser:
         )
         command.set_defaults(parser=command)
         _add_own(command, name)
+        if name in ("count", "stats"):
+            _add_time(command)
         if name != "exec":
             _add_output(command)
             _add_input(command, reads_tables=name in ("count", "stats", "run"))
@@ -142,6 +144,15 @@ def _add_own(parser: argparse.ArgumentParser, name: str) -> None:
         add("--reducer", metavar="CMD", help="it reads the mappers' lines, sorted by key")
         add("-o", "--output", required=True, metavar="FOLDER", help="for part-00000, ...")
         add("--overwrite", action="store_true", help="replace the parts that are there")
+
+
+def _add_time(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("time").add_argument
+    add("-f", "--follow", action="store_true", help="go on reading, as tail -F does")
+    add("--window", type=float, metavar="SECONDS", help="group by time as well")
+    add("--time", metavar="FIELD", help="for --window: seconds, or ISO 8601")
+    add("--lateness", type=float, metavar="SECONDS", help="how long a window stays open after")
+    add("--idle", type=float, metavar="SECONDS", help="with no input, after which windows close")
 
 
 def _add_output(parser: argparse.ArgumentParser) -> None:

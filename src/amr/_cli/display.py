@@ -2,6 +2,7 @@
 
 import re
 import sys
+from typing import Any
 
 from amr._cli.arguments import CSV_OPTIONS, JOB_OPTIONS, TEXT_OPTIONS
 from amr._model.errors import Error, TaskError
@@ -13,23 +14,28 @@ _OPTIONS = "|".join([*JOB_OPTIONS, *TEXT_OPTIONS, *CSV_OPTIONS, "overwrite", "fo
 _OPTION = re.compile(rf'\b({_OPTIONS})=(?:(False)|True|"([\w,.-]+)"(?: to amr\.csv)?|(?=(\d)))?')
 
 
-def summarise(stats: Stats, seconds: float, always: bool) -> None:
-    """One line on a terminal. What was skipped, retried, reused or counted is said anywhere."""
-    from amr._model.seeing.explain import headline
-
+def conclude(stats: Stats, seconds: float, given: dict[str, Any]) -> None:
+    """One line on a terminal. What went wrong, and what programs counted, is said anywhere."""
     for error in stats.errors[:_ERRORS_SHOWN]:
         _say(f"skipped {_message(error)}")
-    notes = {"skipped": stats.failed, "retried": stats.retried, "reused": stats.reused}
-    parts = [f"{count:,} {name}" for name, count in notes.items() if count]
-    if parts or always:
-        parts += [f"{visible(name)} {count:,}" for name, count in stats.counters.items()]
-        print(", ".join([headline(stats, seconds), *parts]), file=sys.stderr)
+    notes = mishaps(stats)
+    counters = [f"{visible(name)} {count:,}" for name, count in stats.counters.items()]
+    asked = "explain" in given or (given["command"] == "exec" and counters)
+    if notes or asked or sys.stderr.isatty():
+        from amr._model.seeing.explain import headline
+
+        print(", ".join([headline(stats, seconds), *notes, *counters]), file=sys.stderr)
+    if "explain" in given:
+        for line in stats.explain().splitlines()[1:]:  # the first is the headline
+            print(as_flags(line), file=sys.stderr)
+    if "timeline" in given:
+        stats.timeline(given["timeline"])
 
 
-def explain(stats: Stats) -> None:
-    """Its first line is the summary's."""
-    for line in stats.explain().splitlines()[1:]:
-        print(as_flags(line), file=sys.stderr)
+def mishaps(stats: Stats) -> list[str]:
+    counts = stats.failed, stats.late, stats.retried, stats.reused
+    names = "skipped", "late", "retried", "reused"
+    return [f"{count:,} {name}" for name, count in zip(names, counts, strict=True) if count]
 
 
 def report(error: Exception) -> None:

@@ -21,8 +21,9 @@ from amr._model.errors import Halt
 from amr._model.fields import by
 from amr._model.fold import Fold
 from amr._model.gauge import new_gauge
-from amr._model.job import Job
+from amr._model.job import Job, as_job
 from amr._model.rows import Shape
+from amr._model.window import Window
 from amr._readers.reader import reader_for
 from amr._readers.splits import whole
 from amr._storage import InputFile
@@ -43,17 +44,17 @@ _FOLDS: dict[str, Callable[[str], Fold[Any]]] = {
 
 def count(given: dict[str, Any]) -> Question:
     files = files_of(given)
-    if "field" not in given:
-        if given.get("input", "lines") != "lines" or kind_of([files[0].name], given) == "parquet":
-            raise ValueError("name a --field to count; without one, whole lines of text are")
-        source, executor = source_of("lines", given), executor_for(files, given)
-        return Question(Job(source, mappers.count_line, Sum(), executor=executor), Shape())
     keys: list[str] = []
-    for text in given["field"]:
+    for text in given.get("field", []):
         keys += [text] if "," in text and _is_a_name(text, files[0], given) else listed(text)
-    if len(keys) == 1:
+    if len(keys) > 1 or _window(given):
+        return _rows(files, keys, [], {"count": Count()}, given)
+    if keys:
         return Question(_job(files, keys, [], Count(), given), Shape())
-    return _rows(files, keys, [], {"count": Count()}, given)
+    if given.get("input", "lines") != "lines" or kind_of([files[0].name], given) == "parquet":
+        raise ValueError("only plain lines can be counted whole; name a --field")
+    source, executor = source_of("lines", given), executor_for(files, given)
+    return Question(Job(source, mappers.count_line, Sum(), executor=executor), Shape())
 
 
 def _is_a_name(text: str, file: InputFile, given: dict[str, Any]) -> bool:
@@ -93,9 +94,19 @@ def _rows(
     folds: dict[str, Fold[Any]],
     given: dict[str, Any],
 ) -> Question:
-    keys = list(dict.fromkeys(keys))
+    window = _window(given)
+    keys = list(dict.fromkeys([given["time"], *keys] if window else keys))
     job = _job(files, keys, fields, Agg(**folds), given)
+    job = as_job(job, None, None, {"window": window} if window else {})
     return Question(job, Shape(tuple(keys), tuple(folds)), given.get("sort"))
+
+
+def _window(given: dict[str, Any]) -> Window | None:
+    if not given.keys() & {"window", "time", "lateness", "idle"}:
+        return None
+    if not given.keys() >= {"window", "time"}:
+        raise ValueError("a window needs both --window SECONDS and --time FIELD")
+    return Window(given["window"], given.get("lateness", 0), given.get("idle"))
 
 
 def _job(
@@ -120,7 +131,7 @@ def _job(
     elif kind == "csv":
         mapper = by(*keys)
     elif any(part.isdecimal() for name in wanted for part in name.split(".")):
-        mapper = partial(mappers.by_path, keys, fields)
+        mapper = mappers.ByPath(keys, fields)
     else:
         mapper = mappers.ByText(tuple(keys))
     source = source_of(kind, given)

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import IO, Any, Literal
 
 from amr._cli.arguments import CSV_OPTIONS, TEXT_OPTIONS
 from amr._model import sources
+from amr._model.errors import InputError
 from amr._model.sources import FileSource
 from amr._model.urls import is_web
 from amr._readers.listing import list_files
@@ -35,8 +37,11 @@ def files_of(given: dict[str, Any]) -> list[InputFile]:
     """What the paths hold. That of unknown size stands for itself: it may be read only once."""
     files: list[InputFile] = []
     for path in paths_of(given):
-        unlisted = path == "-" or is_web(path)
-        files += [InputFile(path, path, None)] if unlisted else list_files([path], None)
+        found = [InputFile(path, path, None)]
+        if path != "-" and not is_web(path):
+            with suppress(InputError):  # the job will say so, unless it follows what is to come
+                found = list_files([path], None)
+        files += found
     return files
 
 
@@ -58,6 +63,10 @@ def source_of(kind: str, given: dict[str, Any], **own: Any) -> FileSource:
             raise ValueError(f"{flag} is for CSV; add --input csv")
         if kind == "parquet":
             raise ValueError(f"{flag} is for text, not for Parquet")
+    if "follow" in given and paths_of(given) != ["-"]:  # a pipe is read as it comes in any case
+        if kind == "parquet":
+            raise ValueError("--follow is for text, not for Parquet")
+        flags["follow"] = True
     source: FileSource = getattr(sources, kind)(inputs_of(given), **own | flags)
     return source
 

@@ -28,7 +28,7 @@ def main() -> int:
             _check_timeline(given["timeline"])
         with _results_alone() as stdout:
             stats = asyncio.run(_until_terminated(_work(given, stdout)))
-        _conclude(stats, time.perf_counter() - began, given)
+        display.conclude(stats, time.perf_counter() - began, given)
     except BrokenPipeError:  # the reader has had enough, as `head` does
         return 0
     except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
@@ -84,12 +84,3 @@ def _check_timeline(path: str) -> None:
     timeline_suffix(path)
     if os.path.isdir(path) or not os.access(os.path.dirname(path) or ".", os.W_OK):
         raise Error("the timeline cannot be written there", path)
-
-
-def _conclude(stats: Stats, seconds: float, given: dict[str, Any]) -> None:
-    counted = given["command"] == "exec" and bool(stats.counters)
-    display.summarise(stats, seconds, sys.stderr.isatty() or "explain" in given or counted)
-    if "explain" in given:
-        display.explain(stats)
-    if "timeline" in given:
-        stats.timeline(given["timeline"])

@@ -7,7 +7,7 @@ from unicodedata import category, normalize
 
 from amr._model.cells import cell
 from amr._model.errors import BadRecord
-from amr._model.fields import By
+from amr._model.fields import By, Grouping
 from amr._model.sources import Located
 
 _ASCII = bytes(range(128))
@@ -69,10 +69,11 @@ def _as_key(value: Any) -> Any:
     return cell(value) if type(value) in _NOT_KEYS else value
 
 
-class ByPosition:
+class ByPosition(Grouping):
     """Like `by`, for lines that are split into fields. The value holds those in `wanted`."""
 
     def __init__(self, keys: list[str], wanted: list[str], delimiter: str | None) -> None:
+        super().__init__(tuple(keys))
         self._keys = [int(key) - 1 for key in keys]
         self._wanted = [(name, int(name) - 1) for name in wanted]
         self._width = max(map(int, keys + wanted), default=0)
@@ -88,10 +89,17 @@ class ByPosition:
         return [(key, {name: fields[at] for name, at in self._wanted} if self._wanted else 1)]
 
 
-def by_path(keys: list[str], wanted: list[str], record: Any) -> list[tuple[Any, Any]]:
+class ByPath(Grouping):
     """Like `ByText`, for fields such as `2` or `tags.1`, in which a number is a position."""
-    key = tuple(_as_key(_pick(name, record)) for name in keys)
-    return [(key[0] if len(key) == 1 else key, {name: _pick(name, record) for name in wanted})]
+
+    def __init__(self, keys: list[str], wanted: list[str]) -> None:
+        super().__init__(tuple(keys))
+        self._keys, self._wanted = keys, wanted
+
+    def __call__(self, record: Any) -> list[tuple[Any, Any]]:
+        key = tuple(_as_key(_pick(name, record)) for name in self._keys)
+        value = {name: _pick(name, record) for name in self._wanted}
+        return [(key[0] if len(key) == 1 else key, value)]
 
 
 def _pick(field: str, record: Any) -> Any:

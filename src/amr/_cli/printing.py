@@ -59,9 +59,12 @@ class Columns:
         return self._table.lines(rows, bars, cut)
 
 
+def shows_table(given: dict[str, Any], stdout: IO[bytes]) -> bool:
+    return stdout.isatty() and "format" not in given
+
+
 def printer_for(question: Question, given: dict[str, Any], stdout: IO[bytes]) -> Lines | Columns:
-    kind = Columns if stdout.isatty() and "format" not in given else Lines
-    return kind(question, given, stdout)
+    return (Columns if shows_table(given, stdout) else Lines)(question, given, stdout)
 
 
 async def print_all(results: AsyncIterable[Pair], printer: Lines | Columns, eager: bool) -> None:
@@ -91,9 +94,15 @@ async def print_all(results: AsyncIterable[Pair], printer: Lines | Columns, eage
 
 
 async def largest(results: AsyncIterable[Pair], question: Question, n: int | None) -> list[Pair]:
-    pairs = []
+    """The `n` largest of each window, largest first."""
+
+    def kept(pairs: list[Pair]) -> list[Pair]:
+        return [pair for some in question.by_window(pairs) for pair in question.largest(some, n)]
+
+    pairs, most = [], _BATCH
     async for pair in results:
         pairs.append(pair)
-        if n and len(pairs) > 2 * n + _BATCH:
-            pairs = question.largest(pairs, n)
-    return question.largest(pairs, n)
+        if n and len(pairs) > most:
+            pairs = kept(pairs)
+            most = 2 * len(pairs) + _BATCH
+    return kept(pairs)

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from amr._model.errors import Error
@@ -24,9 +25,20 @@ class Question:
             columns = ", ".join(self.shape.header)
             raise ValueError(f"--sort takes one of the columns, which are {columns}")
 
+    @property
+    def is_series(self) -> bool:
+        """Whether it has one row for each window."""
+        return "window" in self.job.options and len(self.shape.key_names) == 1
+
     def rows(self, pairs: Sequence[Pair]) -> list[Row]:
         keys, values = [key for key, _ in pairs], [value for _, value in pairs]
         return self.shape.rows(keys, values)
+
+    def by_window(self, pairs: list[Pair]) -> list[list[Pair]]:
+        """A series is ranked as one, so that `--top` finds the busiest windows."""
+        if "window" not in self.job.options or self.is_series:
+            return [pairs]
+        return [list(some) for _, some in groupby(pairs, lambda pair: pair[0][0])]
 
     def largest(self, pairs: list[Pair], n: int | None) -> list[Pair]:
         """By `sort`, the first aggregate or the value. Equals keep their order."""

@@ -58,11 +58,15 @@ def _part(record: Any, name: Field) -> Any:
         return _ABSENT
 
 
-class By:
-    """The mapper that `amr.by` makes."""
+class Grouping:
+    """A mapper whose key is its one field, or else a tuple of its fields."""
 
     def __init__(self, fields: tuple[Field, ...]) -> None:
         self.fields = fields
+
+
+class By(Grouping):
+    """The mapper that `amr.by` makes."""
 
     def __call__(self, record: Any) -> list[tuple[Any, Any]]:
         if len(self.fields) == 1:

@@ -7,14 +7,16 @@ from typing import Any
 
 from amr._kernel import complaints
 from amr._model.errors import BadRecord, brief
-from amr._model.fields import By
+from amr._model.fields import Grouping
 from amr._model.window import Grid, Times, instant_of
 from amr._operators.program import Step
 
 
 def grid_of(step: Step) -> Grid:
     assert step.window is not None
-    return Grid(step.window, bare=isinstance(step.mapper, By) and len(step.mapper.fields) == 1)
+    return Grid(
+        step.window, bare=isinstance(step.mapper, Grouping) and len(step.mapper.fields) == 1
+    )
 
 
 class Windowing:

@@ -1,0 +1,83 @@
+"""`--follow`: results while the input grows."""
+
+import asyncio
+import os
+import time
+from dataclasses import replace
+from typing import IO, Any
+
+from amr._api import live, stream
+from amr._cli import display
+from amr._cli.printing import Columns, Lines, print_all, shows_table
+from amr._cli.question import Question
+from amr._model.job import as_job
+from amr._model.result import Result
+from amr._model.seeing.words import counted
+from amr._model.stats import Stats
+from amr._outputs.live import Live
+from amr._waiting import task_group
+
+_PAUSE = 0.2  # seconds between frames, at least
+_WINDOWS_KEPT = 60
+
+
+async def follow(question: Question, given: dict[str, Any], stdout: IO[bytes]) -> Stats:
+    job, on_screen = question.job, shows_table(given, stdout)
+    if given.get("output", "-") != "-":
+        raise ValueError("--follow never has a last result to write; redirect what it prints")
+    if not on_screen and given.keys() & {"top", "sort"}:
+        raise ValueError("with --follow, --top and --sort are for the table on a terminal")
+    if (window := job.options.get("window")) and on_screen:
+        job = as_job(job, None, None, {"window": replace(window, keep=_WINDOWS_KEPT)})
+    began = time.perf_counter()
+    results = stream(job) if window and not on_screen else live(job)
+    try:
+        async with results:
+            if on_screen and isinstance(results, Live):
+                await _show(results, _Screen(question, given, stdout))
+            else:
+                await print_all(results, Lines(question, given, stdout), eager=True)
+    except asyncio.CancelledError:  # which is the usual end
+        display.conclude(results.stats, time.perf_counter() - began, given)
+        raise
+    return results.stats
+
+
+class _Screen:
+    """A table that is drawn over the one before."""
+
+    def __init__(self, question: Question, given: dict[str, Any], terminal: IO[bytes]) -> None:
+        self._question, self._given, self._terminal = question, given, terminal
+        self._drawn: list[str] = []
+
+    def draw(self, result: Result[Any, Any], is_last: bool = False) -> None:
+        room = max((os.get_terminal_size(self._terminal.fileno()).lines or 24) - 3, 1)
+        question, top = self._question, self._given.get("top")
+        pairs = list(result.items())
+        if question.is_series and not self._given.keys() & {"top", "sort"}:
+            pairs.reverse()
+        else:
+            windows = reversed(question.by_window(pairs))
+            pairs = [pair for some in windows for pair in question.largest(some, top or room)]
+        lines = Columns(question, self._given, self._terminal).lines(pairs[:room], True, True)
+        if not is_last:
+            stats = result.stats
+            counts = [counted(stats.records, "record"), counted(len(result), "group")]
+            lines.append(", ".join([*counts, *display.mishaps(stats)]))
+        if lines != self._drawn:
+            # Lines must not wrap, or there would be more to go back over.
+            back = f"\x1b[{len(self._drawn)}A" if self._drawn else ""
+            frame = "".join(f"{line}\n" for line in lines)
+            self._terminal.write(f"{back}\r\x1b[J\x1b[?7l{frame}\x1b[?7h".encode())
+            self._terminal.flush()
+            self._drawn = lines
+
+
+async def _show(view: Live[Any, Any], screen: _Screen) -> None:
+    async with task_group() as group:
+        ending = group.create_task(view.result())
+        while not ending.done():
+            began = time.perf_counter()
+            screen.draw(await view.snapshot())
+            await asyncio.wait([ending], timeout=max(_PAUSE, 4 * (time.perf_counter() - began)))
+    screen.draw(ending.result(), is_last=True)
