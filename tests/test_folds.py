@@ -19,6 +19,7 @@ import amr
 from amr._kernel import twin
 from amr._kernel.codec import Codec
 from amr._model.errors import BadRecord
+from amr._model.fold_cells import layout_of
 from amr._model.gauge import new_gauge
 from amr._operators.folding import combiner_for, reducer_for
 from amr._runs.runs import Spool
@@ -45,10 +46,11 @@ def through(kernel, fold, values, budget=10**7):
 
     try:
         table = kernel.Table(spool, codec, budget, 1, None, combiner_for(fold, failed), None)
-        table.feed(one_key, values, new_gauge())
-        table.drain()
+        for some in [[value] for value in values] if budget == 1 else [values]:
+            table.feed(one_key, some, new_gauge())
+            table.drain()
         merge = kernel.Merge([run.pages for run in spool.runs], codec)
-        return reducer_for(fold, False)(*next(merge))
+        return reducer_for(fold, False)(*next(kernel.StateMerge(merge, layout_of(fold))))
     except (BadRecord, TypeError, OverflowError) as error:
         return type(error)
 
@@ -104,11 +106,13 @@ def test_both_kernels_fold_as_a_loop_does(compiled, values, field):
                 assert repr(result) == repr(expected), fold
 
 
-@given(st.lists(st.sampled_from([1, 2.5, 2.5, -3, NAN, None, "4"]), min_size=1, max_size=12))
-def test_a_state_for_each_value_merges_to_the_same(compiled, values):
-    rows = [{"x": value} for value in values]
-    fold = amr.Agg(**{f"f{n}": fold for n, fold in enumerate(folds_of("x"))})
-    assert repr(through(compiled, fold, [*rows, *rows], budget=1)) == repr(fold("k", rows * 2))
+@given(columns, st.sampled_from([None, "x"]))
+def test_a_state_for_each_value_merges_to_the_same(compiled, values, field):
+    values = 2 * (values if field is None else [{"x": value} for value in values])
+    folds = [fold for fold in folds_of(field) if not isinstance(plainly(fold, values), type)]
+    native = [fold for fold in folds if fold.add.native]
+    for fold in *folds, amr.Agg(**{f"f{n}": fold for n, fold in enumerate(native)}):
+        assert repr(through(compiled, fold, values, budget=1)) == repr(fold("k", values)), fold
 
 
 def test_text_is_read_as_python_reads_it(compiled):

@@ -7,6 +7,7 @@ from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 from amr._folds.basic import Collect
+from amr._kernel import kernel
 from amr._kernel.table import Combiner
 from amr._model.errors import TaskError
 from amr._model.fields import By, Field
@@ -63,6 +64,15 @@ def sufficient_fields(mapper: object, combiner: object) -> tuple[Field, ...] | N
 
 def cells_in(reducer: object) -> tuple[Cell, ...]:
     return cells_of(layout_of(reducer)) if isinstance(reducer, Fold) else ()
+
+
+def keys_and_states(
+    merge: kernel.Merge, combiner: Fold[Any] | None
+) -> Iterable[tuple[Any, Iterable[Any]]]:
+    """The kernel merges what it can of built-in folds' states. Others are read one at a time."""
+    if combiner is not None and all(cell.native for cell in cells_in(combiner)):
+        return kernel.StateMerge(merge, layout_of(combiner))
+    return merge
 
 
 def reducer_for(fold: Fold[Any], tolerant: bool) -> Callable[[Any, Iterable[Any]], Any]:

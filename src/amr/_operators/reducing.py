@@ -10,7 +10,7 @@ from amr._kernel import complaints, kernel
 from amr._model.errors import Halt, Place
 from amr._model.fold import Fold
 from amr._model.gauge import CALL, RECORDS, STOP, new_gauge
-from amr._operators.folding import FailedState, reducer_for
+from amr._operators.folding import FailedState, keys_and_states, reducer_for
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
 from amr._operators.task import Outcome, Task
@@ -60,7 +60,7 @@ class _Reduction:
         merges = [merge_of(runs, guard.codec, gauge) for runs in self._sides]
         leader, joined, number = merges[0], len(merges) > 1, 0
         group: Any
-        for group in groups(merges) if joined else leader:
+        for group in groups(merges) if joined else keys_and_states(leader, guard.step.combiner):
             if gauge[STOP]:
                 raise Halt
             try:
