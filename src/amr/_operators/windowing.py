@@ -63,7 +63,9 @@ class Windowing:
 
     def _no_time(self, value: Any) -> BadRecord:
         mapper = self._step.mapper
-        what = f"the field {mapper.fields[0]!r}" if isinstance(mapper, By) else "the key's time"
+        what = (
+            f"the field {mapper.fields[0]!r}" if isinstance(mapper, Grouping) else "the key's time"
+        )
         found = "is missing" if value is None or str(value) == "" else f"is {brief(value)}"
         return BadRecord(f"{what} {found}, but window= needs seconds, a datetime or ISO 8601 text")
 
