@@ -229,7 +229,8 @@ def test_a_piped_count_loads_no_heavy_library(file):
     command = [sys.executable, "-c", code, "count", "--field", "a", file("a\n1\n", "a.csv")]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout == "1\t1\n"
-    assert not {"rich", "fsspec", "pyarrow", "msgspec", "aiohttp"} & set(done.stderr.split())
+    heavy = {"rich", "fsspec", "pyarrow", "msgspec", "aiohttp", "amr._checkpoint"}
+    assert not heavy & set(done.stderr.split())
 
 
 JOB = """

@@ -90,7 +90,8 @@ _COMMANDS = {
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(words: list[str]) -> argparse.ArgumentParser:
+    """Only a command that is among the `words` gets its flags, which take time to add."""
     parser = argparse.ArgumentParser("amr", **_described("COMMAND", _AMR))
     version = f"amr {__version__} ({KERNEL_NAME} kernel)"
     parser.add_argument("--version", action="version", version=version)
@@ -100,6 +101,8 @@ def build_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(
             name, help=help.summary, argument_default=argparse.SUPPRESS, **_described(name, help)
         )
+        if name not in words:
+            continue
         command.set_defaults(parser=command)
         _add_own(command, name)
         if name in ("count", "stats"):

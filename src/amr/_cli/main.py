@@ -1,6 +1,7 @@
 """The `amr` command. Exit codes: 0, 1 failed, 2 usage, 130 interrupted."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -20,6 +21,7 @@ from amr._model.stats import Stats, timeline_suffix
 
 
 def main() -> int:
+    gc.freeze()  # what was imported stays, so no collection, at exit least of all, need visit it
     arguments = _parse()
     given = {name: value for name, value in vars(arguments).items() if value != []}
     began = time.perf_counter()
@@ -43,7 +45,7 @@ def main() -> int:
 
 def _parse() -> Namespace:
     """Paths may come after flags, which argparse allows only where there are no subcommands."""
-    arguments, rest = build_parser().parse_known_args()
+    arguments, rest = build_parser(sys.argv[1:]).parse_known_args()
     if rest:
         words = sys.argv[sys.argv.index(arguments.command) + 1 :]
         start = Namespace(command=arguments.command)

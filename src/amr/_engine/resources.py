@@ -3,8 +3,8 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from importlib import import_module
 
-from amr._checkpoint.checkpoints import Checkpoints
 from amr._engine.listings import Listings
 from amr._engine.partitions import Store
 from amr._engine.workers import Workers
@@ -36,7 +36,10 @@ async def resources(
     listings = Listings()
     size = 0 if executor.local else await listings.total_size(plan.stages)
     plan, scratch = plan.for_workers(count, size), Scratch(settings.temp_dir)
-    checkpoints = Checkpoints(settings.checkpoint, ledger.codec) if settings.checkpoint else None
+    checkpoints = None
+    if settings.checkpoint:  # other jobs start sooner without all that
+        module = await in_thread(import_module, "amr._checkpoint.checkpoints")
+        checkpoints = module.Checkpoints(settings.checkpoint, ledger.codec)
     memory = settings.memory or DEFAULT_MEMORY
 
     async def remove_scratch() -> None:

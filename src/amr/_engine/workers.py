@@ -6,9 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import count, islice
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from amr._checkpoint.checkpoints import Checkpoints
 from amr._engine.attempts import Attempts
 from amr._engine.listings import Listings
 from amr._executors.executor import Executor
@@ -21,6 +20,9 @@ from amr._operators.tally import Tally
 from amr._operators.task import MapFeed, Outcome, ReduceAll, Task
 from amr._plan.plan import Stage
 from amr._waiting import task_group
+
+if TYPE_CHECKING:
+    from amr._checkpoint.checkpoints import Checkpoints
 
 # Takes an outcome, or a part of one, and its task's place in input order.
 Accept = Callable[[int, Outcome], Awaitable[None]]
@@ -42,7 +44,7 @@ class Workers:
         self,
         size: int,
         executor: Executor,
-        checkpoints: Checkpoints | None,
+        checkpoints: "Checkpoints | None",
         events: Events,
         tallies: list[Tally],
         listings: Listings,

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeVar, cast
 from amr._model.arrow import check_arrow, schema_of, table_of
 from amr._model.errors import BadRecord, InputError, brief
 from amr._model.fields import Field, Probe, check_field, check_found, look_up
-from amr._model.html_table import html_table
 from amr._model.numbers import is_nan, read_number
 from amr._model.rows import Row, Shape
 from amr._model.sources import Source, items
@@ -173,6 +172,8 @@ class Result(SortedMapping[K, R]):
             yield keys, shape.rows(keys, cells)
 
     def _repr_html_(self) -> str:
+        from amr._model.html_table import html_table
+
         return html_table(self._shape, self.items())
 
     @cached_property
