@@ -1,9 +1,11 @@
-"""A FastAPI service that streams a job's progress and results as server-sent events.
+"""A FastAPI service that streams jobs' results as server-sent events.
 
-    LIBRARY=. uvicorn --app-dir examples service:app
+    LIBRARY=. LOG=access.jsonl uvicorn --app-dir examples service:app
     curl -N http://127.0.0.1:8000/words/docs
+    echo '{"time": '$(date +%s)', "path": "/cart", "ms": 12}' >> access.jsonl
 
-Each folder in `LIBRARY` can be counted. A client that hangs up stops its job.
+Each folder in `LIBRARY` can be counted, and a client that hangs up stops its job. The page at
+http://127.0.0.1:8000/ shows the last minutes of `LOG` as they change, from one job for all clients.
 """
 
 import asyncio
@@ -13,20 +15,46 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request
-from fastapi.responses import StreamingResponse
+from fastapi.encoders import jsonable_encoder
+from fastapi.responses import HTMLResponse, StreamingResponse
 
 import amr
 
 LIBRARY = Path(os.environ.get("LIBRARY", "."))
+LOG = os.environ.get("LOG", "access.jsonl")
+PAGE = """<!doctype html><title>The last minutes</title>
+<style>body { font: 15px system-ui } td, th { padding: .2em 1em; text-align: left }</style>
+<table><thead><tr><th>Minute<th>Path<th>Requests<th>p95, ms<tbody></table><p></p>
+<script>
+new EventSource("minutes").onmessage = ({data}) => {
+  const {rows, late, failed} = JSON.parse(data), body = document.querySelector("tbody");
+  body.replaceChildren();
+  for (const row of rows) {
+    const line = body.insertRow(0), time = row.time * 1000 || row.time;
+    for (const cell of [new Date(time).toLocaleTimeString(), row.path, row.n, row.p95?.toFixed(1)])
+      line.insertCell().textContent = cell;
+  }
+  document.querySelector("p").textContent = `${late} late, ${failed} unreadable`;
+};
+</script>"""
+
+traffic = amr.Job(
+    amr.jsonl(LOG, follow=True, errors="replace"),
+    amr.by("time", "path"),
+    amr.Agg(n=amr.Count(), p95=amr.Quantile(0.95, "ms")),
+    window=amr.Window(60, lateness=10, keep=5),
+    max_errors=None,
+)
 running: set[asyncio.Task[None]] = set()
 
 
 @asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, amr.ProcessPool]]:
-    async with amr.ProcessPool() as pool:
-        yield {"pool": pool}
+async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, object]]:
+    async with amr.ProcessPool() as pool, amr.live(traffic, executor=pool) as view:
+        yield {"pool": pool, "view": view}
 
 
 app = FastAPI(lifespan=lifespan)
@@ -69,6 +97,26 @@ def count_words(name: str, request: Request) -> StreamingResponse:
         raise HTTPException(404, "no such folder")
     stream = events(LIBRARY / name, request.state.pool)
     return StreamingResponse(stream, media_type="text/event-stream")
+
+
+async def tables(view: amr.Live[Any, Any]) -> AsyncIterator[str]:
+    shown = None
+    while True:
+        rows = jsonable_encoder((await view.snapshot()).rows())
+        table = json.dumps({"rows": rows, "late": view.stats.late, "failed": view.stats.failed})
+        if table != shown:
+            yield f"data: {(shown := table)}\n\n"
+        await asyncio.sleep(0.2)
+
+
+@app.get("/")
+async def page() -> HTMLResponse:
+    return HTMLResponse(PAGE)
+
+
+@app.get("/minutes")
+async def minutes(request: Request) -> StreamingResponse:
+    return StreamingResponse(tables(request.state.view), media_type="text/event-stream")
 
 
 @app.get("/jobs")

@@ -1,6 +1,7 @@
 """Each example, against an independent calculation."""
 
 import math
+import json
 import os
 import random
 import subprocess
@@ -58,16 +59,26 @@ def test_service(file, tmp_path, temp_dir):
     (port,) = free_ports(1)
     command = [sys.executable, "-m", "uvicorn", "--app-dir", ROOT / "examples", "service:app"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
+    log = file("not JSON\n", "access.jsonl")
+    env = {**os.environ, "LIBRARY": str(tmp_path), "LOG": log}
     with (
-        serving(command, port, env={**os.environ, "LIBRARY": str(tmp_path)}) as server,
+        serving(command, port, env=env) as server,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
     ):
+        assert "EventSource" in client.get("/").text
+        with client.stream("GET", "/minutes") as response, open(log, "a", 1) as writer:
+            tables = (json.loads(line[5:]) for line in response.iter_lines() if line)
+            for n in 1, 2:
+                print(json.dumps({"time": 60 + n, "path": "/", "ms": 5}), file=writer)
+                rows = [{"time": 60, "path": "/", "n": n, "p95": 5}]
+                assert next(table for table in tables if table["rows"] == rows)["failed"] == 1
+        views_own = list(temp_dir.glob("amr-*"))
         with client.stream("GET", "/words/large") as response:
             lines = response.iter_lines()
             next(line for line in lines if '"records": ' in line and '"records": 0' not in line)
             assert client.get("/jobs").json() == 1
         wait_until(lambda: client.get("/jobs").json() == 0)
-        assert not list(temp_dir.glob("amr-*"))
+        assert list(temp_dir.glob("amr-*")) == views_own
         workers = psutil.Process(server.pid).children()
         wait_until(lambda: all(worker.status() == psutil.STATUS_SLEEPING for worker in workers))
         events = client.get("/words/small").text

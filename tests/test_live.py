@@ -1,13 +1,15 @@
 """`amr.live`: producers and consumers at once."""
 
 import asyncio
+import operator
 import threading
+from datetime import timedelta
 from itertools import count
 
 import pytest
 
 import amr
-from tests.support import itself, listed, reference, settled, words
+from tests.support import itself, listed, reference, settled, until, words
 
 
 async def from_queue(queue):
@@ -100,3 +102,65 @@ async def test_a_failed_key_is_left_out_under_max_errors():
         result = await view.result()
     assert result == {"good": 2}
     assert [error.key for error in result.stats.errors] == ["bad"]
+
+
+async def test_keys_and_failed_keys_are_counted_once_and_without_a_look():
+    queue = asyncio.Queue()
+    async with amr.live(amr.items(from_queue(queue)), itself, amr.Sum(), max_errors=2) as view:
+        for pair, keys, failed in [
+            (("a", 1), 1, 0),
+            (("b", 1), 2, 0),
+            (("a", timedelta(1)), 1, 1),  # which fails only when the two states meet
+            (("c", "text"), 1, 2),
+            (("a", "text"), 1, 2),
+            (("d", 1), 2, 2),
+        ]:
+            queue.put_nowait(pair)
+            await until(lambda k=keys, f=failed: (view.stats.keys, view.stats.failed) == (k, f))
+        assert await view.snapshot() == {"b": 1, "d": 1}
+        queue.put_nowait(None)
+        result = await view.result()
+    assert (result.stats.keys, [error.key for error in result.stats.errors]) == (2, ["a", "c"])
+
+
+async def test_a_finish_that_fails_for_now_costs_nothing_until_the_end():
+    fold = amr.Fold(start=int, add=operator.add, merge=operator.add, finish=lambda n: 1 / n)
+    queue = asyncio.Queue()
+    async with amr.live(amr.items(from_queue(queue)), itself, fold, max_errors=1) as view:
+        for pair in ("a", 0), ("b", 0), ("c", 1):
+            queue.put_nowait(pair)
+        await until(lambda: view.stats.keys == 3)
+        assert (await view.snapshot(), view.stats.failed) == ({"c": 1}, 0)
+        queue.put_nowait(("a", 2))
+        queue.put_nowait(None)
+        assert (await view.result(), view.stats.failed) == ({"a": 0.5, "c": 1}, 1)
+
+
+async def test_a_reader_that_falls_behind_hears_once_of_just_the_keys_that_changed():
+    def spread(keys):
+        return [(f"{key:040}", 1) for key in keys]
+
+    queue = asyncio.Queue()
+    async with amr.live(amr.items(from_queue(queue)), spread, amr.Sum(), partitions=1) as view:
+        changes = aiter(view)
+        queue.put_nowait(range(20_000))  # many pages
+        assert [await anext(changes) for _ in range(20_000)] == spread(range(20_000))
+        for n in range(40):
+            queue.put_nowait([0, n * 499 + 1])
+            await until(lambda n=n: view.stats.records == n + 2)
+        queue.put_nowait(None)
+        await view.result()
+        expected = [(f"{0:040}", 41), *((f"{n * 499 + 1:040}", 2) for n in range(40))]
+        assert [change async for change in changes] == expected
+
+
+async def test_only_the_latest_errors_of_an_endless_source_are_kept():
+    queue = asyncio.Queue()
+    source = amr.items(from_queue(queue))
+    async with amr.live(source, lambda n: 1 / 0, amr.Sum(), max_errors=None) as view:
+        for n in range(12_000):
+            queue.put_nowait(n)
+        await until(lambda: view.stats.failed == 12_000)
+    lines = [error.line for error in view.stats.errors]
+    assert 10_000 <= len(lines) < 11_000
+    assert lines == list(range(12_001 - len(lines), 12_001))

@@ -21,7 +21,7 @@ from amr._readers.rotation import MARK, Cursor, Logs, cannot_follow
 from amr._readers.splits import Piece
 from amr._storage import InputFile, compression_of, reason
 
-_GLANCE = 0.05  # seconds between looks at the open files and their folders
+_GLANCE = 0.05  # seconds between looks at the files and their folders
 _SCAN = 1.0  # and between listings, which find whatever a glance cannot
 _LEISURE = 400  # where listing is slow, it takes one part in this many of a core
 _SAVED = [each.name for each in fields(Cursor) if each.init]
@@ -80,7 +80,7 @@ class Tail:
         """Until there may be more, or it is time to pause."""
         while not self.gauge[STOP]:
             time.sleep(_GLANCE)
-            if self.is_paused() or self._should_scan() or self._glance():
+            if self.is_paused() or self._should_scan() or self._logs.glance():
                 return
         raise Halt
 
@@ -93,7 +93,7 @@ class Tail:
 
     def close(self) -> None:
         for cursor in self._logs.cursors:
-            cursor.close()
+            self._logs.close(cursor)
 
     def _shown(self, path: Any) -> str:
         return str(path).removeprefix(self._here)
@@ -111,15 +111,6 @@ class Tail:
             return True
         return since > 10 * self._cost and self._folder_times() != self._folders
 
-    def _glance(self) -> bool:
-        """Whether an open file has changed."""
-        for cursor in self._logs.cursors:
-            if cursor.descriptor is not None:
-                status = os.fstat(cursor.descriptor)
-                listed, cursor.listed = cursor.listed, (status.st_size, status.st_mtime_ns)
-                cursor.unread |= listed != cursor.listed
-        return any(cursor.unread and cursor.descriptor is not None for cursor in self._logs.cursors)
-
     def _look_around(self) -> None:
         logs = self._logs
         if not logs.patterns:  # the service may change its folder later
@@ -131,29 +122,27 @@ class Tail:
             self._moved |= not logs.started  # which rotated files were there is worth saving
             logs.scan()
             self._scanned, self._cost = time.monotonic(), time.thread_time() - began
-        self._glance()
+        logs.glance()
 
     def _read_all(self) -> Iterator[TextBlock]:
         """Each file up to the size that it has at its turn, so that none holds up the rest."""
         for cursor in list(self._logs.cursors):
             ended = cursor.has_ended
-            if cursor.wanted and (cursor.unread or (ended and cursor.descriptor is not None)):
+            has_more = cursor.unread or (ended and (cursor.gone or cursor.offset < cursor.listed[0]))
+            if cursor.wanted and has_more and (file := self._logs.open(cursor)) is not None:
+                cursor.note(os.fstat(file))
+                ended = cursor.has_ended
                 with suppress(_NotYet):
-                    yield from self._read(cursor, ended)
-                if cursor.identity is None and not cursor.has_ended:
+                    yield from self._read(cursor, file, ended)
+                if cursor.identity is None:  # it was truncated. Its copy's lines come first.
                     self._scanned = 0
-                    if not cursor.unread:  # it was truncated just now. Its copy's lines come first.
-                        return
-            if cursor.has_ended and cursor.gone:
-                self._logs.forget(cursor)
-            elif cursor.has_ended:
-                cursor.close()
+                    return
+            if ended:
+                (self._logs.forget if cursor.gone else self._logs.close)(cursor)
 
-    def _read(self, cursor: Cursor, to_the_end: bool) -> Iterator[TextBlock]:
-        if (descriptor := self._logs.descriptor(cursor)) is None:
-            return
+    def _read(self, cursor: Cursor, descriptor: int, to_the_end: bool) -> Iterator[TextBlock]:
         cursor.unread, start = False, cursor.offset
-        size, top = os.fstat(descriptor).st_size, bytearray()
+        size, top = cursor.listed[0], bytearray()
 
         def reads() -> Iterator[bytes]:
             at = start
@@ -180,10 +169,10 @@ class Tail:
         for block in self._reader.blocks(lines, piece, origin):
             before, at = cursor.offset, cursor.offset or _first_record(top, block)
             cursor.offset, cursor.line = at + block.size, origin + block.first + block.count
-            last = block.data[-MARK:]
-            first = cursor.marks[0] if cursor.marks else (at, block.data[:MARK])
-            cursor.marks = first, (cursor.offset - len(last), last)
-            cursor.header, cursor.touched, self._moved = block.header, time.monotonic(), True
+            at, first = cursor.marks[0] if cursor.marks else (at, b"")
+            first, last = first + block.data[: MARK - len(first)], block.data[-MARK:]
+            cursor.marks = (at, first), (cursor.offset - len(last), last)
+            cursor.header, self._moved = block.header, True
             count_read(self.gauge, cursor.offset - before)
             yield block
 

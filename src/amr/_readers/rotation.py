@@ -20,7 +20,8 @@ from amr._storage import compression_of
 
 GRACE = 5.0  # seconds for which a rotated file may still be written to, or a copy be on its way
 MARK = 1024  # bytes that are remembered, at each end of what has been read
-_MOST_OPEN = 64
+_MOST_OPEN = 32
+_GLANCED = 48  # of the other files, at a time
 _ROTATED = re.compile(r"(\.\d+|[._-]\d{4}-?\d\d[\d_T-]*)$")
 
 Identity = tuple[int, int]
@@ -40,8 +41,7 @@ class Cursor:
     header: Any = None
     marks: tuple[Mark, ...] = ()
 
-    descriptor: int | None = field(default=None, init=False)
-    listed: tuple[int, int] | None = field(default=None, init=False)  # its size and its time
+    listed: tuple[int, int] = field(default=(0, 0), init=False)  # its size and its time
     unread: bool = field(default=True, init=False)  # whether it may have changed
     touched: float = field(default_factory=time.monotonic, init=False)
     gone: bool = field(default=False, init=False)  # from the folder, though it may still be open
@@ -50,6 +50,10 @@ class Cursor:
     def has_ended(self) -> bool:
         return (self.gone or self.path != self.log) and time.monotonic() > self.touched + GRACE
 
+    def note(self, status: os.stat_result) -> None:
+        if self.listed != (listed := (status.st_size, status.st_mtime_ns)):
+            self.listed, self.unread, self.touched = listed, True, time.monotonic()
+
     def is_in(self, descriptor: int, partly: bool = False) -> bool:
         """`partly` allows for a copy that was made before the last lines were written."""
         for at, data in self.marks:
@@ -57,11 +61,6 @@ class Cursor:
             if found != data and not (partly and data.startswith(found)):
                 return False
         return True
-
-    def close(self) -> None:
-        if self.descriptor is not None:
-            os.close(self.descriptor)
-            self.descriptor = None
 
 
 class _Found(NamedTuple):
@@ -84,6 +83,8 @@ class Logs:
         self.cursors: list[Cursor] = []
         self.started = False
         self.folders: set[str] = set()
+        self._open: dict[Cursor, int] = {}
+        self._glanced = 0
         self._told: set[str] = set()
 
     def scan(self) -> None:
@@ -99,23 +100,39 @@ class Logs:
             self._take_on(file)
         self.started = True
 
-    def descriptor(self, cursor: Cursor) -> int | None:
+    def glance(self) -> bool:
+        """Whether a file has changed, of those that are open or whose turn it is."""
+        for cursor, descriptor in self._open.items():
+            cursor.note(os.fstat(descriptor))
+        start = self._glanced if self._glanced < len(self.cursors) else 0
+        self._glanced = start + _GLANCED
+        others = self.cursors[start : self._glanced]
+        others = [it for it in others if it.wanted and not it.gone and it not in self._open]
+        for cursor in others:
+            with suppress(FileNotFoundError):
+                cursor.note(os.stat(cursor.path))
+        return any(cursor.unread for cursor in [*self._open, *others])
+
+    def open(self, cursor: Cursor) -> int | None:
         """The latest files stay open, so that they are read to the end even if deleted."""
-        if cursor.descriptor is None and cursor.identity is not None:
+        if cursor not in self._open and cursor.identity is not None:
             with _opened(cursor.path, cursor.identity) as descriptor:
                 if descriptor is not None:
-                    held = [other for other in self.cursors if other.descriptor is not None]
-                    if len(held) >= _MOST_OPEN:
-                        min(held, key=lambda other: (other.gone, other.touched)).close()
-                    cursor.descriptor = os.dup(descriptor)
-        return cursor.descriptor
+                    if len(self._open) >= _MOST_OPEN:
+                        self.close(min(self._open, key=lambda it: (it.gone, it.touched)))
+                    self._open[cursor] = os.dup(descriptor)
+        return self._open.get(cursor)
+
+    def close(self, cursor: Cursor) -> None:
+        if cursor in self._open:
+            os.close(self._open.pop(cursor))
 
     def lose(self, cursor: Cursor) -> None:
-        cursor.close()
+        self.close(cursor)
         cursor.identity, cursor.gone, cursor.touched = None, True, time.monotonic()
 
     def forget(self, cursor: Cursor) -> None:
-        cursor.close()
+        self.close(cursor)
         self.cursors.remove(cursor)
         if cursor.identity is None and cursor.wanted and cursor.path == cursor.log:
             self._tell(
@@ -173,23 +190,25 @@ class Logs:
             return Cursor("", "", None, marks=_marks(copy, file.status.st_size)).is_in(original)
 
     def _locate(self, cursor: Cursor, found: dict[Identity, _Found]) -> bool:
-        """False if its inode proves to hold something else now."""
+        """False if its lines prove to be no longer in that file."""
         if cursor.identity is None:
             return True
         if (file := found.get(cursor.identity)) is None:
-            if cursor.descriptor is None:
+            if cursor not in self._open:
                 self.lose(cursor)
             elif not cursor.gone:
                 cursor.gone, cursor.touched = True, time.monotonic()
-            return True
+            return cursor in self._open
         if file.path != cursor.path or cursor.gone:
             cursor.path, cursor.gone, cursor.touched = file.path, False, time.monotonic()
         if file.matched and file.path == file.log:
             cursor.log = file.log
-        listed, cursor.listed = cursor.listed, (file.status.st_size, file.status.st_mtime_ns)
-        cursor.unread |= listed != cursor.listed
+        cursor.note(file.status)
         if cursor.wanted or cursor.path != cursor.log:
-            with _opened(file.path, cursor.identity, cursor.unread) as descriptor:
+            if not cursor.unread:
+                return True
+            cursor.unread = cursor.wanted
+            with _opened(file.path, cursor.identity) as descriptor:
                 if descriptor is None or cursor.is_in(descriptor):
                     return True
         self.lose(cursor)
@@ -233,14 +252,11 @@ def _marks(descriptor: int, size: int) -> tuple[Mark, ...]:
 
 
 @contextmanager
-def _opened(
-    path: str, identity: Identity | None = None, needed: bool = True
-) -> Iterator[int | None]:
+def _opened(path: str, identity: Identity | None = None) -> Iterator[int | None]:
     """Or None, if the path has just lost that file. The next scan will find it."""
-    descriptor = None
-    with suppress(FileNotFoundError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK) if needed else None
-    if descriptor is None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except FileNotFoundError:
         yield None
         return
     try:
