@@ -1,6 +1,6 @@
 """A FastAPI service that streams jobs' results as server-sent events.
 
-    LIBRARY=. LOG=access.jsonl uvicorn --app-dir examples service:app
+    LIBRARY=. LOG=access.jsonl uvicorn --app-dir examples --timeout-graceful-shutdown 1 service:app
     curl -N http://127.0.0.1:8000/words/docs
     echo '{"time": '$(date +%s)', "path": "/cart", "ms": 12}' >> access.jsonl
 

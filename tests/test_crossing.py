@@ -38,6 +38,7 @@ CHOICES = {
     ],
     "executor": ["threads", "pool", "dask"],
     "memory": ["ample", "little"],
+    "window": ["whole", "windows"],
 }
 
 
@@ -49,6 +50,7 @@ class Case(NamedTuple):
     source: str
     executor: str
     memory: str
+    window: str
 
     @property
     def retries(self):
@@ -60,7 +62,7 @@ class Case(NamedTuple):
 
 
 def is_allowed(case):
-    if case.verb == "live":
+    if case.verb == "live" or case.window == "windows":
         return case.reducer in ("fold", "max")
     return case.verb != "run" or case.reducer != "none"
 
@@ -111,6 +113,10 @@ def pairs_of(case, token, count, n):
         yield "hot", 0.5
 
 
+def time_of(n):
+    return n - 50 * (n % 41 == 0)
+
+
 def numbers_in(record):
     if isinstance(record, amr.File):
         return [int(Path(record.path).name)]
@@ -125,7 +131,8 @@ def numbers_in(record):
 
 def plain_mapper(case, token, record):
     for n in numbers_in(record):
-        yield from pairs_of(case, token, amr.increment, n)
+        for key, value in pairs_of(case, token, amr.increment, n):
+            yield (time_of(n), key) if case.window == "windows" else key, value
 
 
 async def async_mapper(case, token, record):
@@ -136,6 +143,7 @@ async def async_mapper(case, token, record):
 
 def summary(case, token, count, key, values):
     count("keys")
+    key = key[1] if case.window == "windows" else key
     text = ",".join(map(repr, values))
     if case.tolerant and key == "bad":
         raise Fails
@@ -205,7 +213,7 @@ def source_for(case, folder):
 
 def sequential(case):
     """The results, the failed records and keys, and the counters and counts."""
-    pairs, failed, counters = [], [], Counter()
+    pairs, failed, counters, late = [], [], Counter(), 0
 
     def attempt(function):
         counts = Counter()
@@ -216,10 +224,14 @@ def sequential(case):
 
     for n in range(RECORDS):
         made = attempt(lambda count, n=n: list(pairs_of(case, None, count, n)))
+        if case.window == "windows":
+            start = time_of(n) // 100 * 100
+            late += len(made or []) if start + 100 < n else 0
+            made = made and [((start, key), value) for key, value in made if start + 100 >= n]
         pairs += made or []
         failed += [n] if made is None else []
     if case.reducer == "none":
-        return pairs, failed, counters, len(pairs)
+        return pairs, failed, counters, len(pairs), late
     groups, results = {}, []
     for key, value in pairs:
         groups.setdefault(rank(key), (key, []))[1].append(value)
@@ -230,8 +242,8 @@ def sequential(case):
             result = attempt(lambda count, k=key, v=values: summary(case, None, count, k, v))
         results += [] if result is None else [(key, result)]
         failed += [key] if result is None else []
-    counters["added"] = len(pairs) * (case.reducer == "fold")
-    return results, failed, +counters, len(pairs)
+    counters["added"] = (len(pairs) + late) * (case.reducer == "fold")
+    return results, failed, +counters, len(pairs) + late, late
 
 
 async def carry_out(verb, job, folder):
@@ -271,6 +283,7 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
         executor=request.getfixturevalue(case.executor),
         workers=2,
         partitions=3,
+        window=amr.Window(100) if case.window == "windows" else None,
         retries=int(case.retries),
         max_errors=10 * case.tolerant,
         timeout=60 if (case.guard, case.executor) == ("all", "pool") else None,
@@ -278,7 +291,7 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
     )
     lines, stats = asyncio.run(carry_out(case.verb, job, tmp_path))
 
-    results, failed, counters, pairs = sequential(case)
+    results, failed, counters, pairs, late = sequential(case)
     in_order = case.verb not in ("unordered", "shards") or case.reducer == "none"
     arranged = list if in_order else sorted
     expected = arranged(map(repr, results))
@@ -288,5 +301,5 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
     assert all(isinstance(error.cause, Fails) for error in stats.errors)
     assert stats.counters == counters
     own = stats.stages[-1]
-    assert (own.records, own.pairs) == (RECORDS, pairs)
+    assert (own.records, own.pairs, own.late) == (RECORDS, pairs, late)
     assert own.keys == (0 if case.reducer == "none" else len(results))

@@ -1,7 +1,7 @@
 """Each example, against an independent calculation."""
 
-import math
 import json
+import math
 import os
 import random
 import subprocess
@@ -83,6 +83,8 @@ def test_service(file, tmp_path, temp_dir):
         wait_until(lambda: all(worker.status() == psutil.STATUS_SLEEPING for worker in workers))
         events = client.get("/words/small").text
         assert client.get("/words/absent").status_code == 404
+        server.terminate()
+        server.wait(30)
     assert events.startswith("event: progress\n")
     assert events.endswith(
         'event: result\ndata: {"word": "a", "count": 2}\n\n'

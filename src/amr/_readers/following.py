@@ -128,7 +128,9 @@ class Tail:
         """Each file up to the size that it has at its turn, so that none holds up the rest."""
         for cursor in list(self._logs.cursors):
             ended = cursor.has_ended
-            has_more = cursor.unread or (ended and (cursor.gone or cursor.offset < cursor.listed[0]))
+            has_more = cursor.unread or (
+                ended and (cursor.gone or cursor.offset < cursor.listed[0])
+            )
             if cursor.wanted and has_more and (file := self._logs.open(cursor)) is not None:
                 cursor.note(os.fstat(file))
                 ended = cursor.has_ended
