@@ -1,19 +1,25 @@
-"""Damaged pages for the decoders: `python -m tests.fuzz_decoders SECONDS`, best under `make asan`.
+"""Damaged input for the decoders: `python -m tests.fuzz_decoders SECONDS`, best under `make asan`.
 
-A case is its seed. It passes if each kernel reads the pages or raises an ordinary exception, and
-if the two agree wherever both read one run.
+A case is its seed: pages of values, pages of a fold's states, or columns. It passes if each kernel
+reads them or raises an ordinary exception, and if the two agree wherever both read one sound input.
 """
 
 import random
 import sys
 import time
+from array import array
 from collections import Counter
-from functools import cache
-from itertools import count, takewhile
+from functools import cache, reduce
+from itertools import accumulate, count, takewhile
 
+import amr
 from amr._kernel import twin
+from amr._kernel.codec import Codec
+from amr._kernel.table import Combiner
 from amr._kernel.values import varint
+from amr._model.columns import Numbers, Text
 from amr._model.errors import Halt
+from amr._model.fold_cells import cells_of
 from amr._model.gauge import new_gauge
 
 EDGES = [*range(15), 31, 32, 64, 65, 127, 128, 129, 254, 255]
@@ -121,22 +127,113 @@ def outcome(kernel, runs, use, bounds):
         return None
 
 
+def fuzz_values(compiled, rng, seed):
+    sound = [sound_run(rng.randrange(seed // 50 % 2000 + 20)) for _ in range(rng.randint(1, 3))]
+    runs = [[damage(rng, page) for page in pages * rng.randint(1, 2)] for pages in sound]
+    use = rng.choice([grouped, grouped, taken, copied, stubborn])
+    bounds = rng.choice([(), (), (b"\5", b"\x0e")])
+    ours = outcome(compiled, runs, use, bounds)
+    if rng.random() < 0.25:
+        theirs = outcome(twin, runs, use, bounds)
+        if use is grouped and len(runs) == 1 and not bounds and None not in (ours, theirs):
+            assert ours == theirs, seed
+    return ours is not None
+
+
+@cache
+def some_fold(number):
+    rng = random.Random(number)
+    kinds = amr.Count, amr.Sum, amr.Mean, amr.Min, amr.Max, amr.Stdev, amr.First, amr.Last
+    folds = [kind("x") for kind in (*kinds, amr.Collect, amr.Distinct)]
+    folds += [amr.CountDistinct("x", exact=False), amr.Quantile(0.5, "x"), amr.TopK(3)]
+    if number < len(folds):
+        return folds[number]
+    return amr.Agg(**{f"f{n}": rng.choice(folds[:-1]) for n in range(rng.randint(1, 4))})
+
+
+@cache
+def sound_state(number, variant):
+    """Some are past the size at which they become sketches, and some are of another fold."""
+    rng = random.Random(f"{number} {variant}")
+    fold = some_fold(rng.randrange(40) if variant == 0 else number)
+    is_top = isinstance(fold, amr.TopK)
+    size = 1100 if variant == 1 else rng.randrange(6)
+    values = [rng.choice([rng.random(), rng.getrandbits(rng.randint(1, 63))]) for _ in range(size)]
+    state = reduce(fold.add, values if is_top else [{"x": x} for x in values], fold.start())
+    return twin.encode_value(state, Codec())
+
+
+def fuzz_states(compiled, rng, seed):
+    number, runs = rng.randrange(40), []
+    for _ in range(rng.randint(2, 4)):
+        state = sound_state(number, rng.randrange(12))
+        if rng.random() < 0.5:
+            state = damage(rng, state[:99]) + state[99:]
+        runs.append([entry(b"\1", state) + entry(b"\4", sound_state(number, 2))])
+    try:
+        states = compiled.StateMerge(compiled.Merge(runs, NoPickles()), some_fold(number).add)
+        if rng.random() < 0.5:
+            states.copy(compiled.Writer(Pages(), NoPickles()), rng.random() < 0.5)
+        list(states)
+    except (ValueError, TypeError, Halt):
+        return False
+    return True
+
+
+def some_column(rng, rows, sound):
+    """Each buffer ends where its memory does, so that the sanitizer sees any read past it."""
+
+    def view(code, items):
+        return memoryview(array(code, list(items)))
+
+    def edges(items):
+        return view("i", (n if sound or rng.random() < 0.9 else rng.randint(-9, 99) for n in items))
+
+    valid = rng.choice([None, view("B", rng.choices([0, 1, 1], k=rows))])
+    numbers = rng.choices([0, -1, 7, 2**63 - 1, -(2**63), 2**53 + 1], k=rows)
+    parts = rng.choice(["0123456789", "0123456789.-", "0019.,-+e /:", "ab\0\1é😀"])
+    sizes = rng.choices([0, 1, 2, 3, 7, 8, 9, 14, 15, 21], k=rows)
+    texts = ["".join(rng.choices(parts, k=size)).encode() for size in sizes]
+    ends = list(accumulate(map(len, texts)))
+    codes = rng.choice([None, edges(rng.choices(range(rows), k=rows))])
+    text = Text(view("B", b"".join(texts)), edges([0, *ends[:-1]]), edges(ends), valid, codes)
+    mixed = [rng.choice([None, n, n / 4]) for n in numbers]
+    others = Numbers(view("q", numbers), valid), Numbers(view("d", numbers), valid), mixed, None
+    return rng.choice([text, rng.choice(others)])
+
+
+def fuzz_columns(compiled, rng, seed):
+    fold, sound = some_fold(rng.choice([*range(12), *range(13, 40)])), rng.random() < 0.5
+    rows = rng.choices([1, 4, 12, 300], [30, 30, 30, 1])[0]
+    keys = [some_column(rng, rows, sound) for _ in range(rng.choice([0, 1, 1, 2]))]
+    values = [some_column(rng, rows, sound)] * len(cells_of(fold.add))
+
+    def fed(kernel):
+        combiner = Combiner(fold.add, lambda key, error: "failed")
+        table = kernel.Table(pages := Pages(), Codec(), 10**8, 1, None, combiner, None)
+        stops = [-1]
+        while stops[-1] + 1 < rows:
+            stops.append(table.feed_columns(keys, values, stops[-1] + 1, rows))
+        table.drain()
+        states = [(key, next(some)) for key, some in kernel.Merge([pages], Codec())]
+        return stops, repr([(k, s if s == "failed" else fold.finish(s)) for k, s in states])
+
+    try:
+        ours = fed(compiled)
+    except (ValueError, Halt):  # an edge within a character
+        assert not sound, seed
+        return False
+    assert not sound or ours == fed(twin), seed
+    return True
+
+
 def fuzz(seeds):
     from amr._kernel import compiled
 
     tally = Counter()
     for seed in seeds:
-        rng = random.Random(seed)
-        sound = [sound_run(rng.randrange(seed // 50 % 2000 + 20)) for _ in range(rng.randint(1, 3))]
-        runs = [[damage(rng, page) for page in pages * rng.randint(1, 2)] for pages in sound]
-        use = rng.choice([grouped, grouped, taken, copied, stubborn])
-        bounds = rng.choice([(), (), (b"\5", b"\x0e")])
-        ours = outcome(compiled, runs, use, bounds)
-        if seed % 4 == 0:
-            theirs = outcome(twin, runs, use, bounds)
-            if use is grouped and len(runs) == 1 and not bounds and None not in (ours, theirs):
-                assert ours == theirs, seed
-        tally["refused" if ours is None else "read"] += 1
+        case = [fuzz_values, fuzz_values, fuzz_states, fuzz_columns][seed % 4]
+        tally["read" if case(compiled, random.Random(seed), seed) else "refused"] += 1
     return tally
 
 
