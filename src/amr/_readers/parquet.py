@@ -196,7 +196,7 @@ def _coded(metadata: Any, names: list[str]) -> list[str]:
         for column in map(group.column, range(group.num_columns))
         if column.path_in_schema in names
         and column.physical_type == "BYTE_ARRAY"
-        and column.total_uncompressed_size < 2 * column.num_values
+        and column.total_uncompressed_size < 4 * column.num_values  # plain text takes more
     ]
 
 
