@@ -27,6 +27,7 @@ from amr._model.result import Result
 from amr._model.retry import Retry
 from amr._model.sources import Located, Source, csv, files, items, jsonl, lines, parquet
 from amr._model.stats import Progress, Stats
+from amr._model.tree import Tree
 from amr._model.version import __version__ as __version__
 from amr._model.window import Window
 from amr._outputs.live import Live
@@ -66,6 +67,7 @@ __all__ = [
     "Sum",
     "TaskError",
     "TopK",
+    "Tree",
     "Window",
     "by",
     "csv",

@@ -65,7 +65,7 @@ class Checkpoints:
                 self._keep_calls(stage, "mapper", stage.step.mapper)
             elif isinstance(stage.job.source, FileSource):
                 self._keep_splits(stage)
-            if is_async(stage.step.reducer):
+            if stage.step.reduces_on_loop:
                 self._keep_calls(stage, "reducer", stage.step.reducer)
         if not self._functions:
             logging.getLogger("amr").warning(

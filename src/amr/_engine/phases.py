@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable, Sized
 from contextlib import asynccontextmanager
 from functools import partial
 
+from amr._engine.combiners import combiners
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.planner import Planner, Tasks, task_over
@@ -11,7 +12,6 @@ from amr._engine.reducers import Reducers
 from amr._engine.rounds import Rounds
 from amr._engine.workers import Accept, Workers
 from amr._model.fields import check_found
-from amr._model.functions import is_async
 from amr._model.pairing import Pairing
 from amr._model.sources import FileSource, ItemSource
 from amr._operators.folding import wanted_fields
@@ -107,11 +107,11 @@ async def reduce_phase(
     async with workers.events.phase(stage.number, "reduce", size=size):
         for side in sides:
             await side.shuffle()
-        if is_async(stage.step.reducer):
+        if stage.step.reduces_on_loop:
             merged = [await _merged(stage, side, workers, store) for side in sides]
-            await workers.run(
-                stage, [Task(stage.number, ReduceAll(flow), merged)], _runs_to(receive)
-            )
+            async with combiners(stage, workers) as plain:
+                task = Task(stage.number, ReduceAll(flow, plain), merged)
+                await workers.run(stage, [task], _runs_to(receive))
             await store.release([run for runs in merged for run in runs])
             return
         by_partition = zip(*(side.by_partition() for side in sides), strict=True)

@@ -60,7 +60,9 @@ async def resources(
         events.observers.append(Recorder(plan, count, ledger.stats))
         if settings.progress:
             group = await stack.enter_async_context(task_group())
-            reporter = Reporter(settings.progress, len(plan.stages), workers.gauges, group)
+            reporter = Reporter(
+                settings.progress, len(plan.stages), workers.gauges, workers.activity, group
+            )
             events.observers.append(reporter)
         share = (None if settings.memory else executor.task_memory()) or memory // count
         space = Space(scratch, table=share // 2, keep=share // 8)

@@ -66,6 +66,11 @@ class Workers:
     def gauges(self) -> list[Gauge]:
         return self.executor.gauges + self.loop.gauges
 
+    def activity(self) -> tuple[int, list[Tally]]:
+        """The async calls in flight, and tallies that add up to all that the job has done."""
+        in_flight, unreported = self.loop.activity()
+        return in_flight, [*self.tallies, unreported]
+
     async def run(
         self, stage: Stage, tasks: list[Task] | Supply, accept: Accept, in_order: bool = False
     ) -> None:

@@ -12,7 +12,7 @@ from amr._model.gauge import Gauge
 from amr._operators.blame import blame, portable
 from amr._operators.execute import execute
 from amr._operators.program import Runtime
-from amr._operators.task import MapChunks, MapFiles, MapResults, Outcome, Reduce, Task
+from amr._operators.task import Combine, MapChunks, MapFiles, MapResults, Outcome, Reduce, Task
 
 
 class Guest:
@@ -52,7 +52,7 @@ class Guest:
         try:
             if isinstance(task.action, MapFiles | MapChunks | MapResults):
                 self._enter("mapper", step.mapper)
-            elif isinstance(task.action, Reduce):
+            elif isinstance(task.action, Reduce | Combine):
                 self._enter("reducer", step.reducer)
         except Error as error:
             return portable(error, self.codec)
@@ -60,6 +60,9 @@ class Guest:
         if isinstance(outcome, Error):
             return portable(outcome, self.codec)
         outcome.tally.failures.make_portable(self.codec)
+        for answer in outcome.value if isinstance(task.action, Combine) else ():
+            if isinstance(answer, Error):
+                portable(answer, self.codec)
         return outcome
 
     def _enter(self, role: str, function: Any) -> None:

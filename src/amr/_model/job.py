@@ -24,6 +24,7 @@ from amr._model.pairing import How, Pairing, key_names
 from amr._model.result import Result
 from amr._model.rows import Shape
 from amr._model.sources import Inputs, Source, items, lines
+from amr._model.tree import Tree
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -89,14 +90,18 @@ class Job(Generic[K, R]):
     def __init__(self, source: Any, mapper: Any, reducer: Any = None, **options: Any) -> None:
         source = _as_source(source)
         if isinstance(source, JoinSource):
-            if isinstance(reducer, Fold):
-                raise TypeError("a fold takes one side's values; a join's reducer takes them all")
+            if isinstance(reducer, Fold | Tree):
+                kind = "fold" if isinstance(reducer, Fold) else "tree"
+                raise TypeError(
+                    f"a {kind} takes one side's values; a join's reducer takes them all"
+                )
             if not isinstance(reducer, Pairing):
                 _check_function("reducer", reducer, ["key", *["values"] * len(source.sides)])
         else:
             _check_function("mapper", mapper, ["record"])
             if reducer is not None:
-                _check_function("reducer", reducer, ["key", "values"])
+                function = reducer.combine if isinstance(reducer, Tree) else reducer
+                _check_function("reducer", function, ["key", "values"])
         Settings(options)
         vars(self).update(
             source=source, mapper=mapper, reducer=reducer, options=MappingProxyType(options)

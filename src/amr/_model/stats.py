@@ -111,6 +111,12 @@ class Progress:
     total_records: int | None
     total_bytes: int | None
     seconds: float  # since the phase began
+    in_flight: int = 0  # async calls
+    # As in `Stats`, for the whole job so far:
+    reused: int = 0
+    retried: int = 0
+    failed: int = 0
+    counters: dict[str, float] = field(default_factory=dict, hash=False)
 
     @property
     def fraction(self) -> float | None:

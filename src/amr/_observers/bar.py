@@ -1,5 +1,6 @@
 """The progress bar. Its methods write to stderr, so they are called on a thread."""
 
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from amr._model.stats import Progress
@@ -7,16 +8,19 @@ from amr._model.stats import Progress
 if TYPE_CHECKING:
     from rich.live import Live
 
+_COUNTERS = 8  # that are shown
+
 
 class Bar:
     def __init__(self) -> None:
         self._live: Live | None = None
 
     def show(self, progress: Progress) -> None:
-        from rich.console import Console
+        from rich.console import Console, Group
         from rich.live import Live
         from rich.progress_bar import ProgressBar
         from rich.table import Table
+        from rich.text import Text
 
         if self._live is None:
             self._live = Live(
@@ -34,13 +38,27 @@ class Bar:
         bar = ProgressBar(None if fraction is None else 1, fraction or 0, width)
         row = Table.grid(padding=(0, 1))
         row.add_row(label, *([bar] if width >= 5 else []), figures)
-        self._live.update(row, refresh=True)
+        calls = _calls(progress)
+        self._live.update(Group(row, Text(calls)) if calls else row, refresh=True)
 
     def close(self) -> None:
         """Take the bar off the screen, until it is shown again."""
         if self._live is not None:
             self._live.stop()
             self._live = None
+
+
+def _calls(progress: Progress) -> str:
+    """A counter's name is the user's text, and must not steer the terminal."""
+    counts = [
+        f"{count:,} {name.replace('_', ' ')}"
+        for name in ("in_flight", "reused", "retried", "failed")
+        if (count := getattr(progress, name))
+    ]
+    for name, count in islice(progress.counters.items(), _COUNTERS):
+        label = name if isinstance(name, str) and name.isprintable() else repr(name)
+        counts.append(f"{label}: {count:,{'.6g' if isinstance(count, float) else ''}}")
+    return "  ".join(counts)
 
 
 def _figures(progress: Progress) -> str:

@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from amr._model.counters import add_counts
 from amr._model.errors import Place
 from amr._model.gauge import BYTES, RECORDS, Gauge
 from amr._model.stats import Progress
 from amr._observers.bar import Bar
 from amr._observers.events import Began, Ended, Event, Observer, Worked
 from amr._operators.blame import blame
+from amr._operators.tally import Tally
 from amr._operators.task import Reduce, ReduceAll, Write
 from amr._waiting import in_thread
 
@@ -26,11 +28,12 @@ class Reporter(Observer):
         progress: bool | Callable[[Progress], object],
         stages: int,
         gauges: Callable[[], list[Gauge]],
+        activity: Callable[[], tuple[int, list[Tally]]],
         group: asyncio.TaskGroup,
     ) -> None:
         self._callback = progress if callable(progress) else None
         self._stages, self._gauges, self._group = stages, gauges, group
-        self._bar = Bar()
+        self._activity, self._bar = activity, Bar()
         self._following: asyncio.Task[None] | None = None
         self._records = self._bytes = 0
         self._phase, self._ended = "", asyncio.Event()
@@ -67,6 +70,10 @@ class Reporter(Observer):
                 size = max(size, self._bytes + sum(gauge[BYTES] for gauge in gauges))
                 if phase.total_bytes is not None:
                     size = phase.total_bytes if last else min(size, phase.total_bytes)
+                in_flight, tallies = self._activity()
+                counters: dict[str, float] = {}
+                for tally in tallies:
+                    add_counts(counters, tally.counters)
                 await self._tell(
                     Progress(
                         phase=phase.phase,
@@ -77,6 +84,11 @@ class Reporter(Observer):
                         total_records=phase.total_records,
                         total_bytes=phase.total_bytes,
                         seconds=time.perf_counter() - phase.at,
+                        in_flight=in_flight,
+                        reused=sum(tally.reused for tally in tallies),
+                        retried=sum(tally.retried for tally in tallies),
+                        failed=sum(tally.failures.count for tally in tallies),
+                        counters=counters,
                     )
                 )
                 if last:

@@ -100,7 +100,7 @@ def _history(stage: Stage, workers: int, shares_gil: bool) -> History:
         combines=step.combiner is not None,
         could_fold=plain_reducer
         and step.mapper is not None
-        and not (isinstance(step.reducer, Fold) or step.sort_key),
+        and not (isinstance(step.reducer, Fold) or step.sort_key or step.tree),
         could_use_by=has_fields and built_in and plain_mapper and not isinstance(step.mapper, By),
     )
 

@@ -4,12 +4,14 @@ import time
 
 from amr._model.errors import Error, Halt, caused_by
 from amr._model.gauge import Gauge
+from amr._operators.combining import run_combine
 from amr._operators.guard import Guard
 from amr._operators.joining import run_pair, run_survey_sides
 from amr._operators.mapping import run_map
 from amr._operators.program import Runtime
 from amr._operators.reducing import run_merge, run_reduce
 from amr._operators.task import (
+    Combine,
     MergeRuns,
     Outcome,
     Pair,
@@ -44,6 +46,8 @@ def _run(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
     match task.action:
         case Reduce(partition):
             return run_reduce(task, partition, runtime, guard)
+        case Combine() as groups:
+            return run_combine(groups, guard)
         case MergeRuns():
             return run_merge(task, runtime, guard)
         case SurveyPiece(piece):

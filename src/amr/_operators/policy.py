@@ -38,7 +38,8 @@ class Policy:
             raise Halt(blame("retry predicate", retry.on, fault, Place())) from None
         again = attempt < retry.n
         self.tally.retried += again
-        return Verdict(backoff(retry, attempt) if again else None, retry_after(error), strain(error))
+        delay = backoff(retry, attempt) if again else None
+        return Verdict(delay, retry_after(error), strain(error))
 
     def explain(self, role: str, cause: BaseException, place: Place, record: Any = None) -> Error:
         """The error for a call that was given up. It may read source files."""

@@ -9,6 +9,7 @@ from amr._model.fold import Fold
 from amr._model.functions import is_async
 from amr._model.retry import Retry
 from amr._model.sources import Reading
+from amr._model.tree import Tree
 from amr._model.window import Window
 from amr._operators.folding import sufficient_fields
 from amr._runs.runs import Space
@@ -22,6 +23,7 @@ class Step(NamedTuple):
     mapper: Callable[[Any], Any] | None
     reducer: Callable[..., Any] | None
     combiner: Fold[Any] | None  # the reducer, if map tasks run its `add`
+    tree: Tree[Any] | None  # if the reducer is its `combine`
     reading: Reading
     batch: int | None
     keyed: bool  # False where pairs are passed on as they come, without grouping
@@ -35,9 +37,13 @@ class Step(NamedTuple):
     concurrency: int | Literal["auto"]
 
     def without_async(self) -> "Step":
-        """Async functions stay on the caller's loop."""
+        """Async functions stay on the caller's loop, and so does the shape of a tree."""
         roles = [role for role in ("mapper", "reducer") if is_async(getattr(self, role))]
-        return self._replace(**dict.fromkeys(roles, None))  # type: ignore[arg-type]
+        return self._replace(tree=None, **dict.fromkeys(roles, None))  # type: ignore[arg-type]
+
+    @property
+    def reduces_on_loop(self) -> bool:
+        return self.tree is not None or is_async(self.reducer)
 
     @property
     def fields(self) -> tuple[Field, ...] | None:

@@ -6,6 +6,7 @@ One that leaves the loop is plain data, and never waits for anything else.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from amr._model.errors import Error
 from amr._model.rows import Shape
 from amr._model.survey import Survey
 from amr._operators.tally import Tally
@@ -68,10 +69,26 @@ class Pair(NamedTuple):
     columns: list[dict[str, Any]]  # of each side, with the names that fill them
 
 
+class Combine(NamedTuple):
+    """Calls of a `Tree`'s plain function, each with a key and values."""
+
+    groups: list[tuple[Any, list[Any]]]
+
+
+Combined = tuple[Any, dict[str, float]] | Error  # one call's result, and what it counted
+
+
+class Combiners(Protocol):
+    room: int  # how many calls to ask for at once
+
+    async def combine(self, key: Any, values: list[Any]) -> Combined: ...
+
+
 class ReduceAll(NamedTuple):
     """One input for each side, with a run for each partition, for a reducer on the loop."""
 
     flow: Flow
+    combiners: Combiners | None  # for a `Tree` whose function is plain
 
 
 class MergeRuns(NamedTuple):
@@ -107,6 +124,7 @@ Action = (
     | MapFeed
     | Reduce
     | ReduceAll
+    | Combine
     | MergeRuns
     | SurveyPiece
     | SurveySides

@@ -12,6 +12,7 @@ from amr._model.functions import is_async, name_of
 from amr._model.job import Job, JobSource, JoinSource
 from amr._model.options import Settings
 from amr._model.sources import FileSource
+from amr._model.tree import Tree
 from amr._operators.folding import gains_by_combining, with_decimal
 from amr._operators.program import Step
 from amr._operators.task import Flow
@@ -88,7 +89,7 @@ def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
             parents = [add(side, Wanted.AT_THE_END, options) for side in job.source.sides]
         settings = Settings(options)
         step = _step(job, settings, wanted, keyed=join is not None or job.reducer is not None)
-        flows = _flows(job, settings, wanted)
+        flows = _flows(step, settings, wanted)
         stages.append(Stage(len(stages), job, settings, step, tuple(parents), *flows))
         return len(stages) - 1
 
@@ -113,22 +114,23 @@ def _options_of(job: Job[Any, Any], join: Mapping[str, Any] | None) -> Mapping[s
 
 
 def _flows(
-    job: Job[Any, Any], settings: Settings, wanted: Wanted
+    step: Step, settings: Settings, wanted: Wanted
 ) -> tuple[Flow | None, Flow | None, Flow | None]:
-    mapping = None if job.mapper is None else BULK
+    mapping = None if step.mapper is None else BULK
     if wanted is Wanted.STATES or settings.window:
         return None, BULK if wanted is Wanted.AT_THE_END else EAGER, None
-    if job.reducer is None:
+    if step.reducer is None:
         return EAGER if wanted is Wanted.AS_READY else mapping, None, None
     # Any partition may hold the first key, so ordered results wait for every reduce task.
     # The loop, though, takes the keys of all partitions in order.
-    if wanted is Wanted.AS_READY and (is_async(job.reducer) or not settings.ordered):
+    if wanted is Wanted.AS_READY and (step.reduces_on_loop or not settings.ordered):
         return mapping, None, Flow(eager=True, in_order=settings.ordered)
     return mapping, None, BULK
 
 
 def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -> Step:
-    reducer = with_decimal(job.reducer, job.source.reading.decimal)
+    tree = job.reducer if isinstance(job.reducer, Tree) else None
+    reducer = tree.combine if tree else with_decimal(job.reducer, job.source.reading.decimal)
     # Sorted values cannot be combined before all are there.
     worth_combining = gains_by_combining(reducer) and settings.sort_key is None
     combines = wanted is Wanted.STATES or settings.window or worth_combining
@@ -136,6 +138,7 @@ def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -
         mapper=job.mapper,
         reducer=reducer,
         combiner=reducer if combines and isinstance(reducer, Fold) else None,
+        tree=tree,
         reading=job.source.reading,
         batch=job.source.batch,
         keyed=keyed,

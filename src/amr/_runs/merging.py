@@ -9,7 +9,7 @@ from amr._model.gauge import Gauge, new_gauge
 from amr._runs.runs import Run, Space, Spool, delete, files_of, read_pages
 
 _FAN_IN = 64
-_HELD_IN_MEMORY = 256 * 1024
+HELD_IN_MEMORY = 256 * 1024
 _BATCH_SIZE = 512 * 1024
 
 
@@ -91,7 +91,7 @@ def hold(
     """Copy each side's values to a run of their own, which can be read later or twice."""
     held: list[Run | None] = []
     for merge, values in zip(merges, sides, strict=True):
-        spool = Spool(space.folder, min(space.keep, _HELD_IN_MEMORY))
+        spool = Spool(space.folder, min(space.keep, HELD_IN_MEMORY))
         if not isinstance(values, NoValues):
             writer = kernel.Writer(spool, codec)
             writer.copy(merge)

@@ -10,6 +10,7 @@ from amr._executors.loop.deadline import within
 from amr._executors.loop.throttle import Throttle, current_throttle
 from amr._model.counters import add_counts, current_counters
 from amr._model.errors import Error, Halt, Place
+from amr._model.functions import is_async
 from amr._operators.policy import Policy
 from amr._waiting import in_thread
 
@@ -47,7 +48,13 @@ class Caller:
     def __init__(self, policy: Policy, stage: int, saved: SavedCalls | None, role: str) -> None:
         self.policy, self._stage, self._saved, self._role = policy, stage, saved, role
         self.throttle = Throttle(policy.step.concurrency)
+        self._is_async = is_async(getattr(policy.step, role))  # or else a tree's, made elsewhere
+        self.throttle.paced |= not self._is_async
         self.stopping = False  # in case user code swallows its cancellation
+
+    @property
+    def in_flight(self) -> int:
+        return self.throttle.flying if self._is_async else 0
 
     async def look_up(self, calls: Sequence[Call]) -> None:
         """Find, all at once, those that a checkpoint has."""

@@ -1,80 +1,116 @@
-"""An async reducer: merged keys from a thread, calls on the loop, and results into runs."""
+"""A reducer on the loop: merged keys from a thread, calls on the loop, and results into runs."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from amr._executors.executor import Report
 from amr._executors.loop.caller import FAILED, Call, Caller
+from amr._executors.loop.forest import Forest
+from amr._executors.loop.results import Reduced, Results
 from amr._executors.loop.values import AsyncValues
 from amr._executors.loop.window import Window
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
 from amr._model.errors import Place
 from amr._model.functions import yields_async
-from amr._model.gauge import Gauge
+from amr._model.gauge import BYTES, Gauge, new_gauge
+from amr._operators.climb import Climb
 from amr._operators.policy import Policy
 from amr._operators.reducing import REREAD
-from amr._operators.tally import Tally
-from amr._operators.task import Flow, Outcome
+from amr._operators.task import Outcome, ReduceAll
 from amr._runs.merging import groups, hold, merge_of, values_of
-from amr._runs.runs import Run, Space, Spool, delete, files_of
+from amr._runs.runs import Run, Space, delete, files_of, total_size
 from amr._waiting import in_thread
 
 
-@dataclass(slots=True)
+class _Key(NamedTuple):
+    key: Any
+    partition: int
+    held: list[Run | None]  # its values on each side
+
+
+@dataclass(slots=True, kw_only=True)
 class _KeyCall(Call):
-    key: Any = None
-    partition: int = 0
-
-
-Done = list[tuple[_KeyCall, Any]]
+    of: _Key
 
 
 async def reduce_all(
+    action: ReduceAll,
     sides: Sequence[list[Run]],
-    flow: Flow,
     caller: Caller,
     space: Space,
-    gauge: Gauge,
+    progress: Gauge,
     report: Report,
 ) -> Outcome:
-    """Each side has one run for each partition. Keys are called in key order, across them all."""
-    policy, codec = caller.policy, caller.policy.codec
-    merges = await in_thread(lambda: [merge_of(runs, codec, gauge) for runs in sides])
-    keys, results = groups(merges), _Results(policy.step.partitions, space, codec)
+    """Each side has one run for each partition. Keys are called in key order, across them all.
 
-    def call_for(leader: kernel.Merge, key: Any, values: list[Any]) -> _KeyCall:
-        partition = sides[merges.index(leader)][leader.run].partition
-        held = hold(merges, values, space, codec)
-        paths = files_of(filter(None, held), space.folder)
-        return _KeyCall(
-            partial(_attempt, policy, key, held),
-            partial(Place, key=key),
-            lambda: (key, [values_of(run, codec) for run in held]),
-            release=partial(in_thread, delete, paths) if paths else None,
-            key=key,
-            partition=partition,
-        )
+    Reading runs ahead of the calls, so it has a gauge apart from that of `progress`.
+    """
+    policy, codec, flow, gauge = caller.policy, caller.policy.codec, action.flow, new_gauge()
+    keys, results = _keys(sides, space, codec, gauge), Results(policy.step.partitions, space, codec)
+    in_order = flow.in_order or not flow.eager
 
-    def read(wanted: int) -> list[_KeyCall] | None:
-        return [call_for(*group) for group in islice(keys, wanted)] or None
-
-    async def part(done: Done, flush: bool) -> Outcome:
-        outcome = await in_thread(results.store, done, flush)
+    async def part(reduced: list[Reduced], flush: bool) -> Outcome:
+        outcome = await in_thread(results.store, reduced, flush)
         outcome.tally.add(policy.take_tally(), codec)
         outcome.tally.yielded = yields_async(policy.step.reducer)
         return outcome
 
-    async def commit(done: Done) -> None:
-        await report(await part(done, flush=flow.eager))
+    async def deliver(reduced: list[Reduced]) -> None:
+        await report(await part(reduced, flush=flow.eager))
 
-    window = Window[_KeyCall](caller, in_order=flow.in_order or not flow.eager)
-    await window.run(lambda wanted: in_thread(read, wanted, gauge=gauge), commit)
+    if (tree := policy.step.tree) is None:
+        await _call_each(keys, caller, in_order, deliver, space, gauge, progress)
+    else:
+        climbs = (
+            (Climb(tree, key, values, space, codec, gauge), partition)
+            for key, partition, (values,) in keys
+            if values
+        )
+        await Forest(climbs, caller, action.combiners, in_order, deliver, gauge, progress).run()
     return await part([], flush=True)
+
+
+def _keys(sides: Sequence[list[Run]], space: Space, codec: Codec, gauge: Gauge) -> Iterator[_Key]:
+    merges = [merge_of(runs, codec, gauge) for runs in sides]
+    for leader, key, values in groups(merges):
+        partition = sides[merges.index(leader)][leader.run].partition
+        yield _Key(key, partition, hold(merges, values, space, codec))
+
+
+async def _call_each(
+    keys: Iterator[_Key],
+    caller: Caller,
+    in_order: bool,
+    deliver: Callable[[list[Reduced]], Awaitable[None]],
+    space: Space,
+    gauge: Gauge,
+    progress: Gauge,
+) -> None:
+    def call_for(of: _Key) -> _KeyCall:
+        paths = files_of(filter(None, of.held), space.folder)
+        return _KeyCall(
+            partial(_attempt, caller.policy, of.key, of.held),
+            partial(Place, key=of.key),
+            lambda: (of.key, [values_of(run, caller.policy.codec) for run in of.held]),
+            release=partial(in_thread, delete, paths) if paths else None,
+            of=of,
+        )
+
+    def read(wanted: int) -> list[_KeyCall] | None:
+        return list(map(call_for, islice(keys, wanted))) or None
+
+    async def commit(done: list[tuple[_KeyCall, Any]]) -> None:
+        progress[BYTES] += total_size(run for call, _ in done for run in call.of.held if run)
+        good = ((call.of, result) for call, result in done if result is not FAILED)
+        await deliver([Reduced(of.key, of.partition, result) for of, result in good])
+
+    window = Window[_KeyCall](caller, in_order)
+    await window.run(lambda wanted: in_thread(read, wanted, gauge=gauge), commit)
 
 
 async def _attempt(policy: Policy, key: Any, held: list[Run | None]) -> Any:
@@ -88,25 +124,3 @@ async def _attempt(policy: Policy, key: Any, held: list[Run | None]) -> Any:
         result = await result
     policy.tally.reread |= any(side.restarts >= REREAD for side in sides)
     return kernel.copy_value(result, policy.codec)
-
-
-class _Results:
-    """A writer for each partition."""
-
-    def __init__(self, partitions: int, space: Space, codec: Codec) -> None:
-        keep = space.keep // partitions
-        self._spools = [Spool(space.folder, keep, True) for _ in range(partitions)]
-        self._writers = [kernel.Writer(spool, codec, True) for spool in self._spools]
-
-    def store(self, done: Done, flush: bool) -> Outcome:
-        tally, runs = Tally(), []
-        for call, result in sorted(done, key=lambda each: kernel.encode_key(each[0].key)):
-            if result is not FAILED:
-                self._writers[call.partition].add(call.key, result)
-                tally.keys += 1
-        for partition, spool in enumerate(self._spools if flush else []):
-            self._writers[partition].end_run(partition)
-            finished, spilled = spool.hand_over()
-            runs += finished
-            tally.spilled += spilled
-        return Outcome(tally, runs)

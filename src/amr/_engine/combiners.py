@@ -1,0 +1,65 @@
+"""The calls of a `Tree`'s plain function: the loop asks for them, and the executor makes them."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import count
+from typing import Any
+
+from amr._engine.workers import Workers
+from amr._model.functions import is_async
+from amr._operators.task import Combine, Combined, Combiners, Outcome, Task
+from amr._plan.plan import Stage
+from amr._waiting import task_group
+
+_Request = tuple[tuple[Any, list[Any]], "asyncio.Future[Combined]"]
+
+_SECONDS = 0.01  # of work in a task; slower calls have a task each
+
+
+class _Requests:
+    """A supply of tasks, made of the calls that are waiting."""
+
+    def __init__(self, stage: Stage, workers: Workers) -> None:
+        self.room = max(32, 4 * workers.size)
+        self._stage, self._workers = stage, workers
+        self._waiting: asyncio.Queue[_Request] = asyncio.Queue()
+        self._sent: dict[int, list[_Request]] = {}
+        self._numbers, self._most = count(), 1
+
+    async def combine(self, key: Any, values: list[Any]) -> Combined:
+        answer = asyncio.get_running_loop().create_future()
+        self._waiting.put_nowait(((key, values), answer))
+        combined: Combined = await answer
+        return combined
+
+    async def next_task(self) -> Task | None:
+        requests = [await self._waiting.get()]
+        more = min(self._most - 1, self._waiting.qsize() // self._workers.size)
+        requests += [self._waiting.get_nowait() for _ in range(more)]
+        self._sent[next(self._numbers)] = requests
+        groups = [group for group, _ in requests]
+        return Task(self._stage.number, Combine(groups), size=len(groups))
+
+    def note(self, task: Task, seconds: float) -> None:
+        if not self._workers.checkpoints:  # which must have each answer as soon as there is one
+            self._most = math.ceil(_SECONDS * task.size / max(seconds, 1e-6))
+
+    async def accept(self, number: int, outcome: Outcome) -> None:
+        for (_, answer), combined in zip(self._sent.pop(number), outcome.value, strict=True):
+            if not answer.cancelled():
+                answer.set_result(combined)
+
+
+@asynccontextmanager
+async def combiners(stage: Stage, workers: Workers) -> AsyncIterator[Combiners | None]:
+    """`None` if the stage's reducer is async, and so needs none."""
+    if is_async(stage.step.reducer):
+        yield None
+        return
+    requests = _Requests(stage, workers)
+    async with task_group() as group:
+        crew = group.create_task(workers.run(stage, requests, requests.accept))
+        yield requests
+        crew.cancel()
