@@ -1,47 +1,75 @@
-"""One summary for each customer's tickets, from an HTTP API that limits tokens per minute.
+"""A summary of each book in a folder, from any server that speaks OpenAI's API.
 
-    python examples/summaries.py TICKETS.jsonl URL [TOKENS_PER_MINUTE]
+    OPENAI_API_KEY=... python examples/summaries.py BOOKS URL MODEL
 
-Tickets are `{"customer": ..., "text": ...}`. The API takes `{"text": ...}` by POST and answers
-`{"summary": ...}`.
+A book is too long for one call, so a tree summarises runs of paragraphs, and then the summaries.
+Every answer is saved: kill it, or edit a book, and the next run pays only for what is missing.
 """
 
+import argparse
 import asyncio
-import sys
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
-import httpx
+import openai
 
 import amr
 
+PROMPT = "Summarise this part of {book} in one paragraph."
+CONTEXT, ANSWER = 8000, 400  # tokens of text in a call, and in its answer
+PASSING = openai.RateLimitError, openai.InternalServerError, openai.APIConnectionError
 
-def by_customer(ticket: dict[str, str]) -> list[tuple[str, str]]:
-    return [(ticket["customer"], ticket["text"])]
+
+def tokens(text: str) -> int:
+    """An estimate. Use the model's tokeniser to come closer to its limit."""
+    return len(text.encode()) // 4 + 1
+
+
+def paragraphs(file: amr.File) -> Iterator[tuple[str, str]]:
+    for paragraph in Path(file).read_text("utf-8-sig").split("\n\n"):
+        for start in range(0, len(paragraph), CONTEXT // 2):  # so that any piece fits in a call
+            yield file.path, paragraph[start : start + CONTEXT // 2]
 
 
 async def summarise(
-    client: httpx.AsyncClient, limit: amr.RateLimit, customer: str, texts: AsyncIterator[str]
+    client: openai.AsyncOpenAI, model: str, budget: amr.RateLimit, path: str, texts: list[str]
 ) -> str:
-    text = "\n".join([text async for text in texts])
-    await limit.acquire(cost=len(text) // 4 + 1)  # about four characters to a token
-    response = await client.post("", json={"text": text})
-    return str(response.raise_for_status().json()["summary"])
+    await budget.acquire(sum(map(tokens, texts)) + ANSWER)
+    reply = await client.chat.completions.create(
+        model=model,
+        max_completion_tokens=ANSWER,
+        messages=[
+            {"role": "system", "content": PROMPT.format(book=Path(path).stem)},
+            {"role": "user", "content": "\n\n".join(texts)},
+        ],
+    )
+    amr.increment("tokens", reply.usage.total_tokens if reply.usage else 0)
+    return reply.choices[0].message.content or ""
 
 
-async def summaries(tickets: str, url: str, limit: amr.RateLimit) -> amr.Result[str, str]:
-    async with httpx.AsyncClient(base_url=url) as client:
-        return await amr.run(
-            amr.jsonl(tickets),
-            by_customer,
-            partial(summarise, client, limit),
-            concurrency=8,
-            retries=amr.Retry(3, on=httpx.HTTPError, backoff=0.1),
+async def main(given: argparse.Namespace) -> None:
+    budget = amr.RateLimit(given.tokens_per_minute, per=60)
+    # amr does the retrying, so that a refusal slows every call and not just its own.
+    async with openai.AsyncOpenAI(base_url=given.url, max_retries=0) as client:
+        summaries = await amr.run(
+            amr.files(given.books),
+            paragraphs,
+            amr.Tree(partial(summarise, client, given.model, budget), limit=CONTEXT, size=tokens),
+            concurrency=given.concurrency or "auto",
+            retries=amr.Retry(8, on=PASSING, backoff=0.25),
+            checkpoint=amr.Checkpoint(given.checkpoint, version=given.url),
+            progress=True,
         )
+    for path, summary in summaries.items():
+        print(f"# {Path(path).stem}\n\n{summary}\n")
 
 
 if __name__ == "__main__":
-    tickets, url, *rate = sys.argv[1:]
-    limit = amr.RateLimit(int(rate[0]) if rate else 100_000, per=60)
-    for customer, summary in asyncio.run(summaries(tickets, url, limit)).items():
-        print(f"{customer}: {summary}")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    for name in "books", "url", "model":
+        parser.add_argument(name)
+    parser.add_argument("--checkpoint", default="summaries.checkpoint", metavar="FOLDER")
+    parser.add_argument("--tokens-per-minute", type=int, default=200_000, metavar="N")
+    parser.add_argument("--concurrency", type=int, metavar="N", help="default: found by trying")
+    asyncio.run(main(parser.parse_args()))

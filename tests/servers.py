@@ -73,17 +73,21 @@ def s3_server(folder):
 
 @contextmanager
 def json_api(answer):
-    """Serves `answer(path, body)`, which gives a status and a value. Yields its URL."""
+    """Serves `answer(path, body)`, which gives a status, a value and any headers. Yields a URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, value = answer(self.path, sent and json.loads(sent))
+            status, value, *headers = answer(self.path, sent and json.loads(sent))
             body = json.dumps(value).encode()
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+            self.send_header("Content-Type", "application/json")
+            for header in dict(*headers).items():
+                self.send_header(*header)
+            with suppress(ConnectionError):  # the caller may have been killed
+                self.end_headers()
+                self.wfile.write(body)
 
         do_POST = do_GET
 

@@ -30,7 +30,7 @@ RECORDS, BURST = 300, 6000
 CHOICES = {
     "verb": ["run", "stream", "unordered", "write", "shards", "live"],
     "mapper": ["plain", "async"],
-    "reducer": ["plain", "async", "fold", "max", "none"],
+    "reducer": ["plain", "async", "fold", "max", "tree", "none"],
     "guard": ["none", "retries", "max_errors", "all"],
     "source": [
         *("list", "generator", "async", "batched", "job"),
@@ -156,6 +156,18 @@ async def async_summary(case, token, key, values):
     return summary(case, token, amr.increment, key, [value async for value in values])
 
 
+def joined(case, token, key, values):
+    if case.tolerant and key == "bad":
+        raise Fails
+    if case.retries and key in ("hot", 3):
+        fail_once(token, "key", key)
+    return ",".join(value if isinstance(value, str) else repr(value) for value in values)
+
+
+async def async_joined(*arguments):
+    return joined(*arguments)
+
+
 def add(count, texts, value):
     count("added")
     texts.append(repr(value))
@@ -170,6 +182,8 @@ def finish(case, count, texts):
 
 
 def reducer_for(case, token):
+    # Thousands of plain calls would be hundreds of trips to Dask. test_tree.py has some there.
+    combine = async_joined if case.mapper == "async" or case.executor == "dask" else joined
     return {
         "plain": partial(summary, case, token, amr.increment),
         "async": partial(async_summary, case, token),
@@ -180,6 +194,7 @@ def reducer_for(case, token):
             finish=partial(finish, case, amr.increment),
         ),
         "max": amr.Max(),
+        "tree": amr.Tree(partial(combine, case, token), limit=30),
         "none": None,
     }[case.reducer]
 
@@ -242,6 +257,7 @@ def sequential(case):
             result = attempt(lambda count, k=key, v=values: summary(case, None, count, k, v))
         results += [] if result is None else [(key, result)]
         failed += [key] if result is None else []
+    counters["keys"] *= case.reducer != "tree"
     counters["added"] = (len(pairs) + late) * (case.reducer == "fold")
     return results, failed, +counters, len(pairs) + late, late
 
@@ -299,6 +315,9 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
     assert [pair for pair in zip(arranged(lines), expected, strict=True) if len({*pair}) > 1] == []
     assert Counter(culprit(case, error) for error in stats.errors) == Counter(failed)
     assert all(isinstance(error.cause, Fails) for error in stats.errors)
+    for error in stats.errors:
+        if error.key is None:
+            assert numbers_in(error.record) == [culprit(case, error)]
     assert stats.counters == counters
     own = stats.stages[-1]
     assert (own.records, own.pairs, own.late) == (RECORDS, pairs, late)

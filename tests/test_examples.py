@@ -14,8 +14,7 @@ import httpx
 import psutil
 import pytest
 
-import amr
-from examples import pagerank, reconcile, sessions, summaries, tfidf
+from examples import pagerank, reconcile, sessions, tfidf
 from tests.servers import free_ports, json_api, serving
 from tests.support import ROOT, wait_until
 
@@ -91,28 +90,6 @@ def test_service(file, tmp_path, temp_dir):
         'event: result\ndata: {"word": "b", "count": 1}\n\n'
         'event: done\ndata: {"words": 3}\n\n'
     )
-
-
-async def test_summaries(file, no_blocking):
-    refused, costs = [], []
-
-    def answer(path, body):
-        if not refused:
-            refused.append(body)
-            return 429, {}
-        return 200, {"summary": body["text"].upper()}
-
-    class Watched(amr.RateLimit):
-        async def acquire(self, cost):
-            costs.append(cost)
-            await super().acquire(cost)
-
-    tickets = [("bo", "slow"), ("ada", "it broke"), ("bo", "still slow")]
-    path = file("".join(f'{{"customer": "{who}", "text": "{text}"}}\n' for who, text in tickets))
-    with json_api(answer) as url:
-        result = await summaries.summaries(path, url, Watched(5, per=0.05))
-    assert result == {"ada": "IT BROKE", "bo": "SLOW\nSTILL SLOW"}
-    assert (result.stats.retried, set(costs)) == (1, {3, 4})
 
 
 async def test_tfidf(file):

@@ -176,7 +176,7 @@ async def test_a_key_fails_once_and_its_other_calls_stop(executor, kind):
     (error,) = result.stats.errors
     assert (result, error.key, type(error.cause)) == ({"a": 1, "c": 2}, "b", OSError)
     assert result.stats.counters.get("b", 0) < 500
-    with pytest.raises(amr.TaskError, match="key 'b': the reducer .* failed: OSError: no"):
+    with pytest.raises(amr.TaskError, match=r"key 'b': the reducer .* failed: OSError: no"):
         await amr.run(job)
 
 
