@@ -38,15 +38,15 @@ class LocalCluster:
         for _ in range(workers):
             self.add_worker()
 
-    def add_worker(self, **environment):
-        self.workers.append(self._start("worker", self.address, **environment))
+    def add_worker(self, memory_limit="auto", **environment):
+        self.workers.append(self._start("worker", self.address, str(memory_limit), **environment))
         return self.workers[-1]
 
-    def _start(self, role, where, **environment):
+    def _start(self, *arguments, **environment):
         own = tempfile.mkdtemp(dir=self._folder.name)
         path = os.pathsep.join([str(Path(__file__).parent.parent), *filter(None, sys.path)])
         return subprocess.Popen(
-            [sys.executable, "-m", __spec__.name, role, where],
+            [sys.executable, "-m", __spec__.name, *arguments],
             env={**os.environ, **ENVIRONMENT, "TMPDIR": own, "PYTHONPATH": path, **environment},
             cwd=own,
             stdin=subprocess.PIPE,
@@ -63,7 +63,7 @@ class LocalCluster:
         self._folder.cleanup()
 
 
-async def serve(role, where):
+async def serve(role, where, memory_limit=None):
     from distributed import Scheduler, Worker
 
     common = {
@@ -75,7 +75,7 @@ async def serve(role, where):
     if role == "scheduler":
         server = Scheduler(scheduler_file=where, **common)
     else:
-        server = Worker(where, nthreads=1, **common)
+        server = Worker(where, nthreads=1, memory_limit=memory_limit, **common)
     async with server:
         await server.finished()
 

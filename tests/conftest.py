@@ -33,7 +33,7 @@ def no_blocking():
     with blockbuster_ctx("amr") as detector:
         # With a sync client these run on Dask's own loop, where Dask takes its own locks.
         for name in "threading.Lock.acquire", "threading.Lock.acquire_lock":
-            detector.functions[name].can_block_in("amr/_executors/dask/link.py", "_submit")
+            detector.functions[name].can_block_in("amr/_executors/dask/link.py", "submit")
         yield detector
 
 

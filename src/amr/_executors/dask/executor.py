@@ -3,7 +3,6 @@
 import asyncio
 import os
 import pickle
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from itertools import groupby
@@ -11,19 +10,19 @@ from operator import add
 from typing import Any
 
 from amr._executors.ambient import Ambient
-from amr._executors.dask.lineage import Claim, Lineage, Output, Recipe, Source
+from amr._executors.dask.lineage import Claim, Lineage, Output, Recipe, locations
 from amr._executors.dask.link import PATIENCE, Link
-from amr._executors.dask.side import Code, Location, code_key
-from amr._executors.dask.store import SMALL, Part, written
+from amr._executors.dask.side import Code
+from amr._executors.dask.store import SMALL, written
 from amr._executors.dask.transfer import from_each, pull
 from amr._executors.executor import Executor, Report, pack, ship
 from amr._kernel.codec import Codec
 from amr._model.errors import Error, brief
 from amr._model.options import Cluster
 from amr._operators.program import Program
-from amr._operators.task import MapChunks, Outcome, Task
+from amr._operators.task import Outcome, Task
 from amr._runs.runs import OnDisk, Remote, Run, total_size
-from amr._waiting import in_thread, to_the_end
+from amr._waiting import in_thread
 
 _LAST_WORD = 1.0  # seconds that a cancelled job waits for its workers to clean up
 _ASKED_AT_ONCE = 16
@@ -50,7 +49,6 @@ class DaskJob(Executor):
     def __init__(self, codec: Codec, client: Any) -> None:
         super().__init__(codec)
         self._link = Link(client)
-        self._opened = False
 
     async def default_workers(self) -> int:
         if not (threads := await self._link.workers()):
@@ -65,25 +63,23 @@ class DaskJob(Executor):
             first = next(iter(self._link.memory))
             return pickle.dumps(Code(ship(program, self.codec), Ambient.here(), first))
 
-        data, self._opened = await in_thread(code), True
-        self._folder = os.fspath(program.space.folder)
-        published = await self._link.publish(data, code_key(self._link.job))
-        self._lineage = Lineage(self._link, self.codec, published, self._folder)
+        self._folder, self._steps = await in_thread(os.fspath, program.space.folder), program.steps
+        self._lineage = Lineage(self._link, self.codec, self._folder)
+        await self._link.begin(await in_thread(code))
 
     async def run(self, task: Task, report: Report) -> Outcome | Error:
         inputs = [await self._sent(runs) for runs in task.inputs]
-        sources: dict[Source, int] = {}
+        sources: list[list[Output]] = []
 
         def by_index(run: Run) -> Run:
             if not isinstance(run.pages, Remote):
                 return run
-            index = sources.setdefault(run.pages.holder.source, len(sources))
-            return Run(run.partition, run.pages._replace(holder=index), [], [])
+            sources.append(run.pages.holder.outputs)
+            return Run(run.partition, run.pages._replace(holder=len(sources) - 1), [], [])
 
         plain = task._replace(inputs=[list(map(by_index, runs)) for runs in inputs])
         message = await in_thread(pack, plain, self.codec)
-        priority = 0 if isinstance(task.action, MapChunks) else task.priority
-        return await self._lineage.run(Recipe(message, list(sources), priority))
+        return await self._lineage.run(Recipe(message, sources, self._steps[task.step].keyed))
 
     async def _sent(self, runs: list[Run]) -> list[Run]:
         """Runs of an async function are here. All but a few must go ahead of their task."""
@@ -98,21 +94,19 @@ class DaskJob(Executor):
         return result
 
     async def by_partition(self, runs: list[Run], partitions: int) -> list[Run]:
-        claim, sizes = _together(runs), [0] * partitions
+        claim = _together(runs)
 
-        async def measure() -> None:
-            sizes[:] = [0] * partitions
-            names: dict[str, list[str]] = defaultdict(list)
-            for address, name in _locations(claim):
-                names[address].append(name)
+        async def measure() -> list[int]:
+            sizes = [0] * partitions
 
-            async def visit(address: str) -> None:
-                held = await self._link.ask(address, "sizes", names[address], partitions)
+            async def visit(address: str, numbers: list[int]) -> None:
+                held = await self._link.ask(address, "sizes", numbers, partitions)
                 sizes[:] = map(add, sizes, held)
 
-            await from_each(names, visit, _ASKED_AT_ONCE)
+            await from_each(locations(claim.outputs), visit, _ASKED_AT_ONCE)
+            return sizes
 
-        await self._lineage.reading([claim.source], measure)
+        sizes = await self._lineage.reading(claim.outputs, measure)
         return [Run(at, Remote(claim, at), [size], []) for at, size in enumerate(sizes) if size]
 
     def as_one(self, runs: list[Run]) -> list[Run]:
@@ -127,50 +121,35 @@ class DaskJob(Executor):
             return [run]
 
         async def read() -> list[Run]:
-            wanted = [(at, Part(name, *place[1:])) for at, name in _locations(place.holder)]
-            found = await pull(wanted, self._link.ask, self._folder)
-            return [one for runs in found for one in runs]
+            wanted = place._replace(holder=locations(place.holder.outputs))
+            return (await pull([wanted], self._link.ask, self._folder))[0]
 
-        return await self._lineage.reading([place.holder.source], read)
+        return await self._lineage.reading(place.holder.outputs, read)
 
     @asynccontextmanager
     async def running(self, program: Program) -> AsyncIterator[None]:
-        """A frozen worker never finishes closing, so only a job that succeeds waits for it."""
+        """A frozen worker never finishes closing, so only a job that succeeds waits for it.
+
+        A worker that has missed the end of a job finds out from the scheduler.
+        """
         try:
             await self.open(program)
             yield
         except BaseException as error:
-            await self._close_within(PATIENCE if isinstance(error, Exception) else _LAST_WORD)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    PATIENCE if isinstance(error, Exception) else _LAST_WORD
+                ):
+                    await self.close()
             raise
-        await self._close_within(None)
-
-    async def _close_within(self, seconds: float | None) -> None:
-        closing, loop = asyncio.create_task(self.close()), asyncio.get_running_loop()
-        timers = [] if seconds is None else [loop.call_later(seconds, closing.cancel)]
-        try:
-            await to_the_end(
-                asyncio.wait([closing]),
-                lambda: timers.append(loop.call_later(_LAST_WORD, closing.cancel)),
-            )
-        finally:
-            for timer in timers:
-                timer.cancel()
-        if not closing.cancelled():
-            closing.result()
+        await self.close()
 
     async def close(self) -> None:
-        reports: list[bytes | None] = []
-        with suppress(Error):  # a cluster that is gone holds nothing
-            reports = await self._link.end() if self._opened else []
-        for report in filter(None, reports):
+        for report in await self._link.end():
             if error := self.codec.unpack(report):
                 raise error
 
 
 def _together(runs: list[Run]) -> Claim:
     claims = [run.pages.holder for run in runs if isinstance(run.pages, Remote)]
-    return Claim(Source([output for one in claims for output in one.source.outputs]), claims)
-
-
-def _locations(claim: Claim) -> list[Location]:
-    return [output.location for output in claim.source.outputs if output.location]
+    return Claim([output for one in claims for output in one.outputs], claims)

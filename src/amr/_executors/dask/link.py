@@ -4,11 +4,9 @@ import asyncio
 import os
 import pickle
 import time
-import weakref
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from itertools import count
 from typing import Any, TypeVar
 
@@ -21,23 +19,19 @@ T = TypeVar("T")
 
 PATIENCE = 30  # seconds to wait for a scheduler that does not answer
 _FRESH = 0.5  # seconds for which the list of workers is trusted
-_GRACE = 0.3  # seconds that a cancel waits for workers to hear of it
 
 
 class Link:
     def __init__(self, client: Any) -> None:
         self.job = f"amr-{os.urandom(8).hex()}"
         self.memory: dict[str, int] = {}  # for one task, on each worker that has the right amr
+        self.numbers = count()  # of attempts, and so of their outputs
         self._client = client
-        self._numbers = count()
-        self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._code: Any = None  # a future
         self._busy: Counter[str] = Counter()  # our tasks on each worker
         self._threads: dict[str, int] = {}
         self._listed_at = -_FRESH
         self._listing = asyncio.Lock()
-
-    def new_name(self, kind: str) -> str:
-        return f"{self.job}-{kind}-{next(self._numbers):09}"
 
     async def _on_client(self, work: Callable[[], Awaitable[T]]) -> T:
         """A sync client has a loop of its own, on another thread, which stops when it closes."""
@@ -115,15 +109,11 @@ class Link:
             self.memory |= {address: memory for address, (_, memory) in found.items() if address}
         return {address: number for address, number in threads.items() if address in self.memory}
 
-    async def some_workers(self) -> dict[str, int]:
-        """A job that has lost them all waits for new ones, as Dask's own tasks do."""
-        while not (threads := await self.workers()):
-            await asyncio.sleep(_FRESH)
-        return threads
-
-    @contextmanager
-    def least_busy(self, threads: dict[str, int]) -> Iterator[str]:
+    @asynccontextmanager
+    async def least_busy(self) -> AsyncIterator[str]:
         """Dask would put every task where the job's code is, and a backup beside its straggler."""
+        while not (threads := await self.workers()):  # wait for new ones, as Dask's own tasks do
+            await asyncio.sleep(_FRESH)
         worker = min(threads, key=lambda address: self._busy[address] / threads[address])
         self._busy[worker] += 1
         try:
@@ -131,40 +121,32 @@ class Link:
         finally:
             self._busy[worker] -= 1
 
-    def _submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        future = self._client.submit(function, *arguments, pure=False, **options)
-        self._futures.add(future)
-        return future
+    async def begin(self, code: bytes) -> None:
+        """The code is a task's result, which Dask can remake; scattered data dies with a worker."""
 
-    async def publish(self, data: bytes, key: str) -> Any:
-        """As a task, because Dask can remake its result; scattered data dies with its worker."""
+        async def submit() -> None:
+            self._code = self._client.submit(bytes, code, key=side.code_key(self.job))
 
+        await self._on_client(submit)
+
+    async def run(self, order: side.Order, worker: str) -> Any:
         async def submit() -> Any:
-            return self._submit(bytes, data, key=key, priority=2**62)
-
-        return await self._on_client(submit)
-
-    async def run(self, order: side.Order, published: list[Any], worker: str, priority: int) -> Any:
-        async def submit() -> Any:
-            function = partial(side.run_task, order)
-            placing = {"workers": [worker], "allow_other_workers": True}
-            future = self._submit(
-                function, *published, key=order.name, priority=priority, **placing
+            future = self._client.submit(
+                side.run_task,
+                pickle.dumps(order),
+                self._code,
+                key=side.task_key(self.job, order.number),
+                workers=[worker],
+                allow_other_workers=True,
             )
             try:
                 return await future
             finally:
+                # Not `cancel`: it fails an assertion in the scheduler, which then drops the whole
+                # client, when a future's dependent has already been released.
                 future.release()
 
-        try:
-            return await self._patiently(submit)
-        except asyncio.CancelledError:  # releasing a future does not stop its task
-            with suppress(Error, TimeoutError):
-                async with asyncio.timeout(_GRACE):
-                    await self._on_client(
-                        lambda: self._client.run(side.stop, self.job, order.name, on_error="ignore")
-                    )
-            raise
+        return await self._patiently(submit)
 
     async def ask(self, address: str, *request: Any) -> Any:
         """Call a method of a worker's `Store`, by way of the scheduler."""
@@ -179,20 +161,19 @@ class Link:
             raise Unreachable(f"cannot be reached from the scheduler: {reply!r}")
         return side.answer(reply)
 
-    async def end(self) -> list[bytes | None]:
-        """End the job on every worker, and give what each one reports."""
+    async def end(self) -> list[bytes]:
+        """End the job on every worker, and give what they report."""
 
-        async def release() -> list[bytes | None]:
-            # Not `client.cancel`: it fails an assertion in the scheduler, which then drops the
-            # whole client, when a future's dependent has already been released.
+        async def release() -> list[bytes]:
             try:
                 ended = await self._client.run(side.end_job, self.job, on_error="ignore")
             finally:
-                for future in list(self._futures):
-                    future.release()
-            return list(ended.values())
+                self._code.release()
+            return list(filter(None, ended.values()))
 
-        return await self._patiently(release)
+        with suppress(Error):  # a cluster that is gone holds nothing
+            return [] if self._code is None else await self._patiently(release)
+        return []
 
 
 def _no_scheduler(detail: str) -> Error:

@@ -11,32 +11,31 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial, update_wrapper
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from amr._executors.ambient import Ambient
-from amr._executors.dask.store import Part, Store
+from amr._executors.dask.store import Location, Store
 from amr._executors.dask.transfer import Lost, Unreachable, pull, watched
 from amr._executors.guest import Guest
 from amr._model.errors import Error, Halt
 from amr._model.gauge import STOP, Gauge, new_gauge
-from amr._operators.task import Outcome, Task
+from amr._operators.task import Task
 from amr._runs.runs import Remote, Run, total_size
 
-Location = tuple[str, str]  # a worker's address, and the name of an output there
-
 _LABEL_KEYS = 256  # the most that a label tells of a run's first keys
-_LEASE = 5  # seconds between checks that a job's caller is still there
+_LOOK = 0.1  # seconds between looks at whether running tasks are still wanted
+_LEASE = 50  # looks between checks that the job's caller is still there
 
 
 class Order(NamedTuple):
     """One attempt at a task. In its inputs, a holder is an index into `sources`."""
 
     job: str
-    name: str
+    number: int
     task: bytes
-    sources: list[Location | None]  # None stands for the next manifest
-    drop: Sequence[str]  # outputs that are no longer needed
+    sources: list[list[Location]]
+    drop: Sequence[int]  # outputs that are no longer needed
 
 
 class Code(NamedTuple):
@@ -47,7 +46,7 @@ class Code(NamedTuple):
 
 class Done(NamedTuple):
     outcome: bytes
-    address: str = ""
+    address: str
     digest: bytes = b""
 
 
@@ -58,18 +57,22 @@ class _Job:
         self.name, self.worker = name, worker
         self.store = Store(worker.local_directory)
         self.guest: Guest | None = None
-        self.running: dict[str, Gauge] = {}
+        self.running: dict[str, Gauge] = {}  # by Dask's key
         worker.handlers["amr"] = update_wrapper(partial(serve, dask_worker=worker), serve)
-        self.lease = asyncio.run_coroutine_threadsafe(self._hold(), worker.loop.asyncio_loop)
+        self.watch = asyncio.run_coroutine_threadsafe(self._watch(), worker.loop.asyncio_loop)
 
-    async def _hold(self) -> None:
-        """Clean up after a caller that dies, which makes the scheduler forget the job's code."""
-        key = code_key(self.name)
-        while True:
-            await asyncio.sleep(_LEASE)
-            with suppress(OSError):
-                if not (await self.worker.scheduler.get_task_status(keys=[key]))[key]:
-                    await asyncio.shield(end_job(self.name, self.worker))
+    async def _watch(self) -> None:
+        """Dask only marks a running task that was released, and forgets a dead caller's code."""
+        code = code_key(self.name)
+        for look in count(1):
+            await asyncio.sleep(_LOOK)
+            for key, gauge in list(self.running.items()):
+                if (task := self.worker.state.tasks.get(key)) and task.state == "cancelled":
+                    gauge[STOP] = 1
+            if look % _LEASE == 0:
+                with suppress(OSError):
+                    if not (await self.worker.scheduler.get_task_status(keys=[code]))[code]:
+                        await asyncio.shield(end_job(self.name, self.worker))
 
     async def ask(self, gauge: Gauge, address: str, *request: Any) -> Any:
         looks = count(1)
@@ -80,9 +83,11 @@ class _Job:
             if next(looks) % 4 == 0 and not await self.worker.scheduler.ncores(workers=[address]):
                 raise Unreachable("has left the cluster")
 
+        message = pickle.dumps((self.name, *request))
+        if address == self.worker.address:
+            return answer(await serve(message, self.worker))
         try:
-            call = self.worker.rpc(address).amr(request=pickle.dumps((self.name, *request)))
-            reply = await watched(call, check)
+            reply = await watched(self.worker.rpc(address).amr(request=message), check)
         except Unreachable:
             raise
         except Exception as error:
@@ -99,6 +104,10 @@ def code_key(job: str) -> str:
     return f"{job}-code"
 
 
+def task_key(job: str, number: int) -> str:
+    return f"{job}-task-{number:09}"
+
+
 def _job(name: str, worker: Any) -> _Job:
     with _lock:
         if name in _ended:
@@ -108,72 +117,59 @@ def _job(name: str, worker: Any) -> _Job:
         return _jobs[name, worker.address]
 
 
-def run_task(order: Order, code: bytes, *manifests: bytes) -> Done | Lost | Error:
-    """A manifest is a pickled list of locations, which Dask sends once to each worker."""
+def run_task(packed: bytes, code: bytes) -> Done | Lost | Error:
     from distributed import get_worker
 
+    order: Order = pickle.loads(packed)
+    key, gauge = task_key(order.job, order.number), new_gauge()
     try:
         job = _job(order.job, get_worker())
-        job.running[order.name] = gauge = new_gauge()
-        try:
-            job.store.drop(order.drop)
-            return contextvars.copy_context().run(_run, job, order, code, manifests, gauge)
-        except BaseException:
-            job.store.drop([order.name])
-            raise
-        finally:
-            job.running.pop(order.name, None)
     except Halt as halt:
         return halt.error
-    except (Lost, Error) as problem:
-        return problem
+    job.running[key] = gauge
+    job.store.drop(order.drop)
+    try:
+        result = contextvars.copy_context().run(_run, job, order, code, gauge)
+    except (Halt, Lost, Error) as problem:
+        result = problem.error if isinstance(problem, Halt) else problem
+    finally:
+        del job.running[key]
+    if gauge[STOP]:  # Dask may have come to want it after all
+        result = Lost(set(), "it was stopped")
+    if not (isinstance(result, Done) and result.digest):
+        job.store.drop([order.number])
+    return result
 
 
-def _run(job: _Job, order: Order, code: bytes, manifests: Sequence[bytes], gauge: Gauge) -> Done:
+def _run(job: _Job, order: Order, code: bytes, gauge: Gauge) -> Done | Lost | Error:
     shipped, ambient, first_worker = pickle.loads(code)
+    here, folder = job.worker.address, job.store.folder(order.number)
     with _lock:
-        guest = job.guest = job.guest or Guest(shipped, first_worker == job.worker.address)
+        guest = job.guest = job.guest or Guest(shipped, first_worker == here)
     task = guest.unpack(order.task)
     if isinstance(task, Error):
-        return Done(guest.codec.pack(task))
+        return Done(guest.codec.pack(task), here)
     ambient.set_decimal_context()
-    folder, listed = job.store.folder(order.name), iter(manifests)
-    sources = [[one] if one else pickle.loads(next(listed)) for one in order.sources]
-    outcome = guest.run(_with_inputs(task, sources, job, folder, gauge), gauge, folder)
-    if isinstance(outcome, Error) or not outcome.runs or gauge[STOP]:
-        job.store.drop([order.name])
-        return Done(guest.codec.pack(Halt().error if gauge[STOP] else outcome))
-    digest = job.store.keep(order.name, outcome.runs)
-    labelled: Outcome = outcome._replace(runs=[_label(outcome.runs)])
-    return Done(guest.codec.pack(labelled), job.worker.address, digest)
+    outcome = guest.run(_with_inputs(task, order, job, folder, gauge), gauge, folder)
+    if isinstance(outcome, Error) or not outcome.runs:
+        return Done(guest.codec.pack(outcome), here)
+    digest = job.store.keep(order.number, outcome.runs)
+    return Done(guest.codec.pack(outcome._replace(runs=[_label(outcome.runs)])), here, digest)
 
 
-def _with_inputs(
-    task: Task, sources: list[list[Location]], job: _Job, folder: str, gauge: Gauge
-) -> Task:
+def _with_inputs(task: Task, order: Order, job: _Job, folder: str, gauge: Gauge) -> Task:
     """Copy to this worker's disk what others hold of the task's input."""
     places = [run.pages for runs in task.inputs for run in runs if isinstance(run.pages, Remote)]
-    wanted = [
-        (at, Part(name, *place[1:])) for place in places for at, name in sources[place.holder]
-    ]
-    here, loop = job.worker.address, job.worker.loop.asyncio_loop
-    own = [part for address, part in wanted if address == here]
-    try:
-        found = {True: iter(job.store.find(own))}
-    except KeyError:
-        raise Lost([part.name for part in own], f"the worker at {here} was restarted") from None
-    if others := [one for one in wanted if one[0] != here]:
-        pulling = pull(others, partial(job.ask, gauge), folder)
-        found[False] = iter(asyncio.run_coroutine_threadsafe(pulling, loop).result())
+    if not places:
+        return task
+    wanted = [place._replace(holder=order.sources[place.holder]) for place in places]
+    pulling = pull(wanted, partial(job.ask, gauge), folder, job.worker.address)
+    found = iter(asyncio.run_coroutine_threadsafe(pulling, job.worker.loop.asyncio_loop).result())
 
     def readable(run: Run) -> list[Run]:
-        if not isinstance(run.pages, Remote):
-            return [run]
-        return [one for at, _ in sources[run.pages.holder] for one in next(found[at == here])]
+        return next(found) if isinstance(run.pages, Remote) else [run]
 
-    return task._replace(
-        inputs=[[r for run in runs for r in readable(run)] for runs in task.inputs]
-    )
+    return task._replace(inputs=[[*chain(*map(readable, runs))] for runs in task.inputs])
 
 
 def _label(runs: list[Run]) -> Run:
@@ -211,11 +207,6 @@ def answer(reply: bytes) -> Any:
     return result
 
 
-def stop(job: str, name: str, dask_worker: Any) -> None:
-    if (found := _jobs.get((job, dask_worker.address))) and (gauge := found.running.get(name)):
-        gauge[STOP] = 1
-
-
 async def end_job(name: str, dask_worker: Any) -> bytes | None:
     """Gives the error of the user's `__exit__`, which gets a thread so as not to stall the loop."""
 
@@ -225,7 +216,7 @@ async def end_job(name: str, dask_worker: Any) -> bytes | None:
             job = _jobs.pop((name, dask_worker.address), None)
         if job is None:
             return None
-        job.lease.cancel()
+        job.watch.cancel()
         for gauge in list(job.running.values()):
             gauge[STOP] = 1
         job.store.close()

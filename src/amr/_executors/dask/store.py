@@ -8,19 +8,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from amr._model.gauge import new_gauge
-from amr._runs.runs import OnDisk, Run, Spool, cannot_spill, files_of, read_pages, total_size
+from amr._runs.runs import (
+    OnDisk,
+    Remote,
+    Run,
+    Spool,
+    cannot_spill,
+    files_of,
+    read_pages,
+    total_size,
+)
 from amr._runs.scratch import Scratch
 
 SMALL = 256 * 1024  # runs this small go inside a message
 
-
-class Part(NamedTuple):
-    """Some of a task's output: one partition or all, and a range of keys."""
-
-    name: str
-    partition: int | None
-    low: bytes = b""
-    high: bytes | None = None
+Location = tuple[str, int]  # a worker's address, and the number of an output there
 
 
 class Span(NamedTuple):
@@ -30,18 +32,19 @@ class Span(NamedTuple):
 
 
 class Store:
-    """Each output has a folder, named as it is. All methods block."""
+    """Each output has a folder. All methods block."""
 
     def __init__(self, parent: str) -> None:
         self._scratch = Scratch(parent)
-        self._outputs: dict[str, dict[int | None, list[Run]]] = {}
+        self._path = os.fspath(self._scratch)  # now, so that a late task cannot make it
+        self._outputs: dict[int, dict[int | None, list[Run]]] = {}
 
     def close(self) -> None:
         self._scratch.remove()
 
-    def folder(self, name: str) -> str:
+    def folder(self, number: int) -> str:
         """It can be made only until the store is closed."""
-        path = os.path.join(self._scratch, name)
+        path = os.path.join(self._path, str(number))
         try:
             if not os.path.isdir(path):
                 os.mkdir(path)
@@ -49,9 +52,9 @@ class Store:
             raise cannot_spill(path, error) from None
         return path
 
-    def keep(self, name: str, runs: list[Run]) -> bytes:
+    def keep(self, number: int, runs: list[Run]) -> bytes:
         """Hold these runs, delete all else in their folder, and give a digest of their content."""
-        folder = self.folder(name)
+        folder = self.folder(number)
         runs = written(runs, folder)
         needed = files_of(runs, folder)
         for entry in list(os.scandir(folder)):
@@ -63,24 +66,25 @@ class Store:
             assert isinstance(run.pages, OnDisk)
             slots.setdefault(run.partition, []).append(run)
             digest.update(array("q", [run.partition, *run.sizes, *run.pages.checksums]))
-        self._outputs[name] = slots
+        self._outputs[number] = slots
         return digest.digest()
 
-    def drop(self, names: Sequence[str]) -> None:
-        for name in names:
-            self._outputs.pop(name, None)
-            shutil.rmtree(os.path.join(self._scratch, name), ignore_errors=True)
+    def drop(self, numbers: Sequence[int]) -> None:
+        for number in numbers:
+            self._outputs.pop(number, None)
+            shutil.rmtree(os.path.join(self._path, str(number)), ignore_errors=True)
 
-    def find(self, parts: list[Part]) -> list[list[Run]]:
+    def find(self, parts: list[Remote]) -> list[list[Run]]:
+        """The runs of each part, whose holder is the number of an output."""
         found = []
-        for name, partition, low, high in parts:
-            runs = (run.between(low, high) for run in self._outputs[name].get(partition, []))
+        for number, partition, low, high in parts:
+            runs = (run.between(low, high) for run in self._outputs[number].get(partition, []))
             found.append([run for run in runs if run.sizes])
         return found
 
     # What other processes ask for.
 
-    def describe(self, parts: list[Part]) -> list[list[Run]]:
+    def describe(self, parts: list[Remote]) -> list[list[Run]]:
         """The runs of each part: with their pages if they are few, or else to be `read`."""
         found = self.find(parts)
         if sum(map(total_size, found)) > SMALL:
@@ -91,16 +95,16 @@ class Store:
     def read(self, spans: list[Span]) -> bytes:
         return read_spans(spans)
 
-    def sizes(self, names: list[str], partitions: int) -> list[int]:
+    def sizes(self, numbers: list[int], partitions: int) -> list[int]:
         sizes = [0] * partitions
-        for name in names:
-            for run in self._outputs[name][None]:
+        for number in numbers:
+            for run in self._outputs[number][None]:
                 sizes[run.partition] += run.size
         return sizes
 
-    def append(self, name: str, data: bytes) -> str:
+    def append(self, number: int, data: bytes) -> str:
         """Add to the one file of an output that the caller is sending, and give its path."""
-        return append(os.path.join(self.folder(name), "sent"), data)
+        return append(os.path.join(self.folder(number), "sent"), data)
 
 
 def read_spans(spans: list[Span]) -> bytes:

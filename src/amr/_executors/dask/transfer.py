@@ -4,12 +4,13 @@ Pages go from disk to disk a few megabytes at a time, and keep their checksums.
 """
 
 import asyncio
+import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
-from amr._executors.dask.store import Part, Span, append, read_spans
-from amr._runs.runs import OnDisk, Run, new_file
+from amr._executors.dask.store import Location, Span, append, read_spans
+from amr._runs.runs import OnDisk, Remote, Run, new_file
 from amr._waiting import in_thread, task_group
 
 # Calls a method of a worker's `Store`: `ask(address, method, *arguments)`.
@@ -26,61 +27,63 @@ class Unreachable(Exception):
 class Lost(Exception):
     """These outputs must be made again."""
 
-    def __init__(self, names: list[str], why: str) -> None:
-        super().__init__(names, why)
-        self.names, self.why = names, why
+    def __init__(self, locations: set[Location], why: str) -> None:
+        super().__init__(locations, why)
+        self.locations, self.why = locations, why
 
 
 async def from_each(
-    names: dict[str, list[str]], visit: Callable[[str], Awaitable[None]], at_once: int
+    locations: list[Location], visit: Callable[[str, list[int]], Awaitable[None]], at_once: int
 ) -> None:
-    """Visit every worker, and raise `Lost` for the outputs of all those that fail."""
+    """Visit each worker once, and raise `Lost` for the outputs of all those that fail."""
     turns, failed = asyncio.Semaphore(at_once), dict[str, str]()
+    held: dict[str, list[int]] = defaultdict(list)
+    for address, number in locations:
+        held[address].append(number)
 
     async def guarded(address: str) -> None:
         async with turns:
             try:
-                await visit(address)
+                await visit(address, held[address])
             except Unreachable as error:
                 failed[address] = f"the worker at {address} {error}"
 
     async with task_group() as group:
-        for address in names:
+        # In an order of its own, so that tasks do not all queue at the same worker.
+        for address in sorted(held, key=lambda _: os.urandom(4)):
             group.create_task(guarded(address))
     if failed:
-        raise Lost([name for address in failed for name in names[address]], min(failed.values()))
+        raise Lost({one for one in locations if one[0] in failed}, min(failed.values()))
 
 
-async def pull(wanted: list[tuple[str, Part]], ask: Ask, folder: str) -> list[list[Run]]:
-    """The runs of each part, readable here. A worker is asked once for all that it holds."""
-    by_worker: dict[str, list[int]] = defaultdict(list)
-    for number, (address, _) in enumerate(wanted):
-        by_worker[address].append(number)
-    found: list[list[Run]] = [[] for _ in wanted]
+async def pull(wanted: list[Remote], ask: Ask, folder: str, here: str = "") -> list[list[Run]]:
+    """The runs of each, readable by the process at `here`. A holder is a list of locations."""
+    parts: dict[str, list[Remote]] = defaultdict(list)
+    found: dict[str, Iterator[list[Run]]] = {}
+    for place in wanted:
+        for address, number in place.holder:
+            parts[address].append(Remote(number, *place[1:]))
 
-    async def visit(address: str) -> None:
-        numbers = by_worker[address]
-        described = await ask(address, "describe", [wanted[number][1] for number in numbers])
-        path, runs = new_file(folder), [run for runs in described for run in runs]
-        for spans in _messages(runs):
-            await in_thread(append, path, await ask(address, "read", spans))
-        moved = _moved(runs, path)
-        for number, there in zip(numbers, described, strict=True):
-            found[number] = [next(moved) for _ in there]
+    async def visit(address: str, _: list[int]) -> None:
+        described = await ask(address, "find" if address == here else "describe", parts[address])
+        if address != here:
+            path, runs = new_file(folder), [run for runs in described for run in runs]
+            for spans in _messages(runs):
+                await in_thread(append, path, await ask(address, "read", spans))
+            moved = _moved(runs, path)
+            described = [[next(moved) for _ in runs] for runs in described]
+        found[address] = iter(described)
 
-    # Each task starts with another worker, so that they do not all queue at the same one.
-    order = sorted(by_worker, key=lambda address: hash((address, folder)))
-    names = {address: [wanted[n][1].name for n in by_worker[address]] for address in order}
-    await from_each(names, visit, _AT_ONCE)
-    return found
+    await from_each([one for place in wanted for one in place.holder], visit, _AT_ONCE)
+    return [[run for at, _ in place.holder for run in next(found[at])] for place in wanted]
 
 
-async def push(runs: list[Run], name: str, address: str, ask: Ask) -> None:
+async def push(runs: list[Run], location: Location, ask: Ask) -> None:
     """Make a worker hold runs that are on this process's disk."""
-    path = ""
+    (address, number), path = location, ""
     for spans in _messages(runs):
-        path = await ask(address, "append", name, await in_thread(read_spans, spans))
-    await ask(address, "keep", name, list(_moved(runs, path)))
+        path = await ask(address, "append", number, await in_thread(read_spans, spans))
+    await ask(address, "keep", number, list(_moved(runs, path)))
 
 
 def _messages(runs: Iterable[Run]) -> Iterator[list[Span]]:
