@@ -1,8 +1,10 @@
 """What is particular to a cluster. The other files run on Dask too, through `executor`."""
 
 import asyncio
+import json
 import os
 import signal
+import sys
 import time
 import tracemalloc
 from itertools import groupby
@@ -11,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import amr
+from benchmarks.cluster import planned_tasks, reduced_within
 from benchmarks.local_cluster import LocalCluster, stay_on_loopback
 from tests.support import first_time, listed, records_of, reference, until, wait_until, words
 
@@ -26,6 +29,15 @@ def own_cluster():
 
 def task_count(dask):
     return dask.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+
+
+def held(dask):
+    """Results and folders, on all workers."""
+
+    def count(dask_worker):
+        return len(dask_worker.data) + len(list(Path(dask_worker.local_directory).glob("amr-*")))
+
+    return sum(dask.client.run(count).values())
 
 
 def test_s3_to_s3_with_a_worker_killed_in_each_phase(own_cluster, s3, tmp_path):
@@ -60,6 +72,54 @@ def test_s3_to_s3_with_a_worker_killed_in_each_phase(own_cluster, s3, tmp_path):
     rows = asyncio.run(records_of(amr.jsonl("s3://data/cluster/out", storage_options=s3)))
     expected = reference(lines, lambda line: [tuple(line.split())], listed)
     assert sorted((row["key"], row["value"]) for row in rows) == expected
+
+
+def test_a_report_from_s3_to_s3_in_parquet_shards(dask, s3):
+    import s3fs
+
+    rows = [{"shop": f"s{n % 7}", "cents": n, "user": n % 11} for n in range(2000)]
+    s3fs.S3FileSystem(**s3).pipe("data/report/in.jsonl", "\n".join(map(json.dumps, rows)).encode())
+    options = {"executor": dask, "storage_options": s3, "split_size": 20_000}
+
+    source = amr.jsonl("s3://data/report/in.jsonl", storage_options=s3)
+    copy = amr.Job(source, amr.by("shop"), partitions=3)
+    asyncio.run(amr.write(copy, to="s3://data/report/rows/{partition}.parquet", **options))
+    source = amr.parquet("s3://data/report/rows", storage_options=s3)
+    folds = amr.Agg(total=amr.Sum("cents"), last=amr.Last("cents"), users=amr.CountDistinct("user"))
+    report = amr.Job(source, amr.by("shop"), folds)
+    asyncio.run(amr.write(report, to="s3://data/report/out/{partition}.parquet", **options))
+
+    found = asyncio.run(records_of(amr.parquet("s3://data/report/out", storage_options=s3)))
+    assert sorted(found, key=lambda row: row["shop"]) == [
+        {"shop": f"s{n}", "total": sum(cents), "last": cents[-1], "users": 11}
+        for n in range(7)
+        for cents in [range(n, 2000, 7)]
+    ]
+
+
+async def test_a_terabyte_on_a_hundred_workers_takes_few_tasks(no_blocking):
+    no_blocking.deactivate()
+    tasks = await planned_tasks(size=10**12, files=1000, workers=100)
+    assert tasks == {"MapFiles": 4000, "Reduce": 1000, "Write": 1000}
+
+
+@pytest.mark.parametrize(("maps", "partitions"), [(4, 3), (24, 20)])
+def test_dask_runs_one_task_for_each_map_and_partition(dask, file, maps, partitions):
+    def submitted():
+        return dask.client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+
+    before, options = submitted(), {"executor": dask, "split_size": 2, "partitions": partitions}
+    job = amr.Job(file("a\n" * maps), lambda _: [(key, 1) for key in range(300)], amr.Sum())
+    assert asyncio.run(amr.run(job, **options)) == dict.fromkeys(range(300), maps)
+    assert submitted() - before == maps + partitions + 1  # and one that holds the code
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_partition_and_a_hot_key_five_times_a_workers_memory():
+    """An idle worker is already larger than this limit, so it is held to what a job adds."""
+    unpaused = {f"DASK_DISTRIBUTED__WORKER__MEMORY__{n}": "False" for n in ("PAUSE", "SPILL")}
+    for peaks in reduced_within(40_000_000, **unpaused).values():
+        assert peaks["peak MB"] - peaks["idle MB"] < 40
 
 
 @pytest.fixture
@@ -101,7 +161,7 @@ def test_a_frozen_worker_and_a_lost_scheduler(own_cluster, own_dask, tmp_path):
     async def started(name):
         def mapper(_):
             (tmp_path / name).touch()
-            wait_until((tmp_path / "end").exists, 100)
+            wait_until(lambda: not (tmp_path / name).exists(), 100)
 
         job = amr.run(amr.items("abc"), mapper, listed, executor=own_dask, workers=1)
         task = asyncio.create_task(job)
@@ -115,12 +175,12 @@ def test_a_frozen_worker_and_a_lost_scheduler(own_cluster, own_dask, tmp_path):
         await asyncio.wait([task], timeout=20)
         assert task.cancelled()
         frozen.send_signal(signal.SIGCONT)
+        (tmp_path / name).unlink()
+        await until(lambda: not held(own_dask))
 
     async def main():
         await cancel_with(own_cluster.workers[0], "worker")
-        (tmp_path / "end").touch()
-        await amr.run(amr.items("abc"), words, listed, executor=own_dask)
-        (tmp_path / "end").unlink()
+        await cancel_with(own_cluster.scheduler, "scheduler")
         task = await started("lost")
         own_cluster.scheduler.kill()
         with pytest.raises(amr.Error, match="scheduler was lost"):
@@ -129,12 +189,9 @@ def test_a_frozen_worker_and_a_lost_scheduler(own_cluster, own_dask, tmp_path):
     asyncio.run(main())
 
 
-def test_a_hot_key_and_an_async_mappers_pairs_go_through_disk(dask):
-    def plain(n):
+def test_an_async_mappers_hot_key_goes_through_disk(dask):
+    async def mapper(n):
         return (("hot", bytes([n]) * 10_000) for _ in range(1000))
-
-    async def on_loop(n):
-        return plain(n)
 
     def reducer(key, values):
         tracemalloc.start()
@@ -143,10 +200,10 @@ def test_a_hot_key_and_an_async_mappers_pairs_go_through_disk(dask):
         tracemalloc.stop()
         return order, peak < 10_000_000
 
-    for mapper in plain, on_loop:
-        job = amr.Job(amr.items(range(4)), mapper, reducer, memory="16MB")
-        result = asyncio.run(amr.run(job, executor=dask))
-        assert result == {"hot": ([(n, 1000) for n in range(4)], True)}
+    job = amr.Job(amr.items(range(4)), mapper, reducer, memory="16MB")
+    assert asyncio.run(amr.run(job, executor=dask)) == {
+        "hot": ([(n, 1000) for n in range(4)], True)
+    }
 
 
 def test_large_results_are_cut_by_key_and_fetched(dask):
@@ -187,11 +244,17 @@ async def test_cancelling_releases_everything(dask, tmp_path):
         await task
     (tmp_path / "cancelled").touch()
     await until(lambda: task_count(dask) == 0)
+    await until(lambda: not held(dask))
 
-    def held(dask_worker):
-        return len(dask_worker.data) + len(list(Path(dask_worker.local_directory).glob("amr-*")))
 
-    await until(lambda: not any(dask.client.run(held).values()))
+def test_a_chain_drops_what_it_has_read(dask):
+    def on_disk(key, values):
+        files = Path(distributed.get_worker().local_directory).glob("amr-*/*/*")
+        return sum(file.stat().st_size for file in files)
+
+    job = amr.Job(amr.items(range(8)), lambda n: [(n, os.urandom(100_000))], listed)
+    job = amr.Job(job, lambda pair: [(0, 1)], on_disk)
+    assert asyncio.run(amr.run(job, executor=dask))[0] < 100_000
 
 
 def test_the_clients_own_futures_outlive_jobs(dask, file):
