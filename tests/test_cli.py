@@ -371,6 +371,11 @@ def test_rows_on_a_terminal(file):
     ]
 
 
+def test_a_narrow_key_leaves_its_room_to_a_wide_one(file):
+    shown = on_terminal("count", file("x" * 50 + " y"), "--field=1,2", "--top=1", columns=60)
+    assert "x" * 28 + "…  y      1  █" in shown
+
+
 def test_a_terminal_is_not_read_unless_asked():
     assert "give a PATH" in on_terminal("count", columns=80)
 

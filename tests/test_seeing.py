@@ -43,7 +43,7 @@ async def test_every_task_has_a_bar(executor, file, tmp_path):
     stats = (await amr.run(job, executor=executor)).stats
     lines = stats.explain().splitlines()
     assert lines[0].startswith("1,000 records (12.0 kB) → 6 keys in ")
-    assert [line.split()[0] for line in lines[1:]] == ["map", "reduce", "deliver", "largest"]
+    assert [line.split()[0] for line in lines[1:5]] == ["map", "reduce", "deliver", "largest"]
     assert "6 tasks; 2 workers" in lines[1] and "partition 0 of 1, with 100%" in lines[4]
     await asyncio.to_thread(stats.timeline, tmp_path / "job.svg")
     assert (svg := (tmp_path / "job.svg").read_text()) == stats._repr_svg_()
@@ -121,7 +121,7 @@ def test_stats_without_a_history(tmp_path):
 
 
 def listening(job, workers=2):
-    plan = compile_plan(job, Wanted.AT_THE_END).for_workers(workers)
+    plan = compile_plan(job, Wanted.AT_THE_END).for_workers(workers, 0)
     ledger = Ledger(plan)
     recorder = Recorder(plan, workers, ledger.stats)
     return ledger, lambda event: (ledger.notify(event), recorder.notify(event))
@@ -185,7 +185,7 @@ def test_advice(monkeypatch):
     assert not advice(reduced) and not advice(reduced, reducing=3, pairs=2000)
     rows = amr.Job(amr.csv("in"), words, amr.Sum())
     assert "use amr.by" in advice(rows) and "use amr.by" not in advice(rows, pairs=10**6)
-    assert not advice(amr.Job(amr.csv("in"), amr.by("a"), amr.Count()), cpu=19)
+    assert not advice(amr.Job(amr.csv("in"), amr.by("a"), amr.Count()))
     calls = amr.Job("in", asks, amr.Sum())
     assert advice(calls, crowded=9).startswith("raise concurrency=")
     assert not advice(calls) and not advice(calls, crowded=9, retried=1)

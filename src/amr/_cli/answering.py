@@ -26,7 +26,8 @@ async def answer(
     printed, ranked = given.get("output", "-") == "-", bool(given.keys() & {"top", "sort"})
     if printed and given.get("format") == "parquet":
         raise ValueError("Parquet is written to a file; add --output")
-    closing = "window" in given and not stdout.isatty()  # on a terminal, they are one table
+    # Windows are printed as they close, unless they make one table on a terminal.
+    closing = "window" in question.job.options and not ("window" in given and stdout.isatty())
     eager = not ranked and (closing or question.job.reducer is None or "ordered" in given)
     # Where results are printed as they come, a bar would be drawn through them.
     shares_screen = printed and eager and stdout.isatty()

@@ -56,7 +56,7 @@ def _with_input(job: Job[Any, Any], given: dict[str, Any]) -> Job[Any, Any]:
     if not isinstance(own, FileSource) or job.mapper is None:
         raise ValueError("this job does not read files, so it takes no PATH or input flags")
     kind = given.get("input", own.reading.format)
-    text = ["located", *TEXT_OPTIONS]
+    text = ["located", "follow", *TEXT_OPTIONS]
     kept = {"files": [], "parquet": ["located", "columns"], "csv": [*text, *CSV_OPTIONS]}
     options = {
         name: getattr(own.reading, name) for name in ["storage_options", *kept.get(kind, text)]

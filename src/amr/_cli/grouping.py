@@ -18,7 +18,7 @@ from amr._folds.quantile import Quantile
 from amr._folds.ranking import Max, Min
 from amr._folds.stdev import Stdev
 from amr._model.errors import Halt
-from amr._model.fields import by
+from amr._model.fields import By, by
 from amr._model.fold import Fold
 from amr._model.gauge import new_gauge
 from amr._model.job import Job, as_job
@@ -94,10 +94,8 @@ def _rows(
     folds: dict[str, Fold[Any]],
     given: dict[str, Any],
 ) -> Question:
-    window = _window(given)
-    keys = list(dict.fromkeys([given["time"], *keys] if window else keys))
+    keys = list(dict.fromkeys([given["time"], *keys] if "time" in given else keys))
     job = _job(files, keys, fields, Agg(**folds), given)
-    job = as_job(job, None, None, {"window": window} if window else {})
     return Question(job, Shape(tuple(keys), tuple(folds)), given.get("sort"))
 
 
@@ -137,5 +135,7 @@ def _job(
     source = source_of(kind, given)
     if kind == "csv":
         source = replace(source, reading=source.reading._replace(called=tuple(wanted)))
-    executor = executor_for(files, given, in_kernel=kind in ("csv", "parquet"))
-    return Job(source, mapper, fold, executor=executor)
+    window = _window(given)
+    in_kernel = isinstance(mapper, By) and not window and "sort_values" not in given
+    job = Job(source, mapper, fold, executor=executor_for(files, given, in_kernel))
+    return as_job(job, None, None, {"window": window} if window else {})

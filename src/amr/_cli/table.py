@@ -50,7 +50,9 @@ class Table:
         widths = [max(map(cell_len, column)) for column in texts]
         left = self._width - 1 - sum(widths[self._keys :]) - len(_GAP) * len(widths)
         share = min(left, self._width // 2) if cut else self._width // 2
-        most = max(share // (self._keys or 1), _NARROWEST)
+        most = self._width  # narrow keys leave their room to the wide ones
+        while most > _NARROWEST and sum(min(w, most) for w in widths[: self._keys]) > share:
+            most -= 1
         for at, width in enumerate(widths):
             width = min(width, most) if at < self._keys else min(width, self._width)
             self._widths[at] = max(self._widths.get(at, 0), width)

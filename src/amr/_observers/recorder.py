@@ -95,7 +95,7 @@ def _history(stage: Stage, workers: int, shares_gil: bool) -> History:
         workers=workers,
         cores=cores(),
         partitions=step.partitions,
-        shares_gil=shares_gil,
+        shares_gil=shares_gil and step.fields is None,  # the kernel reads columns without it
         concurrency=step.concurrency if isinstance(step.concurrency, int) else None,
         combines=step.combiner is not None,
         could_fold=plain_reducer

@@ -53,7 +53,7 @@ def _fold(counts: Counts, history: History) -> Savings:
     light = reducing.cpu < _LIGHT_VALUE * counts.pairs
     if history.could_fold and light and counts.pairs >= 20 * counts.keys > 0:
         yield (
-            reducing.seconds,
+            reducing.working,
             "if the reducer totals its values, use a fold such as amr.Sum(): "
             f"{counts.pairs:,} pairs were stored and merged for {counts.keys:,} keys",
         )
@@ -64,7 +64,7 @@ def _by(counts: Counts, history: History) -> Savings:
     light = mapping.cpu < _LIGHT_RECORD * counts.records
     if history.could_use_by and light and counts.pairs == counts.records >= 10 * counts.keys:
         yield (
-            0.7 * min(mapping.seconds, mapping.cpu),
+            0.7 * mapping.working,
             "if the mapper only picks fields, use amr.by(key) and name the field in the fold: "
             f"each of {counts.records:,} records became a Python object for one pair",
         )
@@ -77,7 +77,7 @@ def _memory(counts: Counts, history: History) -> Savings:
     repeats = counts.pairs >= 4 * counts.keys
     if history.combines and repeats and counts.spilled and fills >= 3 * mapping.tasks > 0:
         yield (
-            history.phase("reduce").seconds * (1 - mapping.tasks / fills),
+            history.phase("reduce").working * (1 - mapping.tasks / fills),
             f"raise memory=: {mapping.tasks:,} map tasks filled their tables {fills:,} times",
         )
 

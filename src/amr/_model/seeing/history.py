@@ -78,6 +78,11 @@ class Phase:
     def seconds(self) -> float:
         return self.ended - self.began
 
+    @property
+    def working(self) -> float:
+        """The most that less work could save. The rest went on waiting, as for a scheduler."""
+        return min(self.seconds, self.cpu)
+
 
 @dataclass
 class History:
