@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from benchmarks import (
     advice,
+    calls,
     chart,
     cluster,
     commands,
@@ -34,6 +35,7 @@ SUITES = {
     "options": options.suite,
     "commands": commands.suite,
     "advice": advice.suite,
+    "calls": calls.suite,
     "guest": guest.suite,
     "live": live.suite,
     "files": files.suite,

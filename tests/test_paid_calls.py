@@ -288,3 +288,30 @@ async def test_more_concurrency_is_advised_only_if_it_is_the_limit(paced):
 
     result = await amr.run(amr.items(range(24)), mapper, listed, concurrency=2)
     assert ("raise concurrency=" in result.stats.explain()) is not paced
+
+
+async def test_an_error_has_the_whole_record_though_only_fields_are_read(executor, file):
+    path = file('{"k": 1, "v": 1}\n{"k": {}, "v": 2, "note": "x"}\nbroken\n')
+    job = amr.Job(amr.jsonl(path), amr.by("k"), amr.Sum("v"), executor=executor)
+    stats = (await amr.run(job, max_errors=None)).stats
+    assert [error.record for error in stats.errors] == [{"k": {}, "v": 2, "note": "x"}, "broken"]
+    with pytest.raises(amr.Error) as caught:
+        await amr.run(job)
+    assert caught.value.record == stats.errors[0].record
+
+
+async def test_an_error_has_its_record_after_a_timeout_or_a_refused_pair(pool):
+    def plain(n):
+        time.sleep(60 * (n == 0))
+        yield {}, n
+
+    async def on_loop(n):
+        await asyncio.sleep(60 * (n == 0))
+        yield {}, n
+
+    for mapper in plain, on_loop:
+        job = amr.Job(amr.items([0, 1]), mapper, amr.Sum(), timeout=0.2, max_errors=2)
+        assert [error.record for error in (await amr.run(job, executor=pool)).stats.errors] == [
+            0,
+            1,
+        ]

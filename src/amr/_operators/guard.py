@@ -67,7 +67,8 @@ class Guard(Policy):
             delay, hold, _ = self.judge(error, attempt)
             if delay is None:
                 (failed or self.tolerate)(self.explain(role, error, place(), record))
-                self._sleep(hold)
+                if self.step.max_errors != 0:  # or else no call follows
+                    self._sleep(hold)
                 break
             self._sleep(max(delay, hold))
             self.gauge[ATTEMPT] = attempt + 1

@@ -11,7 +11,7 @@ from amr._waiting import task_group
 
 C = TypeVar("C", bound=Call)
 
-WINDOW = 64  # times `concurrency`: calls that may be ahead of the oldest one not yet committed
+WINDOW = 64  # times the throttle's width: calls that may be ahead of the oldest one not yet committed
 _COMMIT = 1024  # calls at most at once
 
 
