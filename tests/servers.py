@@ -72,6 +72,14 @@ def s3_server(folder):
 
 
 @contextmanager
+def ftp_server(folder):
+    (port,) = free_ports(1)
+    command = [sys.executable, "-m", "pyftpdlib", "-i", "127.0.0.1", "-p", str(port)]
+    with serving([*command, "-u", "me", "-P", "madeup123"], port, cwd=folder):
+        yield f"ftp://me:madeup123@127.0.0.1:{port}"
+
+
+@contextmanager
 def json_api(answer):
     """Serves `answer(path, body)`, which gives a status, a value and any headers. Yields a URL."""
 

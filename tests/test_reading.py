@@ -1,19 +1,24 @@
 """Files as people really save them, and bad input that must never be misread."""
 
+import asyncio
 import bz2
 import gzip
 import io
 import json
 import lzma
 import os
+import socket
 import sys
+import tarfile
+import zipfile
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 import amr
-from tests.support import listed, records_of
+from tests.support import listed, meet, records_of, run_script, until
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -61,6 +66,12 @@ async def test_archives(executor, file, suffix):
     compress, read = CODECS[suffix].compress, partial(records_of, executor=executor, split_size=3)
     assert await read(file(compress(b"a\nb") + compress(b"c\n"), f"two.{suffix}")) == ["a", "bc"]
     assert await read(file(b"", f"empty.{suffix}")) == []
+    assert await read(file(compress(b"a\n") + bytes(16) + compress(b"b"), f"0.{suffix}")) == [
+        "a",
+        "b",
+    ]
+    with pytest.raises(amr.InputError, match="line 2: the archive is cut short or damaged"):
+        await read(file(compress(b"a\n") + b"?" + compress(b"b")[1:], f"later.{suffix}"))
     whole = compress(os.urandom(3000).hex().encode())
     for bad in whole[:-1], whole[: len(whole) // 2], b"plain text\n":
         with pytest.raises(amr.InputError, match=r"line 1: the archive is cut short or damaged"):
@@ -149,6 +160,10 @@ async def test_a_row_is_never_cut_inside_quotes(local_executor, file):
         ("\n\na\tb\r1\t2,5\r", {}),
         ("a;b;;\n1;2,5;;\n", {}),
         ("a|b\n1|2,5\n", {}),
+        ("a;b\n1;2,5;\n", {}),
+        ("\ufeffa;b\n1;2,5\n", {"encoding": "utf-8"}),
+        ("\ufeff1;\"2,5\"\n", {"names": ["a", "b"]}),
+        ("x,y\n1,2\\,5\n", {"names": ["a", "b"], "skip": 1, "escape": "\\"}),
         ('a, b\n1,  "2,5"\n', {}),
         ('"a"; "b"\n 1;2,5\n', {}),
         ('A "title\n\na§b\n1§2,5\n', {"skip": 1, "delimiter": "§"}),
@@ -157,6 +172,67 @@ async def test_a_row_is_never_cut_inside_quotes(local_executor, file):
 async def test_csv_dialects(file, content, options):
     rows = await at_every_split_size(amr.csv(file(content), **options), len(content))
     assert rows == [{"a": "1", "b": "2,5"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "rows"),
+    [
+        ('a\tb\n1\t"2\n3\t4"', {"quoting": True}, [{"a": "1", "b": "2\n3\t4"}]),
+        ('a\tb\n1\t"2\n3\t4"', {"quoting": False}, [{"a": "1", "b": '"2'}, {"a": "3", "b": '4"'}]),
+        ('a\tb\n1\t"2\n3"', {}, [{"a": "1", "b": "2\n3"}]),
+        ("a\tb (c,d,e)\n1\t2,3,4", {}, [{"a": "1", "b (c,d,e)": "2,3,4"}]),
+        ("a,b\n1\n2,", {"ragged": True}, [{"a": "1", "b": None}, {"a": "2", "b": ""}]),
+        ('a\n1\n""\n\n', {}, [{"a": "1"}, {"a": ""}]),
+        ('"\na",b\n1,2', {}, [{"\na": "1", "b": "2"}]),
+        (",a\n1,2", {}, [{"": "1", "a": "2"}]),
+        ("a,a,a_2\n1,2,3", {}, [{"a": "1", "a_3": "2", "a_2": "3"}]),
+        ("a,,,b\n1,2,3,4", {}, [{"a": "1", "column_2": "2", "column_3": "3", "b": "4"}]),
+    ],
+)
+async def test_names_and_cells(file, content, options, rows):
+    source = amr.csv(file(content, "a.tsv"), **options)
+    assert await records_of(source, split_size=3) == await records_of(source) == rows
+
+
+async def test_a_decimal_comma(local_executor, file):
+    path, job = file("a;b\nx;1,5\nx;2\n"), (amr.by("a"), amr.Sum("b"))
+    assert await amr.run(amr.csv(path, decimal=","), *job, executor=local_executor) == {"x": 3.5}
+    with pytest.raises(amr.InputError, match=r'line 2.*decimal=","'):
+        await amr.run(amr.csv(path), *job, executor=local_executor)
+
+
+def test_a_file_that_is_not_text_is_called_what_it_is(file):
+    def zipped(name):
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            archive.writestr(name, "a")
+        return buffer.getvalue()
+
+    kinds = {module.compress(b"a"): f"suffix .{suffix}" for suffix, module in CODECS.items()}
+    kinds |= {zipped("a.csv"): "zip://", zipped("xl/workbook.xml"): "Excel"}
+    kinds |= {tarfile.TarInfo("a").tobuf(): "tar://", b"PAR1\x15\x04": "amr.parquet"}
+    for content, kind in kinds.items():
+        for source in file(content), amr.csv(io.BytesIO(content), errors="replace"):
+            with pytest.raises(amr.InputError, match=f"not text.*{kind}"):
+                asyncio.run(records_of(source))
+
+
+async def test_zstd_with_a_long_window(file):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    assert await records_of(file(packer.compress(b"a\n") + packer.flush(), "a.zst")) == ["a"]
+
+
+@pytest.mark.parametrize("opened", [False, True])
+async def test_one_large_archive_is_mapped_on_every_worker(local_executor, file, tmp_path, opened):
+    def mapper(line):
+        if line in ("first", "next"):
+            meet(tmp_path / "met", line)
+        yield len(line), 1
+
+    lines = ["first", "next", *(os.urandom(50_000).hex() for _ in range(30))]
+    path = file(gzip.compress("\n".join(lines).encode(), 1), "a.gz")
+    with open(path, "rb") as raw:
+        job = amr.Job(raw if opened else path, mapper, amr.Sum(), workers=2)
+        assert await amr.run(job, executor=local_executor) == {4: 1, 5: 1, 100_000: 30}
 
 
 async def test_a_field_of_a_megabyte(executor, file):
@@ -174,14 +250,19 @@ async def test_a_field_of_a_megabyte(executor, file):
         (amr.lines, b"a\r\xff", 2, "not utf-8"),
         (amr.lines, b"a\nb\xc3", 2, "not utf-8"),
         (amr.lines, "a\n".encode("utf-16"), 1, 'encoding="utf-16"'),
+        (partial(amr.csv, names=["a", "b"]), b"1;2,5\n", 1, "pass delimiter="),
         (partial(amr.lines, encoding="utf-16"), b"ab", 1, "not utf-16"),
         (partial(amr.lines, max_record=9), b"123456789\n1234567890\n", 2, "max_record="),
         (amr.jsonl, b'1\n\n{"a":\n', 3, "not one whole JSON value.*max_errors="),
         (amr.jsonl, b"1\n2 3\n", 2, "Extra data"),
+        (amr.jsonl, b'[\n{"a": 1}]', 1, "one JSON document"),
+        (amr.csv, b'a\tb\n1\t2\n3\t"4\n5\t6"\n', 3, "quoting=False.*quoting=True"),
+        (amr.csv, b'a,b\n1,"2\\"3"\n', 2, "escape="),
+        (amr.csv, b"Stock\nWeek 2\na;b\n1;2\n", 3, "skip="),
         (amr.csv, b'a,b\n1,2\n3,"4\n5,6\n', 3, "not closed"),
         (amr.csv, b'a,b\n1,"2\n3,"4"\n5,6\n', 2, "not closed"),
         (amr.csv, b"a,b\n1,2\n3,4,5\n", 3, "3 cells but the header has 2.*delimiter="),
-        (amr.csv, b"a,b\n1,2\n3\n", 3, "1 cell"),
+        (amr.csv, b"a,b\n1,2\n3\n", 3, "1 cell.*ragged=True"),
         (amr.csv, b"1,5,1\n1,2,3\n", 1, "2 columns of the header are called '1'.*names="),
         (amr.csv, b"Report\n\na;b\n1;2\n", 3, "skip="),
         (amr.csv, b"Report,,\na,b,c\n1,2,3\n", 2, "skip="),
@@ -223,6 +304,57 @@ async def test_an_endless_record_is_refused_without_reading_on(kind, start, fill
     with pytest.raises(amr.InputError, match="over the limit of 1,000,000"):
         await records_of(kind(endless := Endless(), max_record="1MB"))
     assert endless.given < 1_200_000
+
+
+@pytest.mark.parametrize(("kind", "start", "filler"), [("lines", "", "x"), ("csv", 'a\n"', "x\n")])
+def test_a_record_past_the_limit_takes_under_twice_that_in_memory(tmp_path, kind, start, filler):
+    (tmp_path / "in").write_text(start + filler * (30_000_000 // len(filler)))
+    code = f"""
+        import asyncio, tracemalloc, amr
+        job = amr.Job(amr.{kind}("in", max_record="8MB"), lambda record: [], amr.Sum(), workers=2)
+        asyncio.run(amr.run(amr.csv("script.py", delimiter="\\0"), lambda row: [], amr.Sum()))
+        tracemalloc.start()
+        try:
+            asyncio.run(amr.run(job))
+        except amr.InputError as error:
+            print(tracemalloc.get_traced_memory()[1], error)
+    """
+    peak, message = run_script(tmp_path, code).stdout.split(" ", 1)
+    assert int(peak) < 16_000_000 and "over the limit of 8,000,000" in message
+
+
+@pytest.mark.parametrize("kind", ["socket", "named pipe", "gzip over a pipe"])
+def test_a_job_on_a_quiet_source_can_be_cancelled(tmp_path, kind):
+    async def cancel(source):
+        job = asyncio.create_task(records_of(source))
+        await asyncio.wait([job], timeout=0.1)
+        job.cancel()
+        await until(job.done)
+        assert job.cancelled()
+
+    with ExitStack() as stack:
+        if kind == "socket":
+            ours, _ = map(stack.enter_context, socket.socketpair())
+            source = stack.enter_context(ours.makefile("rb"))
+        elif kind == "named pipe":
+            os.mkfifo(source := tmp_path / "pipe")
+        else:
+            ours, theirs = os.pipe()
+            source = gzip.open(stack.enter_context(open(ours, "rb")))  # noqa: SIM115
+            stack.callback(os.close, theirs)
+        asyncio.run(cancel(source))
+
+
+@pytest.mark.parametrize("newer", ["new\n" * 9, "newer\n" * 9])
+async def test_a_file_that_is_replaced_never_gives_a_mix(local_executor, file, newer):
+    path, other = file("old\n" * 9), file(newer, "other")
+
+    def mapper(line):
+        if os.path.exists(other):
+            os.replace(other, path)
+
+    with pytest.raises(amr.InputError, match="changed or replaced"):
+        await amr.run(path, mapper, listed, executor=local_executor, workers=1, split_size=12)
 
 
 @pytest.mark.parametrize(

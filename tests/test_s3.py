@@ -41,6 +41,46 @@ async def test_ranges_and_archives(executor, s3, store, folder):
     assert rows == [{"n": str(n), "t": "a\nb"} for n in range(300)] * 2
 
 
+@pytest.fixture
+def requests(monkeypatch):
+    """The operations that this process asks of the server, with their arguments and answers."""
+    from aiobotocore.client import AioBaseClient
+
+    made, call = [], AioBaseClient._make_api_call
+
+    async def noted(client, operation, arguments):
+        made.append((operation, arguments, answer := {}))
+        answer.update(await call(client, operation, arguments))
+        return answer
+
+    monkeypatch.setattr(AioBaseClient, "_make_api_call", noted)
+    return made
+
+
+@pytest.mark.parametrize("options", [{}, {"max_errors": 1}])
+@pytest.mark.parametrize("kind", [amr.lines, amr.csv])
+async def test_each_byte_is_fetched_about_once(s3, store, folder, requests, kind, options):
+    body = (b"x" * 999 + b"\n") * 1500
+    store.pipe({f"{folder}/a": body, f"{folder}/b": body})
+    job = amr.Job(kind(folder, storage_options=s3), lambda _: [(0, 1)], amr.Sum(), workers=2)
+    assert await amr.run(job, **options) == {0: 2998 if kind is amr.csv else 3000}
+    sizes = [answer["ContentLength"] for name, _, answer in requests if name == "GetObject"]
+    assert 1 <= sum(sizes) / (2 * len(body)) < 1.1
+
+
+async def test_nothing_outside_the_prefix_is_asked_for(s3, store, folder, requests):
+    store.pipe({f"{folder}/logs": b"", f"{folder}/logs/": b"", f"{folder}/logs/a.txt": b"a"})
+    requests.clear()
+    for name in "logs", "logs/", "logs/*.txt", "logs/a.txt", "**/a*":
+        assert await records_of(amr.lines(f"{folder}/{name}", storage_options=s3)) == ["a"]
+    for name in "out.tsv", "out/{partition}.tsv":
+        await amr.write(amr.items("a"), words, to=f"{folder}/{name}", storage_options=s3)
+    prefix = folder.removeprefix("s3://data/") + "/"
+    for name, given, _ in requests:
+        named = given.get("Delete", {}).get("Objects", [given])
+        assert all(one.get("Key", one.get("Prefix", "")).startswith(prefix) for one in named), name
+
+
 async def test_writing(executor, s3, store, folder):
     options = {"to": f"{folder}/{{partition}}.tsv", "storage_options": s3, "executor": executor}
     job = amr.Job(amr.items("aba"), words, amr.Sum(), partitions=2, partitioner=lambda key, n: 0)

@@ -14,6 +14,8 @@ from amr._readers.text import tokeniser
 
 _NO_RECORD: Any = object()
 
+_DOCUMENT = "; if the file is one JSON document, such as an array, use amr.files and json.load"
+
 
 @cache
 def _decoder() -> Any:
@@ -102,14 +104,15 @@ def _as_json_does(line: str, place: Callable[[int], Place], at: int, failed: Fai
     try:
         return json.loads(line)
     except (ValueError, RecursionError) as error:
-        failure = bad_record(_explain(error), place(at), line, error)
+        failure = bad_record(_explain(error, line.strip()), place(at), line, error)
     failed(failure)
     return _NO_RECORD
 
 
-def _explain(error: BaseException) -> str:
+def _explain(error: BaseException, line: str) -> str:
     if isinstance(error, RecursionError):
         return "the JSON is nested too deep"
     if isinstance(error, json.JSONDecodeError):
-        return f"the line is not one whole JSON value ({error.msg}: column {error.colno})"
+        problem = f"the line is not one whole JSON value ({error.msg}: column {error.colno})"
+        return problem + _DOCUMENT * (line[0] in "[]" or line[-1] in "{[,")
     return str(error)

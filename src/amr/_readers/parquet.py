@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from typing import IO, Any
 
 from amr._model.columns import Column, Columns, Numbers, Text
@@ -21,6 +21,9 @@ from amr._storage import InputFile, can_seek, reason
 _BLOCK_BYTES = 2**20
 _ROWS = 2048  # at most, in a block that becomes dicts
 _ROWS_OF_COLUMNS = 65_536
+_STRINGS = "string", "large_string", "string_view"
+# A date beyond Python's, say, or a map whose keys repeat or are lists.
+_NO_PYTHON_FORM = ValueError, OverflowError, KeyError, TypeError
 
 
 @dataclass(slots=True)
@@ -137,14 +140,14 @@ class ParquetReader(Reader[ArrowBlock]):
     def records(self, block: ArrowBlock, failed: Failed) -> Chunk:
         try:
             return Chunk(_dicts(block.batch), block.path, range(len(block)), block.first)
-        except (ValueError, OverflowError):
-            pass  # such as a date beyond Python's: find the rows that have one
+        except _NO_PYTHON_FORM:
+            pass  # find the rows at fault
         records, lines = [], []
         for row in range(len(block)):
             try:
                 records += _dicts(block.batch[row : row + 1])
                 lines.append(row)
-            except (ValueError, OverflowError) as error:
+            except _NO_PYTHON_FORM as error:
                 problem = f"a value has no Python form ({error}); leave it out with columns="
                 failed(bad_record(problem, block.place(row), None, error))
         return Chunk(records, block.path, lines, block.first)
@@ -153,7 +156,7 @@ class ParquetReader(Reader[ArrowBlock]):
         batch = block.batch
         try:
             columns = [_column(batch, name) for name in names]
-        except (ValueError, OverflowError):
+        except _NO_PYTHON_FORM:
             return None
         return Columns(
             len(batch), columns, (), lambda row: _dicts(batch[row : row + 1])[0], block.place
@@ -211,8 +214,15 @@ def _batches(table: Any, number: int, names: list[str], as_columns: bool) -> Ite
 
 
 def _dicts(batch: Any) -> list[dict[str, Any]]:
-    names, columns = batch.schema.names, [array.to_pylist() for array in batch.columns]
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    rows = zip(*map(_values, batch.columns), strict=True)
+    return list(map(dict, map(zip, repeat(batch.schema.names), rows)))
+
+
+def _values(array: Any) -> list[Any]:
+    values: list[Any] = array.to_pylist(
+        maps_as_pydicts="strict" if "map<" in str(array.type) else None
+    )
+    return values
 
 
 def _column(batch: Any, name: str) -> Column:
@@ -222,27 +232,27 @@ def _column(batch: Any, name: str) -> Column:
     if name not in batch.schema.names:
         if not dot or head not in batch.schema.names:
             return None
-        outer = batch.column(head).to_pylist()
+        outer = _values(batch.column(head))
         if all(look_up(rest, value, ...) is ... for value in outer):
             return None
         return [look_up(rest, value) for value in outer]
     array = batch.column(name)
     kind = array.type
     valid = _view(array.is_valid().cast("uint8"), "B") if array.null_count else None
-    if types.is_string(kind):
+    if str(kind) in _STRINGS:
         return _text(array, valid, None)
-    if types.is_dictionary(kind) and kind.value_type == "string":
+    if types.is_dictionary(kind) and str(kind.value_type) in _STRINGS:
         codes = array.indices if kind.index_type == "int32" else array.indices.cast("int32")
         return _text(array.dictionary, valid, _view(codes, "i"))
     if types.is_integer(kind) and kind != "uint64":
         return Numbers(_view(array if kind == "int64" else array.cast("int64"), "q"), valid)
     if kind in ("float32", "float64"):
         return Numbers(_view(array if kind == "float64" else array.cast("float64"), "d"), valid)
-    values: list[Any] = array.to_pylist()
-    return values
+    return _values(array)
 
 
 def _text(array: Any, valid: memoryview | None, codes: memoryview | None) -> Text:
+    array = array if array.type == "string" else array.cast("string")
     array.validate(full=True)  # that it is UTF-8
     offsets, data = array.buffers()[1:]
     edges = memoryview(offsets).cast("i")[array.offset :][: len(array) + 1]

@@ -1,0 +1,144 @@
+"""Parquet files that other programs wrote."""
+
+import asyncio
+import io
+import sys
+from collections import Counter
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+
+import amr
+from tests.support import records_of
+
+pytest.importorskip("pyarrow.parquet")
+
+COUNT = 4500
+NUMBERED = [
+    {"n": n, "kind": f"k{n % 7}" if n % 50 else None, "in": {"x": n / 4}} for n in range(COUNT)
+]
+
+
+def by_duckdb(query, path, options=""):
+    with pytest.importorskip("duckdb").connect(
+        config={"autoinstall_known_extensions": False}
+    ) as db:
+        db.execute(f"COPY ({query}) TO $1 (FORMAT parquet {options})", [str(path)])
+    return str(path)
+
+
+@pytest.fixture(scope="module", params=["duckdb", "polars"])
+def numbered(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("parquet") / "numbered.parquet"
+    if request.param == "polars":
+        pytest.importorskip("polars").DataFrame(NUMBERED).write_parquet(path, row_group_size=1000)
+        return str(path)
+    columns = "n, if(n % 50 > 0, 'k' || n % 7, NULL) kind, {'x': n / 4} \"in\""
+    return by_duckdb(f"SELECT {columns} FROM range({COUNT}) t(n)", path, ", ROW_GROUP_SIZE 2048")
+
+
+async def test_every_row_once_and_in_order(executor, numbered):
+    rows = await records_of(amr.parquet(numbered, located=True), executor=executor, split_size=9000)
+    assert rows == [(numbered, n + 1, row) for n, row in enumerate(NUMBERED)]
+
+
+async def test_a_stream_and_an_async_mapper(local_executor, numbered):
+    async def later(row):
+        yield row["n"], row
+
+    for mapper in (lambda row: [(row["n"], row)]), later:
+        source = amr.parquet(numbered, ["kind", "n"])
+        async with amr.stream(source, mapper, executor=local_executor) as pairs:
+            rows = [list(row.items()) async for _, row in pairs]
+        assert rows == [[("kind", row["kind"]), ("n", row["n"])] for row in NUMBERED]
+
+
+async def test_by(executor, numbered):
+    fold = amr.Agg(n=amr.Count(), total=amr.Sum("in.x"))
+    result = await amr.run(amr.parquet(numbered), amr.by("kind"), fold, executor=executor)
+    assert result == {
+        kind: {"n": n, "total": sum(row["in"]["x"] for row in NUMBERED if row["kind"] == kind)}
+        for kind, n in Counter(row["kind"] for row in NUMBERED).items()
+    }
+
+
+async def test_an_open_file(local_executor, numbered):
+    with open(numbered, "rb") as file:
+        assert await records_of(amr.parquet(file), executor=local_executor) == NUMBERED
+
+
+VALUES = {
+    "money": Decimal("12.30"),
+    "day": date(2025, 1, 2),
+    "clock": time(3, 4, 5),
+    "naive": datetime(2025, 1, 2, 3, 4, 5, 6),
+    "aware": datetime(2025, 1, 2, 3, tzinfo=UTC),
+    "blob": b"\xff",
+    "flag": True,
+    "nested": {"tags": ["é", None], "size": None},
+}
+
+
+def test_values_that_duckdb_wrote(tmp_path):
+    query = f"""
+        SELECT 12.30::DECIMAL(20, 2) money, DATE '2025-01-02' "day", TIME '03:04:05' clock,
+            TIMESTAMP '2025-01-02 03:04:05.000006' naive,
+            TIMESTAMPTZ '2025-01-02 03:00:00+00' aware,
+            '\\xff'::BLOB blob, true flag, {{'tags': ['é', NULL], 'size': NULL::INT}} nested,
+            {2**64 - 1}::UBIGINT large, '{UUID(int=5)}'::UUID id, MAP {{'a': 1}} "map"
+        UNION ALL BY NAME SELECT NULL money
+    """
+    row = VALUES | {"large": 2**64 - 1, "id": UUID(int=5), "map": {"a": 1}}
+    source = amr.parquet(by_duckdb(query, tmp_path / "a"))
+    assert asyncio.run(records_of(source)) == [row, dict.fromkeys(row)]
+    assert asyncio.run(amr.run(source, amr.by("day"), amr.Sum("map.a"))) == {
+        row["day"]: 1,
+        None: None,
+    }
+
+
+def test_values_that_polars_wrote(tmp_path):
+    polars, rows = (
+        pytest.importorskip("polars"),
+        [VALUES | {"kind": "a"}, dict.fromkeys([*VALUES, "kind"])],
+    )
+    polars.DataFrame(rows).cast({"kind": polars.Categorical}).write_parquet(tmp_path / "a")
+    assert asyncio.run(records_of(amr.parquet(tmp_path / "a"))) == rows
+    assert asyncio.run(amr.run(amr.parquet(tmp_path / "a"), amr.by("kind"), amr.Sum("money"))) == {
+        "a": Decimal("12.30"),
+        None: None,
+    }
+
+
+def test_a_value_with_no_python_form_costs_only_its_row(tmp_path):
+    path = by_duckdb("SELECT unnest([DATE '2025-01-02', DATE '20250-01-02']) d", tmp_path / "a")
+    result = asyncio.run(amr.run(amr.parquet(path), amr.by("d"), amr.Count(), max_errors=1))
+    assert result == {date(2025, 1, 2): 1}
+    assert [(error.line, "columns=" in str(error)) for error in result.stats.errors] == [(2, True)]
+
+
+def test_no_rows(tmp_path):
+    assert (
+        asyncio.run(records_of(amr.parquet(by_duckdb("SELECT 1 n LIMIT 0", tmp_path / "a")))) == []
+    )
+
+
+async def test_bad_files(file, numbered):
+    with open(numbered, "rb") as whole:
+        content = whole.read()
+    for bad in b"", b"a,b\n1,2\n", content[:-9], content[:4] + bytes(900) + content[904:]:
+        for source in amr.parquet(file(bad)), amr.parquet(io.BytesIO(bad)):
+            with pytest.raises(amr.InputError, match="not Parquet, or is cut short or damaged"):
+                await records_of(source, split_size=9000)
+    with pytest.raises(amr.InputError, match="no column 'm'; the columns are: 'n', 'kind', 'in'"):
+        await records_of(amr.parquet(numbered, ["m"]))
+    with pytest.raises(amr.InputError, match=r"no record has the field 'knid' \(is it 'kind'"):
+        await amr.run(amr.parquet(numbered), amr.by("knid"), amr.Count())
+
+
+async def test_without_pyarrow_the_error_names_the_extra(numbered, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(amr.InputError, match=r"install amr with its \[arrow\] extra"):
+        await records_of(amr.parquet(numbered))
