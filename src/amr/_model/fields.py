@@ -143,10 +143,11 @@ def check_found(wanted: Iterable[Field], found: set[Field], seen: set[str]) -> N
     for field in wanted:
         if seen and field not in found:
             names = sorted(seen)
-            close = get_close_matches(repr(field), names, 1, 0.7)
+            by_lower = {name.lower(): name for name in names}
+            close = get_close_matches(repr(field).lower(), by_lower, 1, 0.7)
             raise InputError(
                 f"no record has the field {field!r}"
-                + (f" (is it {close[0]}?)" if close else "")
+                + (f" (is it {by_lower[close[0]]}?)" if close else "")
                 + f"; the fields are: {', '.join(names[:_NAMES_LISTED])}"
                 + (", ..." if names[_NAMES_LISTED:] else "")
             )
