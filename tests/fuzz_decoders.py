@@ -67,7 +67,7 @@ def sound_run(seed):
     rng, pages = random.Random(seed), Pages()
     table = twin.Table(pages, NoPickles(), 10**9, 1, None, None, repr if seed % 4 == 0 else None)
     keys = [some_key(rng) for _ in range(rng.randint(1, 5))]
-    table.extend([(rng.choice(keys), some_value(rng)) for _ in range(6)], new_gauge())
+    table.feed(lambda _: [(rng.choice(keys), some_value(rng))], [None] * 6, new_gauge())
     table.drain()
     return pages
 
@@ -220,7 +220,7 @@ def fuzz_columns(compiled, rng, seed):
 
     try:
         ours = fed(compiled)
-    except (ValueError, Halt):  # an edge within a character
+    except (ValueError, OverflowError, Halt):  # an edge within a character, or far too late
         assert not sound, seed
         return False
     assert not sound or ours == fed(twin), seed

@@ -29,8 +29,8 @@ RECORDS, BURST = 300, 6000
 
 CHOICES = {
     "verb": ["run", "stream", "unordered", "write", "shards", "live"],
-    "mapper": ["plain", "async"],
-    "reducer": ["plain", "async", "fold", "max", "tree", "none"],
+    "mapper": ["plain", "async", "by"],
+    "reducer": ["plain", "async", "fold", "max", "agg", "tree", "none"],
     "guard": ["none", "retries", "max_errors", "all"],
     "source": [
         *("list", "generator", "async", "batched", "job"),
@@ -62,15 +62,18 @@ class Case(NamedTuple):
 
 
 def is_allowed(case):
+    if case.mapper == "by":
+        return case.reducer == "agg" and case.source in ("jsonl", "csv")
     if case.verb == "live" or case.window == "windows":
-        return case.reducer in ("fold", "max")
+        return case.reducer in ("fold", "max", "agg")
     return case.verb != "run" or case.reducer != "none"
 
 
 def draw_cases():
     """Dask is slow, and differs only in where runs are, so it does not meet each source."""
     rng = random.Random(int(os.environ.get("AMR_TEST_SEED", 0)))
-    drawn = (Case(*map(rng.choice, CHOICES.values())) for _ in range(1500))
+    drawn = [Case(*map(rng.choice, CHOICES.values())) for _ in range(1500)]
+    drawn += [case._replace(mapper="by", reducer="agg") for case in drawn]
     pairs = {
         case: {
             pair
@@ -111,6 +114,18 @@ def pairs_of(case, token, count, n):
         yield f"{more * 7919 % BURST:090}", float(more)
         yield "hot", float(more)
         yield "hot", 0.5
+
+
+def row_of(case, n):
+    """Record n of a table. `by` finds one pair in it, or fails where a mapper would."""
+    x = "n/a" if case.tolerant and n % 97 == 13 else math.nan if n % 111 == 0 else n / 4
+    return {"n": n, "time": time_of(n), "key": f"k{n % 7}", "x": x, "note": "a,b"}
+
+
+def pairs_by(case, token, count, n):
+    if (row := row_of(case, n))["x"] == "n/a":
+        raise Fails
+    yield row["key"], row["x"]
 
 
 def time_of(n):
@@ -181,9 +196,16 @@ def finish(case, count, texts):
     return ",".join(texts)
 
 
+def mapper_for(case, token):
+    if case.mapper == "by":
+        return amr.by("time", "key") if case.window == "windows" else amr.by("key")
+    return partial(plain_mapper if case.mapper == "plain" else async_mapper, case, token)
+
+
 def reducer_for(case, token):
     # Thousands of plain calls would be hundreds of trips to Dask. test_tree.py has some there.
     combine = async_joined if case.mapper == "async" or case.executor == "dask" else joined
+    field = "x" if case.mapper == "by" else None
     return {
         "plain": partial(summary, case, token, amr.increment),
         "async": partial(async_summary, case, token),
@@ -195,6 +217,7 @@ def reducer_for(case, token):
         ),
         "max": amr.Max(),
         "tree": amr.Tree(partial(combine, case, token), limit=30),
+        "agg": amr.Agg(n=amr.Count(), max=amr.Max(field), sum=amr.Sum(field)),
         "none": None,
     }[case.reducer]
 
@@ -211,6 +234,8 @@ def source_for(case, folder):
             yield n
 
     numbers = range(RECORDS)
+    rows = [row_of(case, n) for n in numbers]
+    table = [",".join(rows[0]), *('{n},{time},{key},{x},"{note}"'.format(**row) for row in rows)]
     return {
         "list": lambda: amr.items(list(numbers)),
         "generator": lambda: amr.items(n for n in numbers),
@@ -221,8 +246,8 @@ def source_for(case, folder):
         "files": lambda: amr.files([saved(str(n), [n]) for n in numbers]),
         "gzip": lambda: saved("in.gz", numbers, gzip.compress),
         "open": lambda: io.BytesIO(saved("in.txt", numbers).read_bytes()),
-        "jsonl": lambda: amr.jsonl(saved("in.jsonl", (json.dumps({"n": n}) for n in numbers))),
-        "csv": lambda: amr.csv(saved("in.csv", ["n,note", *(f'{n},"a,b"' for n in numbers)])),
+        "jsonl": lambda: amr.jsonl(saved("in.jsonl", map(json.dumps, rows))),
+        "csv": lambda: amr.csv(saved("in.csv", table)),
     }[case.source]()
 
 
@@ -237,8 +262,9 @@ def sequential(case):
             counters.update(counts)
             return result
 
+    make = pairs_by if case.mapper == "by" else pairs_of
     for n in range(RECORDS):
-        made = attempt(lambda count, n=n: list(pairs_of(case, None, count, n)))
+        made = attempt(lambda count, n=n: list(make(case, None, count, n)))
         if case.window == "windows":
             start = time_of(n) // 100 * 100
             late += len(made or []) if start + 100 < n else 0
@@ -251,8 +277,10 @@ def sequential(case):
     for key, value in pairs:
         groups.setdefault(rank(key), (key, []))[1].append(value)
     for _, (key, values) in sorted(groups.items(), key=lambda group: group[0]):
-        if case.reducer == "max":
+        if case.reducer in ("max", "agg"):
             result = max([value for value in values if not math.isnan(value)] or values)
+            if case.reducer == "agg":
+                result = {"n": len(values), "max": result, "sum": sum(values)}
         else:
             result = attempt(lambda count, k=key, v=values: summary(case, None, count, k, v))
         results += [] if result is None else [(key, result)]
@@ -291,10 +319,9 @@ def culprit(case, error):
 @pytest.mark.parametrize("case", list(draw_cases()), ids="-".join)
 def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
     token = str(tmp_path)
-    mapper = partial(plain_mapper if case.mapper == "plain" else async_mapper, case, token)
     job = amr.Job(
         source_for(case, tmp_path),
-        mapper,
+        mapper_for(case, token),
         reducer_for(case, token),
         executor=request.getfixturevalue(case.executor),
         workers=2,
@@ -314,8 +341,8 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
     assert len(lines) == len(expected)
     assert [pair for pair in zip(arranged(lines), expected, strict=True) if len({*pair}) > 1] == []
     assert Counter(culprit(case, error) for error in stats.errors) == Counter(failed)
-    assert all(isinstance(error.cause, Fails) for error in stats.errors)
     for error in stats.errors:
+        assert "holds 'n/a'" in str(error) if case.mapper == "by" else type(error.cause) is Fails
         if error.key is None:
             assert numbers_in(error.record) == [culprit(case, error)]
     assert stats.counters == counters

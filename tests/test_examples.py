@@ -143,7 +143,7 @@ def test_result_types_are_inferred(file, tmp_path):
     path = file(
         """
 from collections.abc import AsyncIterator, Generator, Iterator
-from typing import assert_type
+from typing import Any, assert_type
 import amr
 
 def words(line: str) -> Iterator[tuple[str, int]]: yield line, 1
@@ -162,6 +162,14 @@ async def main() -> None:
     assert_type(await amr.run(amr.Job("a", words, waits)), amr.Result[str, bytes])
     assert_type(amr.stream("a", words), amr.Stream[str, int])
     assert_type(amr.live("a", words, amr.Collect()), amr.Live[str, list[int]])
+    fold = amr.Agg(n=amr.Count(), p95=amr.Quantile(0.95, "ms"), users=amr.CountDistinct("user.id"))
+    report = await amr.run(amr.Job(amr.jsonl("a"), amr.by("path", "status"), fold))
+    assert_type(report, amr.Result[Any, dict[str, Any]])
+    assert_type(report.top(5, by="p95"), list[tuple[Any, dict[str, Any]]])
+    assert_type(report.rows(), list[dict[str, Any]])
+    assert_type(await amr.run("a", amr.by(0), amr.Count("x")), amr.Result[Any, int])
+    assert_type(await amr.run("a", amr.by(0), amr.Mean("x")), amr.Result[Any, float | None])
+    assert_type(await amr.run("a", words, amr.Last()), amr.Result[str, int])
 """,
         "typed.py",
     )

@@ -23,6 +23,7 @@ from amr._model.fold_cells import layout_of
 from amr._model.gauge import new_gauge
 from amr._operators.folding import combiner_for, reducer_for
 from amr._runs.runs import Spool
+from benchmarks.everyday import MAKERS
 from tests.support import same
 
 NAN = math.nan
@@ -129,7 +130,7 @@ def test_text_is_read_as_python_reads_it(compiled):
     table = compiled.Table(
         spool := Spool("", 2**40), Codec(), 10**8, 1, None, combiner_for(fold, 0), None
     )
-    table.extend([(at, {"x": text}) for at, text in enumerate(texts)], new_gauge())
+    table.feed(lambda at: [(at, {"x": texts[at]})], list(range(len(texts))), new_gauge())
     table.drain()
     read = [next(states) for _, states in compiled.Merge([spool.runs[0].pages], Codec())]
     assert same(read, [int(t) if t.lstrip("-").isdigit() else float(t) for t in texts])
@@ -292,6 +293,59 @@ async def test_a_report_agrees_with_duckdb(table, executor, kind):
     assert dict(await amr.run(job, executor=executor)) == table[1]
 
 
+@pytest.mark.parametrize(
+    ("name", "keys", "number", "other"),
+    [
+        ("stations.csv", ["station"], "degrees", "station"),
+        ("orders.csv", ["country", "note"], "price", "product"),
+        ("requests.jsonl", ["status", "user.plan"], "ms", "user.id"),
+    ],
+)
+async def test_every_fold_agrees_with_duckdb_on_everyday_files(tmp_path, name, keys, number, other):
+    duckdb, path = pytest.importorskip("duckdb"), tmp_path / name
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        MAKERS[name](file, random.Random(name), 0.0005 if "stations" in name else 0.004)
+    folds = {
+        "count(*)": amr.Count(),
+        "sum({x})": amr.Sum(number),
+        "avg({x})": amr.Mean(number),
+        "stddev_samp({x})": amr.Stdev(number),
+        "min({x})": amr.Min(number),
+        "max({y})": amr.Max(other),
+        "count(distinct {y})": amr.CountDistinct(other),
+        "first({y} order by rowid)": amr.First(other),
+        "last({y} order by rowid)": amr.Last(other),
+        "list({y} order by rowid)": amr.Collect(other),
+        "list(distinct {y})": amr.Distinct(other),
+        "count(distinct {y}) as about": amr.CountDistinct(other, exact=False),
+        "quantile_cont({x}, 0.95) as about": amr.Quantile(0.95, number),
+    }
+    of_records = {
+        "first({y} order by {x} desc, rowid)": amr.Max(other, key=number),
+        "max({x}, 3)": amr.TopK(3, key=number),
+    }
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        reader = database.read_csv if name.endswith(".csv") else database.read_json
+        reader(str(path)).create("t")
+        select = ", ".join([*keys, *folds, *of_records]).format(x=number, y=other)
+        rows = database.execute(f"select {select} from t group by all").fetchall()
+    source, by = getattr(amr, path.suffix[1:])(path), amr.by(*keys)
+    results = [await amr.run(source, by, amr.Agg(**some)) for some in (folds, of_records)]
+    assert len(results[0]) == len(rows)
+    for row in rows:
+        key = row[0] if len(keys) == 1 else (row[0], row[1] or "")
+        ours = results[0][key] | results[1][key]
+        for (sql, value), theirs in zip(ours.items(), row[len(keys) :], strict=True):
+            if sql.endswith("about"):
+                assert value == pytest.approx(theirs, rel=0.02 if "count" in sql else 0.01), sql
+            elif sql.startswith("list(distinct"):
+                assert sorted(value) == sorted(theirs)
+            elif sql == "max({x}, 3)":
+                assert [float(record[number]) for record in value] == theirs
+            else:
+                assert value == nearly(theirs), sql
+
+
 @pytest.mark.parametrize("route", ["async", "sorted", "guarded", "live"])
 async def test_a_report_is_the_same_by_every_route(table, route):
     async def waiting(row):
@@ -305,6 +359,17 @@ async def test_a_report_is_the_same_by_every_route(table, route):
             assert dict(await view.result()) == table[1]
     else:
         assert dict(await amr.run(job)) == table[1]
+
+
+async def test_a_report_resumes_from_a_checkpoint(table, tmp_path):
+    job = amr.Job(amr.csv(table[0] / "t.csv"), amr.by("path", "verb"), report(), split_size=40_000)
+    saved = amr.Checkpoint(tmp_path)
+    first, again = [await amr.run(job, checkpoint=saved) for _ in range(2)]
+    assert dict(first) == dict(again) == table[1]
+    assert first.stats.reused == 0 < again.stats.reused
+    for field in "ms", "size":
+        fold = amr.Agg(most=amr.Max(field))
+        assert (await amr.run(job.source, job.mapper, fold, checkpoint=saved)).stats.reused == 0
 
 
 async def test_a_fold_that_fails_in_an_agg_fails_its_key(local_executor):

@@ -123,7 +123,7 @@ def test_a_failed_call_leaves_no_trace(kernel, kind):
     def plain(sink):
         for n in range(23):
             gauge[CALL] = 100 + n
-            sink.extend(mapper(n) if n % 3 else None, gauge)
+            sink.feed(mapper, [n] if n % 3 else [], gauge)
 
     assert pairs_after(guarded) == pairs_after(plain)
 

@@ -60,9 +60,6 @@ cdef class Sink:
                 raise complaints.not_stored(error) from None
             raise
 
-    def extend(self, result, int64_t[::1] gauge not None):
-        self.take(result, &gauge[0])
-
     cdef inline int take(self, object result, volatile int64_t* dials) except -1:
         if result is None:
             return 0

@@ -39,7 +39,7 @@ class Sink:
             self.position = position
             if gauge[STOP]:
                 raise Halt
-            self.extend(mapper(record), gauge)
+            self._keep_all(self._staged(mapper(record), gauge))
             gauge[RECORDS] += 1
 
     def feed_guarded(
@@ -77,10 +77,6 @@ class Sink:
                 raise complaints.not_stored(error) from None
             add_counts(counters, pending)
             pending.clear()
-
-    def extend(self, result: Any, gauge: Gauge) -> None:
-        """Take the pairs of one call."""
-        self._keep_all(self._staged(result, gauge))
 
     def _keep_all(self, staged: Iterable[Any]) -> None:
         for pair in staged:
