@@ -39,7 +39,7 @@ def test_values_have_one_encoding(value):
 
 
 def runs_of(kernel, pairs, budget, codec):
-    spool = Spool(None, 0)
+    spool = Spool("", 2**40)
     table = kernel.Table(spool, codec, budget, 3, None, None, None)
     table.feed(itself, pairs, new_gauge())
     table.drain()
@@ -101,7 +101,7 @@ def test_a_failed_call_leaves_no_trace(kernel, kind):
             yield "not a pair"
 
     def pairs_after(feed):
-        spool, order = Spool(None, 0), (lambda value: -value[0]) if kind == "sorted" else None
+        spool, order = Spool("", 2**40), (lambda value: -value[0]) if kind == "sorted" else None
         if kind == "writer":
             feed(sink := kernel.Writer(spool, codec))
             sink.end_run(0)
