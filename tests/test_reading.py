@@ -162,7 +162,7 @@ async def test_a_row_is_never_cut_inside_quotes(local_executor, file):
         ("a|b\n1|2,5\n", {}),
         ("a;b\n1;2,5;\n", {}),
         ("\ufeffa;b\n1;2,5\n", {"encoding": "utf-8"}),
-        ('\ufeff1;"2,5"\n', {"names": ["a", "b"]}),
+        ('\ufeff"1";"2,5"\n', {"names": ["a", "b"]}),
         ("x,y\n1,2\\,5\n", {"names": ["a", "b"], "skip": 1, "escape": "\\"}),
         ('a, b\n1,  "2,5"\n', {}),
         ('"a"; "b"\n 1;2,5\n', {}),
