@@ -33,11 +33,17 @@ def itself(line):
     yield line, 1
 
 
-def cpu_seconds():
+async def share_of_a_core(seconds):
     import psutil
 
-    workers = [sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True)]
-    return time.process_time() + sum(workers)
+    workers = psutil.Process().children(recursive=True)
+
+    def used():
+        return time.process_time() + sum(sum(worker.cpu_times()[:2]) for worker in workers)
+
+    before = used()
+    await asyncio.sleep(seconds)
+    return (used() - before) / seconds
 
 
 async def follow(executor, keys, appends, rest):
@@ -64,9 +70,7 @@ async def follow(executor, keys, appends, rest):
                     assert await anext(changes) == (f"new {n}", 1)
                 delays.append(watch.seconds * 1000)
             await asyncio.sleep(rest / 2)
-            before = cpu_seconds()
-            await asyncio.sleep(rest)
-            idle = (cpu_seconds() - before) / rest
+            idle = await share_of_a_core(rest)
             await changes.aclose()
     return {
         "snapshot_ms": snapshot.seconds * 1000,
