@@ -32,6 +32,7 @@ _MOST_FED = 16 * 2**20
 _FILES_PER_WORKER = 8  # with no more files than this, each starts in its own turn by length
 _SPLITS_ON_A_CLUSTER = 40  # the most for each worker
 _EAGER_SPLIT = 2**20
+_FOLDED_SPLIT = 0.5  # seconds
 _WORTH_SHARING = 2**20  # of a file that cannot be cut
 
 
@@ -69,7 +70,8 @@ class Planner:
             async with self._read_here(whole, any(file.size is None for file in files)) as tasks:
                 yield tasks
         elif self._flow.eager and not self._workers.checkpoints:
-            yield FromFiles(self._stage, files, self._seconds)
+            seconds = _FOLDED_SPLIT if self._stage.step.keyed else self._seconds
+            yield FromFiles(self._stage, files, seconds, self._workers.size)
         else:
             yield await self._splits(files)
 

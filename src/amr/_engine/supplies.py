@@ -11,6 +11,7 @@ from amr._storage import InputFile
 from amr._waiting import in_thread
 
 _MOST_BYTES = 8 * 2**20
+_WORTH_A_TASK = 2**19
 _MOST_PIECES = 64
 
 
@@ -41,12 +42,13 @@ class FromFeed(_Paced):
 
 
 class FromFiles(_Paced):
-    """Pieces that their tasks read. The size is in bytes."""
+    """Pieces that their tasks read. The size is in bytes, and shrinks so that all end together."""
 
-    def __init__(self, stage: Stage, files: list[InputFile], seconds: float) -> None:
+    def __init__(self, stage: Stage, files: list[InputFile], seconds: float, workers: int) -> None:
         super().__init__(stage, seconds, _MOST_BYTES)
         self._left, self._gauge = deque(map(whole, files)), new_gauge()
         self._reader = reader_for(stage.step.reading)
+        self._unread, self._workers = sum(file.size or 0 for file in files), workers
 
     async def next_task(self) -> Task | None:
         return await in_thread(self._peel, gauge=self._gauge) if self._left else None
@@ -54,12 +56,14 @@ class FromFiles(_Paced):
     def _peel(self) -> Task:
         pieces: list[Piece] = []
         size, tolerant = 0, self._stage.step.max_errors != 0
-        while self._left and size < self._size and len(pieces) < _MOST_PIECES:
-            room = max(self._size - size, 1)
+        wanted = min(self._size, max(self._unread // (self._workers + 1), _WORTH_A_TASK))
+        while self._left and size < wanted and len(pieces) < _MOST_PIECES:
+            room = max(wanted - size, 1)
             piece, rest = self._reader.peel(self._left.popleft(), room, tolerant, self._gauge)
             pieces.append(piece)
             size += max(piece.size, 1)
             if rest is not None:
                 self._left.appendleft(rest)
                 break
+        self._unread -= size
         return Task(self._stage.number, MapFiles(pieces), size=size)
