@@ -8,11 +8,13 @@ import random
 import shutil
 import subprocess
 from contextlib import asynccontextmanager
-from itertools import count
+from itertools import count, islice
 
 import pytest
+from hypothesis import settings
 
 import amr
+from amr._readers import following as following_files
 from amr._readers import rotation
 from tests.support import script, until, wait_until
 
@@ -89,6 +91,40 @@ async def test_rotation_loses_and_repeats_nothing(tmp_path, how, pattern):
             rotate(path, how)
             await expect(*lines, *write(fresh))
         await expect(*write(1))
+
+
+@pytest.mark.parametrize("pattern", ["app.csv", "app.csv*"])
+def test_any_writes_rotations_and_restarts_give_each_row_once_and_in_order(
+    tmp_path, monkeypatch, pattern
+):
+    monkeypatch.setattr(following_files, "_SCAN", -1)
+    monkeypatch.setattr(following_files, "_LEISURE", 0)
+    for seed in range(settings.default.max_examples // 2):
+        rng, numbers, read = random.Random(seed), count(), []
+        (path := tmp_path / str(seed) / "app.csv").parent.mkdir()
+        path.write_text("n\n")
+        source = amr.csv(path.parent / pattern, follow=True)
+        tail = following_files.Tail(source)
+        assert not list(tail)
+        saved = tail.saved(), 0
+        for step in rng.choices(["write", "rotate", "read", "save", "kill"], [5, 2, 3, 1, 1], k=40):
+            if step == "write":
+                append(path, "".join(f"{next(numbers)}\n" for _ in range(rng.choice([1, 9, 400]))))
+            elif step == "rotate":
+                rotate(path, rng.choice(["rename", "copy"]))
+                append(path, "n\n")
+            elif step == "read":
+                read += islice(tail, rng.randint(1, 3))
+            elif step == "save":
+                saved = tail.saved(), len(read)
+            else:
+                tail.close()
+                tail, read = following_files.Tail(source), read[: saved[1]]
+                tail.restore(saved[0])
+        read += [*tail, *tail, *tail]
+        tail.close()
+        rows = b"".join(block.data for block in read).split()
+        assert list(map(int, rows)) == list(range(next(numbers))), seed
 
 
 async def test_a_copy_waits_for_the_truncation_and_may_lack_the_last_lines(tmp_path):

@@ -4,7 +4,7 @@ import codecs
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any, Self
@@ -52,7 +52,7 @@ class Tail:
         self._logs = Logs()
         self._here = ""  # what a path has before the part that the user wrote
         self._turn: Iterator[TextBlock] = iter(())
-        self._folders: object = None
+        self._folders: dict[str, int] = {}  # when each had last changed, at the last scan
         self._scanned = self._cost = 0.0
         self.pause_at = math.inf  # from then on it gives nothing, if it has moved since `saved`
         self._moved = False
@@ -80,7 +80,7 @@ class Tail:
         """Until there may be more, or it is time to pause."""
         while not self.gauge[STOP]:
             time.sleep(_GLANCE)
-            if self.is_paused() or self._should_scan() or self._logs.glance():
+            if self.is_paused() or self._should_scan(self._logs.folders) or self._logs.glance():
                 return
         raise Halt
 
@@ -98,18 +98,21 @@ class Tail:
     def _shown(self, path: Any) -> str:
         return str(path).removeprefix(self._here)
 
-    def _folder_times(self) -> dict[str, int]:
-        times = {}
-        for folder in self._logs.folders:
-            with suppress(OSError):
-                times[folder] = os.stat(folder).st_mtime_ns
-        return times
-
-    def _should_scan(self) -> bool:
+    def _should_scan(self, folders: Iterable[str]) -> bool:
         since = time.monotonic() - self._scanned
         if since > max(_SCAN, _LEISURE * self._cost):
             return True
-        return since > 10 * self._cost and self._folder_times() != self._folders
+        changed = (_changed_at(folder) != self._folders.get(folder) for folder in folders)
+        return since > 10 * self._cost and any(changed)
+
+    def _scan(self) -> None:
+        began, logs = time.thread_time(), self._logs
+        # File times are coarse: a folder that has just changed may do so again, and not show it.
+        times, just_now = ((it, _changed_at(it)) for it in logs.folders), time.time_ns() - 10**7
+        self._folders = {folder: at for folder, at in times if not just_now < at <= time.time_ns()}
+        self._moved |= not logs.started  # which rotated files were there is worth saving
+        logs.scan()
+        self._scanned, self._cost = time.monotonic(), time.thread_time() - began
 
     def _look_around(self) -> None:
         logs = self._logs
@@ -117,20 +120,20 @@ class Tail:
             given = [os.path.expanduser(str(path)) for path in self._source.inputs]
             self._here = "" if all(map(os.path.isabs, given)) else os.path.join(os.getcwd(), "")
             logs.patterns = [os.path.join(self._here, path) for path in given]
-        if self._should_scan():
-            began, self._folders = time.thread_time(), self._folder_times()
-            self._moved |= not logs.started  # which rotated files were there is worth saving
-            logs.scan()
-            self._scanned, self._cost = time.monotonic(), time.thread_time() - began
+        if self._should_scan(logs.folders):
+            self._scan()
         logs.glance()
 
     def _read_all(self) -> Iterator[TextBlock]:
         """Each file up to the size that it has at its turn, so that none holds up the rest."""
-        for cursor in list(self._logs.cursors):
+        for cursor in (cursors := list(self._logs.cursors)):
+            if not cursor.marks and self._should_scan([os.path.dirname(cursor.log)]):
+                self._scan()  # it may have been copied and truncated while it waited its turn
+                if any(it.log == cursor.log for it in {*self._logs.cursors} - {*cursors}):
+                    return
             ended = cursor.has_ended
-            has_more = cursor.unread or (
-                ended and (cursor.gone or cursor.offset < cursor.listed[0])
-            )
+            may_have_more = cursor.gone or cursor.offset < cursor.listed[0]
+            has_more = cursor.unread or (ended and may_have_more)
             if cursor.wanted and has_more and (file := self._logs.open(cursor)) is not None:
                 cursor.note(os.fstat(file))
                 ended = cursor.has_ended
@@ -177,6 +180,12 @@ class Tail:
             cursor.header, self._moved = block.header, True
             count_read(self.gauge, cursor.offset - before)
             yield block
+
+
+def _changed_at(folder: str) -> int:
+    with suppress(OSError):
+        return os.stat(folder).st_mtime_ns
+    return 0
 
 
 def _first_record(top: bytearray, block: TextBlock) -> int:

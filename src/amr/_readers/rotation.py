@@ -88,17 +88,31 @@ class Logs:
         self._told: set[str] = set()
 
     def scan(self) -> None:
-        # A copy is made before its original is truncated, so it is in any listing after that.
-        while True:
-            found = self._list()
-            known = {cursor.identity for cursor in self.cursors}
-            new = [file for identity, file in found.items() if identity not in known]
-            new = [file for file in new if file.status.st_size and not self._is_copy(file)]
-            if all([self._locate(cursor, found) for cursor in self.cursors]):  # noqa: C419
-                break
-        for file in sorted(new):
-            self._take_on(file)
+        while not self._scanned():
+            pass
         self.started = True
+
+    def _scanned(self) -> bool:
+        """False if files changed meanwhile. A copy is made before its original is truncated, so it
+        is in the listing after the one that shows that."""
+        found, known = self._list(), {cursor.identity for cursor in self.cursors}
+        if any(file.status.st_size for identity, file in found.items() if identity not in known):
+            found |= self._list()  # one listing can miss a file that is being renamed
+        new = [file for identity, file in found.items() if identity not in known]
+        new = [file for file in new if file.status.st_size and not self._is_copy(file)]
+        if not all([self._locate(cursor, found) for cursor in self.cursors]):  # noqa: C419
+            return False
+        if not all(self._take_on(file) or file.path == file.log for file in sorted(new)):
+            return False
+        # With nothing read from it, there is no telling whether a file was truncated meanwhile.
+        unread = {
+            it: file
+            for it in self.cursors
+            if not it.marks and it.identity and (file := found.get(it.identity))
+        }
+        self.cursors = [it for it in self.cursors if it not in unread]
+        self.cursors += sorted(unread, key=lambda it: unread[it].order)
+        return True
 
     def glance(self) -> bool:
         """Whether a file has changed, of those that are open or whose turn it is."""
@@ -155,7 +169,7 @@ class Logs:
         for path, status in statuses.items():
             if self._can_follow(path, status, path in matches):
                 log = stem if (stem := _ROTATED.sub("", path)) in logs else path
-                order = logs.get(log, 0), log, path == log, status.st_mtime_ns, path
+                order = logs.get(log, 0), log, path == log, status.st_mtime_ns, _newness(path)
                 found[identity_of(status)] = _Found(order, log, path, status, path in matches)
         if not (found or self.started):
             self._tell(f"no file matches {', '.join(self.patterns)} yet; waiting for one")
@@ -214,11 +228,11 @@ class Logs:
         self.lose(cursor)
         return False
 
-    def _take_on(self, file: _Found) -> None:
+    def _take_on(self, file: _Found) -> bool:
         identity, rotated = identity_of(file.status), file.path != file.log
         with _opened(file.path, identity) as descriptor:
             if descriptor is None:
-                return
+                return False
             for lost in self.cursors:
                 is_heir = lost.identity is None and lost.marks and lost.log == file.log
                 if is_heir and lost.is_in(descriptor, partly=rotated and lost.wanted):
@@ -226,11 +240,12 @@ class Logs:
                     lost.unread = True
                     if file.status.st_size < lost.offset:
                         lost.wanted, lost.marks = False, _marks(descriptor, file.status.st_size)
-                    return
+                    return True
             cursor = Cursor(file.log, file.path, identity)
             if not (self.started or file.matched):
                 cursor.wanted, cursor.marks = False, _marks(descriptor, file.status.st_size)
             self.cursors.append(cursor)
+        return True
 
     def _tell(self, message: str) -> None:
         if message not in self._told:
@@ -244,6 +259,12 @@ def cannot_follow(path: str) -> InputError:
         "narrow the pattern, or leave follow= out",
         path,
     )
+
+
+def _newness(path: str) -> tuple[int, str]:
+    """For files of one time: numbers count back from the latest, and dates count up to it."""
+    number = re.search(r"\.(\d{1,4})$", path)
+    return -int(number[1]) if number else 0, path
 
 
 def _marks(descriptor: int, size: int) -> tuple[Mark, ...]:
