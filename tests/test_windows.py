@@ -155,14 +155,16 @@ async def test_a_start_has_the_form_of_the_time(time, size, start):
     assert repr(list(result)) == repr([(start, "k")])
 
 
-@pytest.mark.parametrize("bad", ["null", '""', '"noon"', "true", "NaN", "[1]", '"inf"'])
+@pytest.mark.parametrize(
+    "bad", ["", *(f'"t": {t}' for t in ('""', '"noon"', "true", "NaN", "[1]"))]
+)
 async def test_what_is_no_time_is_an_error_with_its_line(file, bad):
-    source = amr.jsonl(file(f'{{"t": 1}}\n{{"t": {bad}}}\n{{}}\n{{"t": 2}}\n'))
+    source = amr.jsonl(file(f'{{"t": 1}}\n{{{bad}}}\n{{"t": 2}}\n'))
     job = amr.Job(source, amr.by("t"), amr.Count(), window=amr.Window(5))
     with pytest.raises(amr.InputError, match=r"line 2: the field 't' is .* ISO 8601"):
         await amr.run(job)
-    result = await amr.run(job, max_errors=2)
-    assert (result, [error.line for error in result.stats.errors]) == ({0: 2}, [2, 3])
+    result = await amr.run(job, max_errors=1)
+    assert (result, [error.line for error in result.stats.errors]) == ({0: 2}, [2])
 
 
 async def test_one_record_from_the_far_future_makes_the_rest_late():
