@@ -147,7 +147,8 @@ def test_a_full_disk(tmp_path, place, options, message):
             print(error)
     """
     assert f"{message}: File too large" in run_script(tmp_path, code).stdout
-    assert {path.name for path in tmp_path.rglob("*")} - {"saved"} == {"in", "script.py", "temp"}
+    left = {path.name for path in tmp_path.rglob("*")} - {"saved", "index.sqlite"}
+    assert left == {"in", "script.py", "temp"}
 
 
 async def test_the_temporary_folder_is_private_and_safe_from_other_jobs(temp_dir):

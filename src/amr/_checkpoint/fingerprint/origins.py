@@ -1,6 +1,5 @@
 """Whose code something is: the user's, which counts by content, or a library's, by name."""
 
-import os
 import re
 import sys
 import sysconfig
@@ -9,6 +8,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 ON_HEAP = 1 << 9  # the flag of a class that was made while the program ran
@@ -34,12 +34,22 @@ def package_of(module: object) -> str:
 
 
 @cache
-def _is_installed(path: str) -> bool:
-    path = os.path.realpath(path)
-    standard = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
-    return path.startswith(standard) or bool(
-        {"site-packages", "dist-packages"} & {*path.split("/")}
+def _is_installed(file: str) -> bool:
+    path = Path(file).resolve()
+    return (
+        path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+        or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+        or any(part.name in _recorded_in(part.parent) for part in (path, *path.parents))
     )
+
+
+@cache
+def _recorded_in(folder: Path) -> set[str]:
+    """What `pip install --target` has put there, perhaps beside the user's own code."""
+    with suppress(OSError, ValueError):
+        records = (record.read_text() for record in folder.glob("*.dist-info/RECORD"))
+        return {name for text in records for name in re.findall(r"(?m)^[^/,\n]+", text)}
+    return set()
 
 
 def namespace_of(module: Any) -> dict[str, Any]:
