@@ -4,8 +4,10 @@ import asyncio
 import os
 import random
 import re
+import sqlite3
 import subprocess
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,8 @@ from pathlib import Path
 import pytest
 
 import amr
+from amr._checkpoint.archive import Archive
+from tests.servers import json_api
 from tests.support import listed, run_script, script, wait_until, words
 
 
@@ -100,6 +104,106 @@ async def test_nothing_stale_is_reused(file, saved, before, after):
     assert [await reused(**options) for options in (before, before, after)] == [0, 1, 0]
 
 
+def replaced(fold, **steps):
+    vars(fold).update(steps)
+    return fold
+
+
+FOLDS = [
+    *(kind(field) for kind in (amr.Sum, amr.Count, amr.Mean, amr.Stdev) for field in "ab"),
+    *(kind(field) for kind in (amr.First, amr.Last, amr.Distinct, amr.Collect) for field in "ab"),
+    *(kind(field) for kind in (amr.Min, amr.Max, amr.CountDistinct) for field in "ab"),
+    *(amr.Max(key=key) for key in ("a", "b", len, str)),
+    *(amr.TopK(*arguments) for arguments in ((1, "a"), (1, "b"), (2, "a"), (1, len))),
+    *(amr.Quantile(*arguments) for arguments in ((0.5, "a"), (0.5, "b"), (0.9, "a"))),
+    amr.CountDistinct("a", exact=False),
+    amr.Agg(x=amr.Sum("a"), y=amr.Sum("b")),
+    amr.Agg(x=amr.Sum("b"), y=amr.Sum("a")),
+    replaced(amr.Count("a"), add=lambda n, row: n + 2),
+]
+CSV_OPTIONS = [
+    *({"names": ["a", "c"]}, {"names": ["c", "a"]}, {"delimiter": ","}, {"quoting": False}),
+    *({"quoting": True}, {"escape": "\\"}, {"ragged": True}, {"decimal": ","}, {"located": True}),
+    *({"errors": "replace"}, {"max_record": 100}, {"skip": 1}),
+]
+
+
+async def test_each_fold_field_and_option_has_its_own_splits(run, file, tmp_path):
+    import pyarrow.parquet
+
+    path, table = file("a,b\n1,2\n3,4\n"), tmp_path / "table"
+    await asyncio.to_thread(pyarrow.parquet.write_table, pyarrow.table({"a": [1], "b": [2]}), table)
+    sources = [amr.csv(path, **options) for options in CSV_OPTIONS]
+    sources += [amr.parquet(table, columns=columns) for columns in (None, ["a"], ["b", "a"])]
+    sources += [amr.csv(path).batched(n) for n in (1, 2)] + [amr.lines(path)]
+    jobs = [amr.Job(source, lambda it: [(0, it)], listed) for source in sources]
+    jobs += [amr.Job(amr.csv(path), amr.by(), fold) for fold in FOLDS]
+    jobs += [amr.Job(amr.csv(path), amr.by(*fields), amr.Count()) for fields in ("a", "ab", "ba")]
+    windows = amr.Window(1), amr.Window(2), amr.Window(2, lateness=1)
+    jobs += [amr.Job(path, lambda _: [((1, 0), 1)], amr.Sum(), window=it) for it in windows]
+    with closing(await asyncio.to_thread(Archive, tmp_path / "saved")) as other_job:
+        await asyncio.to_thread(other_job.open)  # so that nothing is tidied away
+        first = [await run(job) for job in jobs]
+        assert [result.stats.reused for result in first] == [0] * len(jobs)
+        for job, expected in zip(jobs, first, strict=True):
+            result = await run(job)
+            assert (result, result.stats.reused) == (expected, 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_a_file_that_grows_or_is_edited_gives_the_answer_of_a_full_run(run, tmp_path, seed):
+    rng, path = random.Random(seed), tmp_path / "log"
+    reader, end = [amr.lines, amr.csv][seed % 2], rng.choice(["\n", "\r\n"])
+    rows = (rng.choice([f"{n},x", f'{n},"a{end}b"', f"{n},y", "bad"]) for n in range(2000))
+    whole, size = bytearray(end.join(["n,text", *rows]).encode()), 0
+    source = reader(path, located=seed % 4 > 1)
+    job = amr.Job(source, lambda it: [(0, it)], listed, max_errors=None if seed != 0 else 0)
+    for step in range(9):
+        size += rng.randrange(1000, 2000) if step % 3 == 0 else rng.randrange(1, 30)
+        while whole[:size].count(b'"') % 2:  # it may end anywhere else
+            size += 1
+        if edited := step in (4, 7):
+            whole[whole.index(b"x", rng.randrange(20, 500))] = ord("z\n"[step % 2])
+        path.write_bytes(whole[:size])
+        os.utime(path, ns=(step, step))
+        result, full = await run(job, split_size=600), await amr.run(job)
+        assert result == full
+        assert list(map(str, result.stats.errors)) == list(map(str, full.stats.errors))
+        assert edited or step % 3 == 0 or result.stats.reused >= size // 600 - 2
+
+
+async def test_to_tolerate_errors_keeps_the_splits_before_the_first(run, file):
+    job = amr.Job(amr.jsonl(file("1\n" * 99 + "broken")), lambda n: [(n, n)], amr.Sum(), workers=1)
+    with pytest.raises(amr.InputError):
+        await run(job, split_size=20)
+    result = await run(job, max_errors=1)
+    assert result == {1: 99} and result.stats.reused >= 8
+
+
+def blob(file):
+    yield 0, file.path
+
+
+async def test_a_web_file_goes_by_its_etag_and_its_secrets_are_not_stored(run, saved, caplog):
+    served = {"ETag": "1"}
+    with json_api(lambda *_: (200, served["ETag"], served)) as url:
+        url = url.replace("://", "://me:hunter2@") + "/a.jsonl?sig=opensesame"
+        for etag, reused in ("1", 0), ("1", 1), ("2", 0):
+            served["ETag"] = etag
+            result = await run(amr.jsonl(url, located=True), lambda it: [(0, it)], listed)
+            assert (result[0][0].record, result.stats.reused) == (etag, reused)
+        stored = b"".join(path.read_bytes() for path in saved.iterdir())
+
+        async def ask(file):
+            yield 0, file
+
+        for mapper in blob, ask:
+            assert len((await run(amr.files(url), mapper, listed))[0]) == 1
+            stored += b"".join(path.read_bytes() for path in saved.iterdir())
+    assert b"hunter2" not in stored and b"opensesame" not in stored
+    assert sum("hold the credentials" in message for message in caplog.messages) == 2
+
+
 async def test_a_damaged_entry_is_recomputed(run, file, saved):
     job = amr.Job(file("a b a"), words, amr.Sum())
     await run(job)
@@ -130,7 +234,7 @@ async def test_bad_records_are_remembered_but_failed_calls_are_tried_again(run, 
         await run(amr.jsonl(paths[0]), job.mapper, listed)
 
 
-calls = []  # a global, since what is bound to a function is part of its identity
+calls = []
 
 
 async def paid_mapper(n):
@@ -156,6 +260,60 @@ async def test_async_calls_are_paid_for_once(run):
     assert result == {0: [8, 0, 2, 4, 6], 1: [1, 3, 5, 7]}
     assert calls == [0, 1, 2, 3, 4, 5, 5, 6, 7, "key 0", "key 1", 8, "key 0"]
     assert (result.stats.counters, result.stats.reused) == ({"paid": 9}, 9)
+
+
+async def sample(n):
+    yield n, random.random()
+
+
+async def test_calls_go_only_with_prune_and_only_after_a_success(saved):
+    async def reused(items, version=1, prune=False):
+        checkpoint = amr.Checkpoint(saved, version=version, prune=prune)
+        return (await amr.run(amr.items(items), sample, listed, checkpoint=checkpoint)).stats.reused
+
+    everything = [*range(700), *[0] * 11]
+    assert [await reused(everything), await reused([0], version=2)] == [0, 0]
+    with pytest.raises(amr.TaskError):
+        await reused([object], prune=True)
+    assert [await reused([1]), await reused(everything)] == [1, 711]
+    assert await reused([0] * 10 + [5], prune=True) == 11
+    assert [await reused(everything), await reused([0], version=2)] == [11, 0]
+
+
+async def test_equal_records_keep_their_own_answers(run):
+    first = await run(amr.items([0] * 400), sample, listed)
+    more = await run(amr.items([0] * 401), sample, listed, concurrency=3)
+    assert (more[0][:400], more.stats.reused, len(set(more[0]))) == (first[0], 400, 401)
+
+
+async def test_a_trial_with_stream_counts_for_the_run(run, saved):
+    trial = amr.stream(amr.items([0, 1]), sample, checkpoint=amr.Checkpoint(saved))
+    pairs = {key: value async for key, value in trial}
+    assert await run(amr.items([0, 1]), sample, amr.Max()) == pairs
+
+
+async def test_a_job_of_which_nothing_is_kept_says_so(run, caplog):
+    await run(amr.items("a"), words, listed)
+    assert "keeps nothing of this job" in caplog.text
+
+
+def test_a_damaged_index_costs_work_and_a_later_format_is_refused(run, saved, caplog):
+    def reused():
+        return asyncio.run(run(amr.items(range(3)), sample, listed)).stats.reused
+
+    def change(statement):
+        with closing(sqlite3.connect(saved / "index.sqlite", isolation_level=None)) as index:
+            index.execute(statement)
+
+    reused()
+    change("UPDATE calls SET answer = CAST(answer || 'x' AS BLOB) WHERE rowid = 1")
+    assert [reused(), reused()] == [2, 3]
+    (saved / "index.sqlite").write_bytes(b"not a database" * 100)
+    assert [reused(), reused()] == [0, 3]
+    assert "index is damaged" in caplog.text and len([*saved.glob("*.damaged")]) == 1
+    change("PRAGMA user_version = 3")
+    with pytest.raises(amr.Error, match=r"format 3.*upgrade amr"):
+        reused()
 
 
 async def test_streams_chains_and_live_views_reuse_map_output(file, saved):

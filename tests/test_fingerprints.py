@@ -2,18 +2,16 @@
 
 import asyncio
 import itertools
-import json
 import os
 import sys
 import textwrap
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
 from types import ModuleType
 
 import pytest
 
 import amr
+from tests.servers import json_api
 from tests.support import run_script
 
 PRELUDE = """
@@ -99,6 +97,14 @@ REACHED = [
     ("a = io.StringIO('WORD')", "a.getvalue()", "a"),
     ("a = array.array('b', b'WORD')", "a.tobytes()", "a"),
     ("a = datetime.timezone(datetime.timedelta(), 'WORD')", "a", "a"),
+    (
+        "import struct; a = struct.Struct({'old': 'i', 'new': 'f'}['WORD']); b = 'WORD'",
+        "a and b",
+        "a",
+    ),
+    ("import msgspec\nclass A(msgspec.Struct): p: str = 'WORD'", "A().p", "A."),
+    ("import pydantic; a = pydantic.TypeAdapter(typing.Literal['WORD'])", "a.json_schema()", "a"),
+    ("import torch; a = torch.tensor([*b'WORD']).bfloat16()", "bytes(a.int().tolist())", "a"),
     ("a = contextvars.ContextVar('a'); a.set('WORD')", "a.get()", "a"),
     ("a = types.ModuleType('mine'); a.p = 'WORD'", "a.p", "mine.p"),
     ("a = types.ModuleType('mine'); a.p = 'WORD'", "getattr(a, 'p')", "mine.p"),
@@ -122,6 +128,8 @@ REACHED = [
 
 @pytest.mark.parametrize(("above", "expression", "name"), REACHED, ids=range(len(REACHED)))
 async def test_a_change_to_anything_reached_is_seen(notebook, run, caplog, above, expression, name):
+    if "torch" in above:
+        pytest.importorskip("torch")
     for word, reused in ("old", False), ("old", True), ("new", False), ("old", True):
         answer = await run(notebook(using(above, expression).replace("WORD", word)))
         assert word in answer[0] and answer[1] == reused
@@ -173,7 +181,7 @@ CHANGED_BY_THE_JOB = [
     "log, a = [], {'p': 'WORD'}\ndef step(): log.append(a); return a['p']",
     "said = ['WORD']\ndef step(): said.append(time.time()); return said[0]",
     "a = collections.defaultdict(str, {1: 'WORD'})\ndef step(): return a[time.time()] + a[1]",
-    "a = collections.defaultdict(lambda: '?', {1: 'WORD'})\ndef step(): a[time.time()]; return a[1]",
+    "a = collections.defaultdict(lambda: '?', {1: 'WORD'})\ndef step(): a[id(a)]; return a[1]",
     "@dataclasses.dataclass(frozen=True)\nclass A: n: float\na = A(0.0)\n"
     "def step():\n global a\n a = A(a.n + 1)\n return 'WORD'",
     "P = 'WORD'; rng = random.Random()\ndef step(): rng.random(); return P",
@@ -325,24 +333,12 @@ def model():
     """The URL of a server that answers a chat with its last message, and what it was asked."""
     asked = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            asked.append(request["messages"][-1]["content"])
-            body = json.dumps({"choices": [{"message": {"content": asked[-1]}}]}).encode()
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+    def answer(path, request):
+        asked.append(request["messages"][-1]["content"])
+        return 200, {"choices": [{"message": {"content": asked[-1]}}]}
 
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield f"http://127.0.0.1:{server.server_port}", asked
-        server.shutdown()
+    with json_api(answer) as url:
+        yield url, asked
 
 
 CLIENTS = """
@@ -473,6 +469,16 @@ async def test_an_edit_counts_once_its_module_is_imported_again(
     del sys.modules["edited"]
     assert await run(cells) == ("new", False)
     del sys.modules["edited"]
+
+
+async def test_a_library_counts_by_name_wherever_pip_put_it(notebook, run, tmp_path, monkeypatch):
+    (record := tmp_path / "vendor/theirs-1.dist-info/RECORD").parent.mkdir(parents=True)
+    record.write_text("theirs.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path / "vendor")
+    for word, reused in ("old", False), ("newer", True):
+        (tmp_path / "vendor/theirs.py").write_text(f"WORD = {word!r}")
+        assert await run(notebook(using("import theirs", "theirs.WORD"))) == ("old", reused)
+        del sys.modules["theirs"]
 
 
 async def test_the_users_own_package_is_seen_when_it_is_installed(run, tmp_path, monkeypatch):

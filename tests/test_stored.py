@@ -1,35 +1,93 @@
-"""What the first release stored opens, whole, in every later one."""
+"""What a release stored opens, whole, in every later one."""
 
+import operator
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import amr
-from tests.stored.jobs import JOBS
+from tests.stored import jobs, jobs2
 
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.fixture(params=[name for name in JOBS if name != "nan"])
-def stored(request, tmp_path):
-    """A job, a copy of its checkpoint, and the number of entries in that."""
+@pytest.fixture
+def copy(tmp_path):
     if sys.version_info[:2] != (3, 11):
         pytest.skip("an entry's name depends on the bytecode, and so on Python's version")
-    folder = shutil.copytree(STORED / "version-1" / request.param, tmp_path / "saved")
-    return JOBS[request.param], amr.Checkpoint(folder), len(os.listdir(folder))
+    return lambda name: amr.Checkpoint(shutil.copytree(STORED / name, tmp_path / "saved"))
 
 
-async def test_a_version_1_checkpoint_is_reused_whole(stored):
-    job, checkpoint, entries = stored
-    fresh = await amr.run(job)
+def outcome(result):
+    return result, result.stats.counters, list(map(str, result.stats.errors))
+
+
+@pytest.mark.parametrize("name", [name for name in jobs.JOBS if name != "nan"])
+async def test_a_version_1_checkpoint_is_reused_whole(copy, name):
+    job, checkpoint = jobs.JOBS[name], copy(f"version-1/{name}")
+    fresh, entries = await amr.run(job), len(os.listdir(checkpoint.folder))
     for _ in range(2):
         result = await amr.run(job, checkpoint=checkpoint)
-        assert (result, result.stats.reused) == (fresh, entries)
-        assert result.stats.counters == fresh.stats.counters
-        assert list(map(str, result.stats.errors)) == list(map(str, fresh.stats.errors))
+        assert (outcome(result), result.stats.reused) == (outcome(fresh), entries)
+        assert not [*checkpoint.folder.glob("*.amr")], "each has been saved again in format 2"
+
+
+async def test_a_version_1_state_that_a_nan_has_spoilt_is_made_again(copy):
+    result = await amr.run(jobs.JOBS["nan"], checkpoint=copy("version-1/nan"))
+    assert (result, result.stats.reused) == ({"0": 1.0}, 0)
+
+
+async def test_version_1_calls_belong_to_the_first_edition_that_finds_them(copy, monkeypatch):
+    checkpoint = copy("version-1/calls")
+
+    async def reused(*items):
+        job = amr.Job(amr.items(items), jobs.ask, jobs.listed, checkpoint=checkpoint)
+        return (await amr.run(job)).stats.reused
+
+    assert await reused("a") == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(jobs, "repr", ascii, raising=False)
+        assert await reused("a", 10) == 0
+    assert await reused("a", 10, (1.5, None)) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "job"),
+    [
+        ("max", amr.Job(jobs.NUMBERS, jobs.number, amr.Max(key=operator.neg))),
+        ("sum", amr.Job(jobs.NUMBERS, jobs.number, amr.Agg(n=amr.Sum()))),
+        ("top", amr.Job(jobs.NUMBERS, jobs.number, amr.TopK(3, abs))),
+        (
+            "located",
+            amr.Job(
+                amr.csv("fixed://table.csv", located=True, names=["x", "y"]),
+                jobs.whole,
+                jobs.listed,
+            ),
+        ),
+    ],
+)
+async def test_version_1_entries_are_not_taken_for_what_came_later(copy, name, job):
+    result = await amr.run(job, checkpoint=copy(f"version-1/{name}"))
+    assert (result, result.stats.reused) == (await amr.run(job), 0)
+
+
+async def test_version_1_entries_are_not_taken_for_those_of_a_field(copy):
+    job = amr.Job(jobs.NUMBERS, jobs.number, amr.Sum("n"), checkpoint=copy("version-1/sum"))
+    with pytest.raises(amr.InputError, match="no record has the field"):
+        await amr.run(job)
+
+
+@pytest.mark.parametrize("name", jobs2.JOBS)
+async def test_a_version_2_checkpoint_is_reused_whole(copy, tmp_path, name):
+    run, new = partial(amr.run, jobs2.JOBS[name], workers=1), amr.Checkpoint(tmp_path / "new")
+    fresh, again = await run(checkpoint=new), await run(checkpoint=new)
+    result = await run(checkpoint=copy("version-2"))
+    assert outcome(result) == outcome(fresh) and result.stats.reused == again.stats.reused > 0
 
 
 def test_version_1_pages_are_read():

@@ -166,7 +166,7 @@ class Checkpoints:
             digests = fingerprint(roots, None, self._checkpoint.ignore).digests
             self._states[stage.number] = entry_name(edition.name, digests)
             entry = self._archive.find([edition.name, *edition.names], digests, "state")
-            return entry and pickles.unpack(entry[0])
+            return entry and pickles.unpack(entry[0], with_pages=True)
 
         return await in_thread(load)
 

@@ -32,10 +32,7 @@ class Pickles:
 
     def __init__(self, codec: Codec, classes: Iterable[type], secrets: set[bytes]) -> None:
         self.codec, self._secrets, self._warned = codec, secrets, False
-        self._classes: dict[tuple[str, str], type | None] = {}
-        for kind in classes:
-            name = kind.__module__, kind.__qualname__
-            self._classes[name] = None if name in self._classes else kind
+        self._classes = list(classes)  # that the function can reach
 
     def pack(self, message: object, with_pages: bool = False) -> bytes | None:
         """Or `None`, if it has a secret. Pages may name any class that the codec has met."""
@@ -58,19 +55,27 @@ class Pickles:
             )
         return True
 
-    def unpack(self, packed: bytes) -> Any:
+    def unpack(self, packed: bytes, with_pages: bool = False) -> Any:
         """Or `None`, if a class that it needs has gone."""
         definitions, data = pickle.loads(packed)
+        for token, (module, name, definition) in definitions.items():
+            if definition is None and (kind := self._find(module, name, True)) is not None:
+                known = self.codec.token(kind)  # from now on, the codec and its workers know it
+                if known != token and with_pages:
+                    return None
+                data = data.replace(token, known)
         try:
             if not definitions:
                 return self.codec.loads(data)
-            for module, name, definition in definitions.values():
-                if definition is None and (kind := self._find(module, name)) is not None:
-                    self.codec.token(kind)  # from now on, the codec and its workers know it
-            return self.codec.unpack(packed)
+            return self.codec.unpack(pickle.dumps((definitions, data)))
         except (pickle.UnpicklingError, ImportError, AttributeError):
             return None
 
-    def _find(self, module: str, name: str) -> type | None:
-        kind = self._classes.get((module, name)) or find(module, name)
-        return kind if isinstance(kind, type) else None
+    def _find(self, module: str, name: str, anywhere: bool = False) -> type | None:
+        """A script's module has one name when it is run, and another when it is imported."""
+        named = [kind for kind in self._classes if kind.__qualname__ == name]
+        exact = [kind for kind in named if kind.__module__ == module]
+        kind = exact[0] if len(exact) == 1 else find(module, name)
+        if isinstance(kind, type):
+            return kind
+        return named[0] if anywhere and len(named) == 1 else None

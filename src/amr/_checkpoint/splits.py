@@ -98,7 +98,7 @@ class Splits:
         self._contents[piece] = self._content(piece)
         for numbered in False, True:
             entry = self._archive.find(self._edition.names, self._about(piece, numbered), "split")
-            if entry and (saved := self._pickles.unpack(entry[0])) is not None:
+            if entry and (saved := self._pickles.unpack(entry[0], with_pages=True)) is not None:
                 return self._outcome(saved, entry[1])
         return self._former.adopt(piece, self._outcome, self.save) if self._former else None
 
@@ -121,7 +121,7 @@ class Splits:
         reader = self._growing(piece.file)
         if _was_touched(piece.file) and not (reader and content == content_of(reader, piece)):
             return False  # the mapper may have seen other bytes than were hashed
-        errors = tally.failures.unpack(self._pickles.codec)
+        errors = list(tally.failures.unpack(self._pickles.codec))
         saved = {name: getattr(tally, name) for name in _COUNTED}
         saved["runs"] = [(run.partition, run.sizes) for run in outcome.runs]
         saved["errors"] = [(str(error), vars(error)) for error in errors]

@@ -98,10 +98,11 @@ class Planner:
     def _needs_feed(self, files: list[InputFile]) -> bool:
         """Whether one reader in the caller must pass the files on, as blocks."""
         workers, reader = self._workers, reader_for(self._stage.step.reading)
-        if self._on_loop or any(file.size is None for file in files):
+        unsized = [file for file in files if file.size is None]
+        if workers.checkpoints and not self._on_loop:  # which keeps whole splits
+            return not all(file.version for file in unsized)
+        if self._on_loop or unsized:
             return True
-        if workers.checkpoints:  # which keeps whole splits
-            return False
         uncut = [file.size or 0 for file in files if not reader.can_cut(file, self._tolerant)]
         if self._flow.eager:  # small pieces would cost a request each, and cut batches short
             remote = not workers.executor.local or any(is_url(file.location) for file in files)

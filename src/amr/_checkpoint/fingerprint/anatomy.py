@@ -2,42 +2,37 @@
 `isinstance`, which asks an object for its `__class__`."""
 
 import copyreg
-import hashlib
 import random
 import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import cached_property, partial
-from io import BytesIO, StringIO
 from itertools import chain
 from types import (
     BuiltinFunctionType,
     FunctionType,
-    MappingProxyType,
     MemberDescriptorType,
     MethodType,
 )
 from typing import Any, NamedTuple
 
 from amr._checkpoint.fingerprint.bytecode import study
-from amr._checkpoint.fingerprint.origins import ON_HEAP, is_service, package_of
+from amr._checkpoint.fingerprint.contents import bytes_of, content_for
+from amr._checkpoint.fingerprint.origins import ON_HEAP, is_service
 from amr._folds.base import BuiltIn
 from amr._model.fold_cells import layout_of
-from amr._model.result import SortedMapping
 from amr._model.sources import Reading
 
 ATOMS = frozenset([type(None), type(...), bool, int, float, complex, str, bytes])
 INNER = ".#"  # in a name, before a part that the user has no name for
 _NAMED_ITEMS = 32  # of a dict or list, so that a tally in one does not hide its neighbours
 _HOOKS = "__reduce_ex__", "__reduce__", "__getstate__"
-_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _EMPTY_AT_FIRST = bool, int, float, str, list, dict, set, tuple
 _IMMUTABLE = 1 << 8  # a class's flag
 _MODEL = "model", "model_id", "model_name"  # the fields of a client that its answers depend on
 _NO_STATE = {"__dict__", "__weakref__", "__dictoffset__", "__weaklistoffset__"}
-_NO_STATE |= {"__vectorcalloffset__", "__pydantic_fields_set__"}
+_NO_STATE |= {"__vectorcalloffset__", "__pydantic_fields_set__", "_stop_words_id"}
 
 
 class Shape(NamedTuple):
@@ -75,13 +70,17 @@ class Anatomy:
         self._kind, self._label, self._users = kind, label, is_users(kind)
         self._theirs = [base for base in kind.__mro__[:-1] if not is_users(base)]
         self._service = any(map(is_service, self._theirs))
+        self._content = content_for(self._theirs)
+        self._lends_bytes = not any(
+            "__buffer__" in vars(base) and _is_in_python(base) for base in kind.__mro__
+        )
         members = {name: it for base in kind.__mro__[::-1] for name, it in vars(base).items()}
         self._slots = {
             name: member
             for name, member in members.items()
             if is_a(member, MemberDescriptorType) and name not in _NO_STATE
         }
-        self._cached = {
+        self._cached = _NO_STATE | {
             name
             for base in self._theirs
             for name, member in vars(base).items()
@@ -117,7 +116,7 @@ class Anatomy:
             return Shape(self._label, dotted(fields))
         if (shape := _container(thing)) is not None:
             return shape._replace(head=self._label, parts=[*shape.parts, *dotted(fields)])
-        if (content := _buffer(thing)) is not None:
+        if self._lends_bytes and (content := bytes_of(thing)) is not None:
             return Shape((self._label, content), dotted(fields))
         if self._hook is not None:
             with suppress(Exception):  # it cannot be pickled, so its fields are all there is
@@ -146,27 +145,11 @@ class Anatomy:
         )
 
     def _known(self, thing: Any) -> list[Any] | None:
-        """The content of the kinds whose pickles tell too much, or nothing."""
-        kind = self._kind
         if is_a(thing, BuiltIn) and not self._users and layout_of(thing) is thing.add:
             return [thing._arguments]
-        if is_a(thing, SortedMapping):
-            return [list(thing), list(thing.values())]
-        if issubclass(kind, (BytesIO, StringIO)):
-            base: Any = BytesIO if issubclass(kind, BytesIO) else StringIO
-            with suppress(ValueError):  # it is closed
-                return [base.getvalue(thing)]
-        if kind is BuiltinFunctionType:
-            return [thing.__module__, thing.__qualname__, thing.__self__]
-        if kind is ContextVar:
-            return [thing.name, thing.get(None)]
-        if kind in _VIEWS:
-            return [list(thing)]
-        if kind is MappingProxyType:
-            return [dict(thing)]
-        if package_of(kind.__module__) == "pandas" and kind.__name__ == "DataFrame":
-            # Reading a frame can rearrange its blocks, which is no change to it.
-            return [thing.columns, thing.index, thing.attrs, [it.array for _, it in thing.items()]]
+        if self._content is not None:
+            with suppress(Exception):  # such as a closed file, or a sparse tensor
+                return self._content(thing)
         return [] if any(thing is shared for shared in _shared_generators()) else None
 
     def _reduced(self, thing: Any, fields: dict[str, Any], name: str, hook: Any) -> Shape:
@@ -232,18 +215,3 @@ def _not_by_default(table: defaultdict[Any, Any], flat: list[Any]) -> list[Any]:
         if not (type(value) is make and make in _EMPTY_AT_FIRST and not value)
         and not any(value is constant for constant in constants)
     ]
-
-
-def _buffer(thing: Any) -> tuple[Any, ...] | None:
-    """The layout and a digest of an array's or a memory map's bytes, read where they are."""
-    if any("__buffer__" in vars(base) and _is_in_python(base) for base in type(thing).__mro__):
-        return None
-    with (
-        suppress(TypeError, ValueError, BufferError, NotImplementedError),
-        memoryview(thing) as view,
-    ):
-        # Objects in an array are addresses, and the gaps in a structure hold anything.
-        if "O" not in view.format and "T" not in view.format:
-            content = hashlib.sha256(view if view.c_contiguous else view.tobytes())
-            return view.format, view.shape, content.digest()
-    return None

@@ -15,9 +15,10 @@ from amr._checkpoint.fingerprint.origins import Users, namespace_of, package_of
 # A class's other dunder data is derived from these, and is apt to hold addresses and line numbers.
 _DECLARED = {
     *("__annotations__", "__doc__", "__match_args__", "__slots__", "__required_keys__"),
-    *("__attrs_attrs__", "__dataclass_fields__", "__struct_defaults__", "__struct_fields__"),
-    *("__private_attributes__", "__pydantic_fields__", "__root__", "__fields__"),
+    *("__attrs_attrs__", "__dataclass_fields__", "__private_attributes__"),
+    *("__pydantic_fields__", "__root__", "__fields__"),
 }
+_OF_A_STRUCT = "__struct_defaults__", "__struct_encode_fields__"  # msgspec's, in the metaclass
 _METHODS = FunctionType, staticmethod, classmethod, property
 _CONSTRUCTORS = "__init__", "__post_init__"
 # The names of libraries' classes that only hold what they are given.
@@ -101,6 +102,7 @@ class Reach:
             if name != "_abc_impl"
             and (not _is_dunder(name) or name in _DECLARED or is_a(member, _METHODS))
         }
+        members |= {name: getattr(kind, name) for name in _OF_A_STRUCT if name in vars(type(kind))}
         if members.get("__annotations__") == {}:  # which appears when it is first asked for
             del members["__annotations__"]
         if str(members.get("__doc__")).startswith(f"{kind.__name__}("):

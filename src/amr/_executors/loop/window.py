@@ -32,12 +32,13 @@ class Window(Generic[C]):
         commit: Callable[[list[tuple[C, Any]]], Awaitable[None]],
     ) -> None:
         """`next_calls(n)` gives up to n more, or `None` at the end. `commit` gets results."""
-        workers = 0
+        workers = replayed = 0
         async with task_group() as group:
             try:
                 committing = group.create_task(self._commit(commit))
-                while (calls := await next_calls(await self._wait_for_room())) is not None:
+                while (calls := await next_calls(await self._wait_for_room(replayed))) is not None:
                     await self._caller.look_up(calls)
+                    replayed = sum(call.saved is not None for call in calls)
                     for call in calls:
                         self._queue.put_nowait((self._started, call))
                         self._started += 1
@@ -53,12 +54,13 @@ class Window(Generic[C]):
                 for _ in range(workers):
                     self._queue.put_nowait(None)
 
-    async def _wait_for_room(self) -> int:
+    async def _wait_for_room(self, replayed: int) -> int:
+        """While calls come from a checkpoint, ever more are looked up at once."""
         while True:
             width = self._throttle.width
             room = WINDOW * width - (self._started - self._committed)
             if room > 0 and self._queue.qsize() < width:
-                return min(room, width)
+                return min(room, max(width, min(2 * replayed, _COMMIT)))
             self._room.clear()
             await self._room.wait()
 
