@@ -9,6 +9,7 @@ from amr._model.gauge import Gauge, new_gauge
 from amr._runs.runs import Run, Space, Spool, delete, files_of, read_pages
 
 _FAN_IN = 64
+_LEAST_ROOM = 5 * 2**20  # for a merge's pages, so that only large values narrow it
 HELD_IN_MEMORY = 256 * 1024
 _BATCH_SIZE = 512 * 1024
 
@@ -31,13 +32,19 @@ def merge_into_one(runs: list[Run], codec: Codec, gauge: Gauge, spool: Spool) ->
     writer.end_run(runs[0].partition)
 
 
+def _fan_in(runs: list[Run], space: Space) -> int:
+    """A merge holds a page of each run, and a page is as large as its largest value."""
+    held = sum(max(run.sizes, default=0) for run in runs)
+    return min(max(len(runs) * max(space.table, _LEAST_ROOM) // (held or 1), 4), _FAN_IN)
+
+
 def narrowed(runs: list[Run], space: Space, codec: Codec, gauge: Gauge) -> list[Run]:
     """The same entries in few enough runs to merge at once. Neighbours merge, to keep order."""
     made: list[Run] = []
-    while len(runs) > _FAN_IN:
+    while len(runs) > (fan_in := _fan_in(runs, space)):
         spool, at = space.spool(), 0
-        while at < len(runs) and (excess := len(spool.runs) + len(runs) - at - _FAN_IN) > 0:
-            group = runs[at : at + min(_FAN_IN, excess + 1)]
+        while at < len(runs) and (excess := len(spool.runs) + len(runs) - at - fan_in) > 0:
+            group = runs[at : at + min(fan_in, excess + 1)]
             merge_into_one(group, codec, gauge, spool)
             at += len(group)
         runs = spool.runs + runs[at:]
