@@ -34,7 +34,7 @@ CHOICES = {
     "guard": ["none", "retries", "max_errors", "all"],
     "source": [
         *("list", "generator", "async", "batched", "job"),
-        *("lines", "files", "gzip", "open", "jsonl", "csv"),
+        *("lines", "files", "gzip", "open", "jsonl", "csv", "parquet"),
     ],
     "executor": ["threads", "pool", "dask"],
     "memory": ["ample", "little"],
@@ -63,7 +63,7 @@ class Case(NamedTuple):
 
 def is_allowed(case):
     if case.mapper == "by":
-        return case.reducer == "agg" and case.source in ("jsonl", "csv")
+        return case.reducer == "agg" and case.source in ("jsonl", "csv", "parquet")
     if case.verb == "live" or case.window == "windows":
         return case.reducer in ("fold", "max", "agg")
     return case.verb != "run" or case.reducer != "none"
@@ -233,6 +233,12 @@ def source_for(case, folder):
         for n in numbers:
             yield n
 
+    def parquet():
+        arrow, writer = map(pytest.importorskip, ["pyarrow", "pyarrow.parquet"])
+        texts = [row | {"x": str(row["x"])} for row in rows]  # a column has one type
+        writer.write_table(arrow.Table.from_pylist(texts), folder / "in", row_group_size=50)
+        return amr.parquet(folder / "in")
+
     numbers = range(RECORDS)
     rows = [row_of(case, n) for n in numbers]
     table = [",".join(rows[0]), *('{n},{time},{key},{x},"{note}"'.format(**row) for row in rows)]
@@ -248,6 +254,7 @@ def source_for(case, folder):
         "open": lambda: io.BytesIO(saved("in.txt", numbers).read_bytes()),
         "jsonl": lambda: amr.jsonl(saved("in.jsonl", map(json.dumps, rows))),
         "csv": lambda: amr.csv(saved("in.csv", table)),
+        "parquet": parquet,
     }[case.source]()
 
 
