@@ -53,19 +53,18 @@ async def fold_phase(
     reducers = Reducers(stage, workers, store, receive, output.buffer)
     rounds = Rounds(stage.step.window.idle if stage.step.window else None)
     planner = Planner(stage, EAGER, workers, rounds.over)
-    mapping = _map_tasks(planner, stage, inputs, workers, store)
-    async with mapping as tasks, reducers.running(), rounds.running():
-        if flow.eager:
-            await output.watch(reducers, planner.tail)
-        while True:
-            await workers.run(stage, tasks, reducers.accept, in_order=True)
-            if rounds.fell_idle:
-                await reducers.close_open_windows()
-            elif planner.tail:
-                await output.save()
-            else:
-                break
-    async with workers.events.phase(stage.number, "reduce"):
+    async with _map_tasks(planner, stage, inputs, workers, store) as tasks:
+        async with reducers.running(), rounds.running():
+            if flow.eager:
+                await output.watch(reducers, planner.tail)
+            while True:
+                await workers.run(stage, tasks, reducers.accept, in_order=True)
+                if rounds.fell_idle:
+                    await reducers.close_open_windows()
+                elif planner.tail:  # which has only paused
+                    await output.save()
+                else:
+                    break
         await reducers.close_all()
 
 

@@ -55,7 +55,7 @@ class Folder:
         return self._merge(states, gauge, final=False)
 
     def finished(self, states: States, gauge: Gauge, counted: bool = True) -> Folded:
-        """The results of the keys that have not failed. Only failures that count can be many."""
+        """The results of the keys that have not failed. A mere look is not held to `max_errors`."""
         merged, step = self._merge(states, gauge, final=True), self._step
         if not merged.runs:
             return merged
