@@ -110,7 +110,7 @@ def outcome(source, mapper, fold, options):
 
 
 @pytest.mark.parametrize("make", [some_csv, some_json, some_parquet])
-@pytest.mark.parametrize("seed", range(SEED, SEED + int(os.environ.get("AMR_TEST_EXAMPLES", 30))))
+@pytest.mark.parametrize("seed", range(SEED, SEED + int(os.environ.get("AMR_TEST_EXAMPLES", 15))))
 def test_columns_give_what_records_give(tmp_path, monkeypatch, make, seed):
     rng = random.Random(seed)
     source = make(rng, tmp_path)

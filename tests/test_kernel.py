@@ -1,13 +1,12 @@
 """The compiled kernel against its twin. Each must read what the other wrote."""
 
+import ctypes
 import gc
-import os
 import random
 import sys
 import tracemalloc
 from itertools import islice
 
-import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -176,6 +175,19 @@ def test_restarts_are_counted_for_the_worst_key(kernel):
     assert merge.restarts == 2
 
 
+def allocated():
+    """The bytes that `malloc` has given out. Resident memory also counts what it keeps in hand."""
+    if (mallinfo := getattr(ctypes.CDLL(None), "mallinfo2", None)) is None:
+        pytest.skip("this takes glibc")
+
+    class Figures(ctypes.Structure):
+        _fields_ = (("all", ctypes.c_size_t * 10),)
+
+    mallinfo.restype = Figures
+    figures = mallinfo().all
+    return figures[4] + figures[7]  # hblkhd and uordblks
+
+
 @pytest.mark.skipif(KERNEL_NAME != "compiled", reason="the twin has only Python's memory")
 async def test_repeated_jobs_do_not_leak():
     key, value = strategies.Point("a" * 40, 1.5), "v" * 100
@@ -195,14 +207,13 @@ async def test_repeated_jobs_do_not_leak():
         gc.collect()
         gc.collect()  # without the GIL, the first only queues what other threads made
         counts = sys.getrefcount(key), sys.getrefcount(value)
-        return counts, tracemalloc.get_traced_memory()[0], psutil.Process().memory_info().rss
+        return counts, tracemalloc.get_traced_memory()[0], allocated()
 
     tracemalloc.start()
     try:
-        before, after = await jobs(5), await jobs(15)
+        before, after = await jobs(2), await jobs(5)
     finally:
         tracemalloc.stop()
     assert after[0] == before[0]
     assert after[1] - before[1] < 200_000
-    if "asan" not in os.environ.get("LD_PRELOAD", ""):  # which holds freed memory back
-        assert after[2] - before[2] < 10_000_000  # the tables' buffers would come to 60 MB
+    assert after[2] - before[2] < 2_000_000  # the tables' buffers would come to 20 MB

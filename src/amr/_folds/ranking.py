@@ -35,6 +35,11 @@ class _Extreme(Picking[F]):
             cell = Cell(nothing, pick, pick, field=field, rank=_check_key(key))
         self._define((field, key), cell, _value_or_none)
 
+    def __repr__(self) -> str:
+        field, key = self._arguments
+        shown = [brief(field)] * (field is not None) + [f"key={brief(key)}"] * (key is not None)
+        return f"amr.{type(self).__name__}({', '.join(shown)})"
+
 
 class Min(_Extreme[F]):
     """The smallest value or field; the first, among equals. `key` is a field or a function."""

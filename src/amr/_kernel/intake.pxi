@@ -1,5 +1,5 @@
-# From a value to an addend for each cell: the fast form of `Cell.read` in _model/fold_cells.py, which
-# is called for all but the common cases.
+# From a value to an addend for each cell: the fast form of `Cell.read` in _model/fold_cells.py,
+# which is called for all but the common cases.
 
 cdef enum:  # a cell's fold
     GENERIC, COUNT, SUM, MEAN, MIN, MAX, STDEV, QUANTILE, TOP

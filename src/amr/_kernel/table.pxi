@@ -271,7 +271,9 @@ cdef class Table(Sink):
         """While slots are few, what costs is not a cache miss but a collision's branch."""
         return 8 if self.mask < min(<size_t>SPARSE_SLOTS, self.budget // 1024) else 2
 
-    cdef inline int add_to_rows(self, Slot** slots, int count, int i, Addend* addend) except -1 nogil:
+    cdef inline int add_to_rows(
+        self, Slot** slots, int count, int i, Addend* addend
+    ) except -1 nogil:
         """Cell `i` of each slot's row."""
         cdef int at, fold = self.intake.specs[i].fold
         cdef size_t width = self.width

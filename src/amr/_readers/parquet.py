@@ -248,6 +248,9 @@ def _column(batch: Any, name: str) -> Column:
         return Numbers(_view(array if kind == "int64" else array.cast("int64"), "q"), valid)
     if kind in ("float32", "float64"):
         return Numbers(_view(array if kind == "float64" else array.cast("float64"), "d"), valid)
+    if types.is_date(kind):  # they repeat, and are slow to convert
+        coded = array.dictionary_encode(null_encoding="encode")
+        return list(map(_values(coded.dictionary).__getitem__, _view(coded.indices, "i")))
     return _values(array)
 
 
