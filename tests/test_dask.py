@@ -15,7 +15,17 @@ import pytest
 import amr
 from benchmarks.cluster import planned_tasks, reduced_within
 from benchmarks.local_cluster import LocalCluster, stay_on_loopback
-from tests.support import first_time, listed, records_of, reference, until, wait_until, words
+from tests.support import (
+    ROOT,
+    first_time,
+    listed,
+    records_of,
+    reference,
+    run_script,
+    until,
+    wait_until,
+    words,
+)
 
 distributed = pytest.importorskip("distributed")
 
@@ -245,6 +255,21 @@ async def test_cancelling_releases_everything(dask, tmp_path):
     (tmp_path / "cancelled").touch()
     await until(lambda: task_count(dask) == 0)
     await until(lambda: not held(dask))
+
+
+def test_workers_clean_up_after_a_caller_that_dies(dask, tmp_path):
+    code = f"""
+        import asyncio, os, distributed, amr
+        from benchmarks.local_cluster import stay_on_loopback
+        stay_on_loopback()
+        async def reducer(key, values):
+            os._exit(0)
+        executor = amr.DaskExecutor(distributed.Client("{dask.client.scheduler.address}"))
+        asyncio.run(amr.run(amr.items("ab"), lambda text: [(0, text)], reducer, executor=executor))
+    """
+    path = os.pathsep.join([str(ROOT), *sys.path])
+    run_script(tmp_path, code, env=os.environ | {"PYTHONPATH": path, "TMPDIR": str(tmp_path)})
+    wait_until(lambda: not held(dask))
 
 
 def test_a_chain_drops_what_it_has_read(dask):

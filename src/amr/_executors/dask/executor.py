@@ -25,7 +25,7 @@ from amr._runs.runs import OnDisk, Remote, Run, total_size
 from amr._waiting import in_thread
 
 _LAST_WORD = 1.0  # seconds that a cancelled job waits for its workers to clean up
-_ASKED_AT_ONCE = 16
+_ASKED_AT_ONCE = 16  # workers
 
 
 class DaskExecutor(Cluster):
@@ -136,10 +136,9 @@ class DaskJob(Executor):
             await self.open(program)
             yield
         except BaseException as error:
+            seconds = PATIENCE if isinstance(error, Exception) else _LAST_WORD
             with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    PATIENCE if isinstance(error, Exception) else _LAST_WORD
-                ):
+                async with asyncio.timeout(seconds):
                     await self.close()
             raise
         await self.close()

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from amr._executors.dask import side
 from amr._executors.dask.transfer import Unreachable, watched
-from amr._model.errors import Error, TaskError
+from amr._model.errors import Error, TaskError, caused_by
 from amr._model.version import __version__
 
 T = TypeVar("T")
@@ -44,8 +44,6 @@ class Link:
             try:
                 return await work()
             except Exception as error:
-                if type(error).__name__ == "KilledWorker":
-                    raise TaskError(f"a task keeps killing its Dask worker: {error}") from error
                 raise _no_scheduler(repr(error)) from error
 
         await connected()
@@ -68,6 +66,7 @@ class Link:
                             lambda: self._client.scheduler.ncores()
                         )
                 except TimeoutError:
+                    self._code = None  # so that `end` does not wait as long again
                     raise _no_scheduler(f"no answer in {PATIENCE} seconds") from None
                 self._listed_at = time.monotonic()
         return self._threads
@@ -141,6 +140,12 @@ class Link:
             )
             try:
                 return await future
+            except Exception as error:
+                if future.status != "error":
+                    raise
+                killed = type(error).__name__ == "KilledWorker"
+                what = "keeps killing" if killed else "failed on"
+                return caused_by(TaskError(f"a task {what} its Dask worker: {error}"), error)
             finally:
                 # Not `cancel`: it fails an assertion in the scheduler, which then drops the whole
                 # client, when a future's dependent has already been released.
@@ -164,15 +169,17 @@ class Link:
     async def end(self) -> list[bytes]:
         """End the job on every worker, and give what they report."""
 
+        code = self._code
+
         async def release() -> list[bytes]:
             try:
                 ended = await self._client.run(side.end_job, self.job, on_error="ignore")
             finally:
-                self._code.release()
+                code.release()
             return list(filter(None, ended.values()))
 
         with suppress(Error):  # a cluster that is gone holds nothing
-            return [] if self._code is None else await self._patiently(release)
+            return [] if code is None else await self._patiently(release)
         return []
 
 
