@@ -219,6 +219,9 @@ def _dicts(batch: Any) -> list[dict[str, Any]]:
 
 
 def _values(array: Any) -> list[Any]:
+    if array.type == "date32":  # which pyarrow is slow to convert, and which mostly repeat
+        coded = array.dictionary_encode(null_encoding="encode")
+        return list(map(coded.dictionary.to_pylist().__getitem__, coded.indices.to_pylist()))
     values: list[Any] = array.to_pylist(
         maps_as_pydicts="strict" if "map<" in str(array.type) else None
     )
