@@ -295,6 +295,7 @@ async def test_an_error_has_the_whole_record_though_only_fields_are_read(executo
     job = amr.Job(amr.jsonl(path), amr.by("k"), amr.Sum("v"), executor=executor)
     stats = (await amr.run(job, max_errors=None)).stats
     assert [error.record for error in stats.errors] == [{"k": {}, "v": 2, "note": "x"}, "broken"]
+    file('{"k": {}, "v": 2, "note": "x"}\n')
     with pytest.raises(amr.Error) as caught:
         await amr.run(job)
     assert caught.value.record == stats.errors[0].record

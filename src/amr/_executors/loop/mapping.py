@@ -70,7 +70,9 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
     async def commit(done: Done) -> None:
         await report(await part(done, flush=action.flow.eager))
 
-    await Window[Call](caller, in_order=True).run(next_calls, commit)
+    # Batches are large, and a feed waits until they are full.
+    window = Window[Call](caller, in_order=True, small_calls=not step.batch)
+    await window.run(next_calls, commit)
     return await part([], flush=True)
 
 

@@ -11,13 +11,13 @@ from amr._waiting import task_group
 
 C = TypeVar("C", bound=Call)
 
-WINDOW = 64  # times the throttle's width: calls that may be ahead of the oldest one not yet committed
+WINDOW = 64  # times the throttle's width: calls that may be ahead of the oldest uncommitted one
 _COMMIT = 1024  # calls at most at once
 
 
 class Window(Generic[C]):
-    def __init__(self, caller: Caller, in_order: bool) -> None:
-        self._caller, self._in_order = caller, in_order
+    def __init__(self, caller: Caller, in_order: bool, small_calls: bool = False) -> None:
+        self._caller, self._in_order, self._small_calls = caller, in_order, small_calls
         self._throttle = caller.throttle
         self._queue: asyncio.Queue[tuple[int, C] | None] = asyncio.Queue()
         self._done: dict[int, tuple[C, Any]] = {}
@@ -32,13 +32,13 @@ class Window(Generic[C]):
         commit: Callable[[list[tuple[C, Any]]], Awaitable[None]],
     ) -> None:
         """`next_calls(n)` gives up to n more, or `None` at the end. `commit` gets results."""
-        workers = replayed = 0
+        workers = quick = 0
         async with task_group() as group:
             try:
                 committing = group.create_task(self._commit(commit))
-                while (calls := await next_calls(await self._wait_for_room(replayed))) is not None:
+                while (calls := await next_calls(await self._wait_for_room(quick))) is not None:
                     await self._caller.look_up(calls)
-                    replayed = sum(call.saved is not None for call in calls)
+                    quick = self._count_quick(calls)
                     for call in calls:
                         self._queue.put_nowait((self._started, call))
                         self._started += 1
@@ -54,13 +54,20 @@ class Window(Generic[C]):
                 for _ in range(workers):
                     self._queue.put_nowait(None)
 
-    async def _wait_for_room(self, replayed: int) -> int:
-        """While calls come from a checkpoint, ever more are looked up at once."""
+    def _count_quick(self, calls: list[C]) -> int:
+        """Those that are saved; or all, if the last ones ended before these were fetched."""
+        busy = self._queue.qsize() or self._throttle.flying or self._throttle.held
+        if self._small_calls and not busy:
+            return len(calls)
+        return sum(call.saved is not None for call in calls)
+
+    async def _wait_for_room(self, quick: int) -> int:
+        """Each fetch is a trip to a thread, so while calls are quick ever more come at once."""
         while True:
             width = self._throttle.width
             room = WINDOW * width - (self._started - self._committed)
             if room > 0 and self._queue.qsize() < width:
-                return min(room, max(width, min(2 * replayed, _COMMIT)))
+                return min(room, max(width, min(2 * quick, _COMMIT)))
             self._room.clear()
             await self._room.wait()
 
