@@ -286,6 +286,16 @@ async def test_equal_records_keep_their_own_answers(run):
     assert (more[0][:400], more.stats.reused, len(set(more[0]))) == (first[0], 400, 401)
 
 
+async def test_a_call_knows_a_file_by_its_content(run, file):
+    async def ask(file):
+        yield 0, await asyncio.to_thread(Path(file).read_text)
+
+    for text, time, reused in ("old", 1, 0), ("old", 2, 1), ("new", 2, 0):
+        os.utime(path := file(text), ns=(time, time))
+        result = await run(amr.files(path), ask, listed)
+        assert (result[0], result.stats.reused) == ([text], reused)
+
+
 async def test_a_trial_with_stream_counts_for_the_run(run, saved):
     trial = amr.stream(amr.items([0, 1]), sample, checkpoint=amr.Checkpoint(saved))
     pairs = {key: value async for key, value in trial}

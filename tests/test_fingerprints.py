@@ -159,8 +159,9 @@ async def test_what_does_not_bear_on_the_answer_is_not_seen(notebook, run, above
 
 
 async def test_layout_and_the_order_of_methods_are_not_seen(notebook, run):
-    one = "class A:\n def a(self):\n  try: return 1\n  finally: pass\n def b(self): ..."
-    other = "class A:\n def b(self): ...\n def a(self):\n  try:\n   return 1\n  finally:\n   pass"
+    one = "class A:\n def a(self):\n  try: return 1\n  finally: pass\n def b(a, b): max(a, b)"
+    other = "class A:\n def b(a, b): max(a,\n b)\n"
+    other += " def a(self):\n  try:\n   return 1\n  finally:\n   pass"
     assert [await run(notebook(using(code, "A().a()"))) for code in (one, other)] == [
         ("1", False),
         ("1", True),

@@ -75,10 +75,10 @@ class Calls:
 
     def _find(self, names: list[bytes]) -> dict[bytes, bytes]:
         """Of two editions' answers, the one that was saved first."""
-        query = f"SELECT * FROM calls WHERE name IN ({marks(names)}) ORDER BY rowid DESC"
+        query = f"SELECT -rowid, * FROM calls WHERE name IN ({marks(names)})"
         return {
             name: answer
-            for name, edition, checksum, answer in self._index.read(query, *names)
+            for _, name, edition, checksum, answer in sorted(self._index.read(query, *names))
             if edition in self._edition.names
             and type(answer) is bytes
             and zlib.crc32(name + answer) == checksum

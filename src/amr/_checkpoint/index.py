@@ -104,8 +104,8 @@ class Index:
                 f"{FORMAT_VERSION}; upgrade amr, or use another folder",
                 self._folder,
             )
-        database.execute("PRAGMA synchronous = NORMAL")
-        database.execute("PRAGMA temp.journal_mode = OFF")
+        for setting in "synchronous = NORMAL", "temp.journal_mode = OFF", "temp.cache_size = -8000":
+            database.execute(f"PRAGMA {setting}")
         database.execute(f"CREATE TEMP TABLE {_ASKED}")
         if version == FORMAT_VERSION:
             return

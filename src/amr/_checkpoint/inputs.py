@@ -4,6 +4,7 @@ import hashlib
 import io
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -14,8 +15,10 @@ from amr._kernel.codec import Codec
 from amr._kernel.picklers import Pickler
 from amr._model.errors import Error, InputError
 from amr._readers.file import File
+from amr._storage import InputFile, is_url
 
 DIGEST_SIZE = 16
+_MOST_HASHED = 64_000_000  # bytes of a file
 _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 
 
@@ -85,10 +88,18 @@ class _Steady(Pickler):
         if kind is set or kind is frozenset:
             return kind.__name__, sorted(_steady(member, self._label) for member in thing)
         if kind is File:  # without the credentials in `storage_options`
-            return "File", thing.path, thing.size, thing._file.version
+            return "File", thing.path, thing.size, _version_of(thing._file)
         if kind is FunctionType or issubclass(kind, type):
             return self._label(thing), getattr(thing, "__match_args__", ())
         return None
+
+
+def _version_of(file: InputFile) -> str:
+    """A copy or a checkout gives a file a new time, which is no reason to pay for it again."""
+    if file.size is not None and file.size <= _MOST_HASHED and not is_url(file.location):
+        with suppress(OSError), open(file.location, "rb") as raw:
+            return hashlib.file_digest(raw, "sha256").hexdigest()
+    return file.version
 
 
 def _steady(value: object, label: Callable[[Any], str]) -> bytes:

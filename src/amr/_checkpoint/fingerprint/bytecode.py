@@ -3,13 +3,15 @@
 import dis
 import hashlib
 import inspect
+import re
 from bisect import bisect_left
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
-_PADDING = "NOP", "EXTENDED_ARG"  # whether these are there depends on the layout of the source
+_PADDING = "NOP", "EXTENDED_ARG", "NOT_TAKEN"  # these come and go with the layout of the source
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _KIND = (
     inspect.CO_VARARGS
@@ -39,7 +41,7 @@ class Code(NamedTuple):
 
 @lru_cache(4096)
 def study(code: CodeType) -> Code:
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
+    steps = list(_steps(code))
     offsets = [step.offset for step in steps]
     found = Code("", [], [], set(code.co_names), set())
     told: list[Any] = [code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount]
@@ -69,6 +71,20 @@ def study(code: CodeType) -> Code:
         if places[0] < places[1]:
             told.append((places, entry.depth, entry.lasti))
     return found._replace(digest=hashlib.sha256(ascii(told).encode()).hexdigest())
+
+
+def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+    for step in dis.get_instructions(code):
+        if step.opname in _PADDING:
+            continue
+        if step.opcode not in dis.haslocal:
+            yield step
+            continue
+        # Since Python 3.13, two that load or store a variable are one if they share a line.
+        kinds = re.split("_(?=LOAD|STORE)", step.opname.replace("_BORROW", ""))
+        names = step.argval if kinds[1:] else [step.argval]
+        for kind, name in zip(kinds, names, strict=True):
+            yield step._replace(opname=kind, arg=None, argval=name)
 
 
 def _flags(step: dis.Instruction) -> int | None:
