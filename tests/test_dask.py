@@ -136,7 +136,7 @@ def test_a_partition_and_a_hot_key_five_times_a_workers_memory():
 def own_dask(own_cluster):
     for _ in range(3):
         own_cluster.add_worker()
-    with distributed.Client(own_cluster.address, timeout=2) as client:
+    with distributed.Client(own_cluster.address, timeout=10) as client:
         client.wait_for_workers(3)
         yield amr.DaskExecutor(client)
 
@@ -313,7 +313,7 @@ def test_a_worker_with_the_wrong_amr(own_cluster, file, tmp_path, version, messa
 
 
 def test_no_workers_and_no_scheduler(own_cluster):
-    with distributed.Client(own_cluster.address, timeout=2) as client:
+    with distributed.Client(own_cluster.address, timeout=10) as client:
         job = amr.Job(amr.items("a"), words, listed, executor=amr.DaskExecutor(client))
         with pytest.raises(amr.Error, match="has no workers"):
             asyncio.run(amr.run(job))
