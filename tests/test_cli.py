@@ -127,6 +127,15 @@ def test_count(amr, file):
     )
 
 
+def test_count_tells_a_missing_field_from_null(amr, file):
+    usual = '{"v": "x"}\n' * 3000
+    file(usual + '{"v": null}\n' + usual + '{"w": 1}\n' + usual, "a.jsonl")
+    asked = "count", "--field", "v", "a.jsonl", "--split-size", "9KB"
+    assert "a.jsonl, line 6002: there is no field 'v'" in amr(*asked, code=1).stderr
+    assert amr(*asked, "--max-errors", "1").stdout == "\t1\nx\t9000\n"
+    assert amr("stats", "--by", "v", "a.jsonl").stdout == "v\tcount\n\t2\nx\t9000\n"
+
+
 def test_count_of_lines_and_of_combinations(amr, file):
     assert amr("count", input="b\n\n=a\nb").stdout == "\t1\n=a\t1\nb\t2\n"
     file('x,count,"lat,lon"\n=a,b,here\n=a,b,there\n', "a.csv")

@@ -130,6 +130,8 @@ def _job(
         mapper = by(*keys)
     elif any(part.isdecimal() for name in wanted for part in name.split(".")):
         mapper = mappers.ByPath(keys, fields)
+    elif kind == "jsonl" and given["command"] == "count":
+        mapper = mappers.ByPresent(tuple(keys))
     else:
         mapper = mappers.ByText(tuple(keys))
     source = source_of(kind, given)

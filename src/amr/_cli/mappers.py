@@ -65,6 +65,20 @@ class ByText(By):
         return list(map(_as_key, column))
 
 
+class ByPresent(ByText):
+    """`ByText`, where a record that lacks a field is an error. One that has null is not."""
+
+    def __call__(self, record: Any) -> list[tuple[Any, Any]]:
+        for field in self.fields:
+            _pick(str(field), record)
+        return super().__call__(record)
+
+    def takes(self, column: Any) -> bool:
+        if isinstance(column, list):
+            return None not in column
+        return column is not None and (column.valid is None or 0 not in bytes(column.valid))
+
+
 def _as_key(value: Any) -> Any:
     return cell(value) if type(value) in _NOT_KEYS else value
 
@@ -77,12 +91,12 @@ class ByPosition(Grouping):
         self._keys = [int(key) - 1 for key in keys]
         self._wanted = [(name, int(name) - 1) for name in wanted]
         self._width = max(map(int, keys + wanted), default=0)
-        self._delimiter = delimiter
+        self.delimiter = delimiter
 
     def __call__(self, line: str) -> list[tuple[Any, Any]]:
         if not line or line.isspace():
             return []
-        fields, keys = line.split(self._delimiter, self._width), self._keys
+        fields, keys = line.split(self.delimiter, self._width), self._keys
         if len(fields) < self._width:
             raise BadRecord(f"there is no field {self._width}; the line has {len(fields)}")
         key = fields[keys[0]] if len(keys) == 1 else tuple([fields[at] for at in keys])

@@ -36,10 +36,14 @@ class ColumnMapper:
             if self._guard.gauge[STOP]:
                 raise Halt
             found = None if isinstance(block, Chunk) else self._reader.columns(block, self._fields)
-            if found is None or len(found.unusual) > 1 + found.count // _FEW:
-                yield block
-            else:
+            if found is not None and self._suits(found):
                 self._map(found)
+            else:
+                yield block
+
+    def _suits(self, block: Columns) -> bool:
+        is_usual = len(block.unusual) <= 1 + block.count // _FEW
+        return is_usual and all(map(self._by.takes, block.columns))
 
     def _map(self, block: Columns) -> None:
         named = dict(zip(self._fields, block.columns, strict=True))

@@ -12,6 +12,7 @@ from typing import Any
 
 from amr._checkpoint.archive import Archive
 from amr._checkpoint.editions import Edition
+from amr._checkpoint.format1.commands import as_released
 from amr._checkpoint.format1.describe import built_in, describe
 from amr._checkpoint.index import Index
 from amr._executors.loop.caller import Answer
@@ -46,6 +47,7 @@ class Former:
     def splits(self, edition: Edition, step: Step) -> "FormerSplits | None":
         if not self.archive.former or step.window:
             return None
+        step = as_released(step)
         reading = step.reading._replace(storage_options=None)
         shape = step.keyed, step.partitions, step.partitioner, step.sort_key, step.combiner
         mapper = _digest(self.version, describe(step.mapper))
