@@ -26,14 +26,22 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python(page, request):
+def test_python(page, request, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     code = "\n".join(blocks(page, "python"))
+    if page.name == "README.md":
+        code = f"async def ask_model(text): return len(text)\n{code}"
     if page.name == "cluster.md":
         address = request.getfixturevalue("dask").client.scheduler.address
         code = code.replace("tcp://127.0.0.1:8786", address)
         code = f"from benchmarks.local_cluster import stay_on_loopback; stay_on_loopback()\n{code}"
     done = subprocess.run(
-        [sys.executable, "-c", RUNNER], input=code, capture_output=True, text=True, cwd=ROOT
+        [sys.executable, "-c", RUNNER],
+        input=code,
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
     )
     assert done.returncode == 0, done.stderr
 

@@ -36,6 +36,13 @@ async def test_a_version_1_checkpoint_is_reused_whole(copy, name):
         assert not [*checkpoint.folder.glob("*.amr")], "each has been saved again in format 2"
 
 
+@pytest.mark.parametrize("name", jobs.COMMANDS)
+def test_a_command_reuses_its_version_1_checkpoint(copy, name):
+    folder = copy(f"version-1/{name}").folder
+    assert jobs.command(name, "--checkpoint", folder) == jobs.command(name)
+    assert not [*folder.glob("*.amr")], "each has been saved again in format 2"
+
+
 async def test_a_version_1_state_that_a_nan_has_spoilt_is_made_again(copy):
     result = await amr.run(jobs.JOBS["nan"], checkpoint=copy("version-1/nan"))
     assert (result, result.stats.reused) == ({"0": 1.0}, 0)

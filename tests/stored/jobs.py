@@ -7,6 +7,8 @@ the functions is part of each entry's name, so it must not change.
 import asyncio
 import operator
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import fsspec
@@ -91,9 +93,28 @@ JOBS = {
     "located-calls": amr.Job(amr.lines("fixed://gaps.txt", located=True), ask, listed),
     "batched-calls": amr.Job(amr.lines([NUMBERS, NUMBERS]).batched(50), ask, listed),
 }
+COMMANDS = {
+    "wordcount": ["wordcount", "--ignore-case", "fixed://events.jsonl"],
+    "index": ["index", "fixed://events.jsonl"],
+    "index-lines": ["index", "--lines", "fixed://events.jsonl"],
+    "count-position": ["count", "--field", "2", NUMBERS],
+    "count-csv": ["count", "--field", "b", "fixed://table.csv"],
+    "count-jsonl": ["count", "--field", "n", "--max-errors", "1", "fixed://events.jsonl"],
+}
+
+
+def command(name, *more):
+    """Run one of the commands, in a process that knows the fixed files."""
+    start = "-c", "import jobs, amr.__main__"
+    flags = "--executor", "threads", "--workers", "1"
+    line = [sys.executable, *start, *COMMANDS[name], *flags, *more]
+    return subprocess.check_output(line, cwd=Path(__file__).parent, text=True)
+
 
 if __name__ == "__main__":
     shutil.rmtree("version-1", ignore_errors=True)
     for name, job in JOBS.items():
         checkpoint = amr.Checkpoint(Path("version-1", name))
         asyncio.run(amr.run(job, checkpoint=checkpoint, workers=1))
+    for name in COMMANDS:
+        command(name, "--checkpoint", Path("version-1", name))

@@ -1,1 +1,1 @@
-"""Driving a job from the caller's loop. `pipeline.py` shows the whole of it."""
+"""Driving a job from the caller's loop. `job.py` shows the whole of it."""
