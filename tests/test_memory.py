@@ -152,9 +152,10 @@ def test_a_full_disk(tmp_path, place, options, message):
 
 
 async def test_the_temporary_folder_is_private_and_safe_from_other_jobs(temp_dir):
-    async with amr.stream(amr.items(range(10**9)), lambda n: [(n, n)]) as running:
+    endless = amr.items(range(10**9))
+    async with amr.stream(endless, lambda n: [(n, n)], temp_dir=temp_dir) as running:
         await anext(running)
-        await amr.run(amr.items("a"), words, listed)
+        await amr.run(amr.items("a"), words, listed, temp_dir=temp_dir)
         (folder,) = temp_dir.iterdir()
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
 

@@ -3,7 +3,6 @@
 The session and its options are fsspec's. Its files are not used, as they cannot be cancelled.
 """
 
-import asyncio
 from collections.abc import Coroutine, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
@@ -25,6 +24,8 @@ class _Client:
         self.system = filesystem(url, options)[0]
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
+        import asyncio  # which a worker is otherwise spared
+
         return result_of(asyncio.run_coroutine_threadsafe(work, self.system.loop), self._gauge)
 
     @contextmanager
