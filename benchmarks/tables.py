@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import os
 import tempfile
 from collections import defaultdict
@@ -16,8 +17,12 @@ TWO_KEYS = "orders.csv, two keys and four aggregates"
 
 
 def timed(watch, means):
-    """Sums in another order round differently."""
-    return {"seconds": watch.seconds, "digest": digest((k, f"{v:.4e}") for k, v in sorted(means))}
+    """Sums in another order differ in their last bits, so means are rounded.
+
+    A mean of decimals may lie right between two roundings. Its product with pi does not.
+    """
+    rounded = ((key, f"{mean * math.pi:.5e}") for key, mean in sorted(means))
+    return {"seconds": watch.seconds, "digest": digest(rounded)}
 
 
 def source_of(path):
