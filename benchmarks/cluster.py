@@ -130,7 +130,8 @@ async def planned_tasks(size, files, workers):
         async def by_partition(self, runs, partitions):
             return [runs[0]._replace(partition=at) for at in range(partitions)]
 
-    with tempfile.TemporaryDirectory() as folder, patch("amr._plan.places.DaskJob", Pretending):
+    pretending = patch("amr._executors.dask.executor.DaskJob", Pretending)
+    with tempfile.TemporaryDirectory() as folder, pretending:
         for number in range(files):
             with open(f"{folder}/{number}.txt", "wb") as file:
                 file.truncate(size // files)

@@ -4,21 +4,16 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, Unpack, overload
 
-from amr._engine.driver import Driver
-from amr._engine.job import run_job
 from amr._model.checks import StrPath, check_count
 from amr._model.fold import Fold
 from amr._model.job import Job, Mapper, SourceLike, Values, Yields, as_job, shape_of
 from amr._model.options import Options
 from amr._model.result import Result
 from amr._model.stats import Stats
-from amr._observers.ledger import Ledger
-from amr._outputs.files import Files
 from amr._outputs.live import Live
-from amr._outputs.result import InMemory
 from amr._outputs.stream import Stream
 from amr._plan.plan import Wanted, compile_plan
-from amr._writers.formats import choose_format
+from amr._waiting import load
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -62,10 +57,10 @@ async def run(source: Any, mapper: Any = None, reducer: Any = None, **options: A
             "amr.run needs a reducer, such as amr.Collect(); amr.stream gives the pairs themselves"
         )
     plan = compile_plan(job, Wanted.AT_THE_END)
-    ledger = Ledger(plan)
-    output = InMemory(ledger.stats)
-    await Driver(run_job(plan, output, ledger)).wait()
-    return output.result
+    await load("amr._outputs.result")
+    from amr._outputs.result import in_memory
+
+    return await in_memory(plan)
 
 
 @overload
@@ -127,6 +122,10 @@ async def write(
     result = source if isinstance(source, Result) and mapper is None and reducer is None else None
     job = as_job(source, mapper if result is None else _as_it_is, reducer, options)
     shape = (shape_of(job) if result is None else result._shape).keyed(key_columns)
+    await load("amr._outputs.files")
+    from amr._outputs.files import Files, write_to
+    from amr._writers.formats import choose_format
+
     path = os.fspath(to)
     output = Files(
         path, choose_format(format, path, escape_formulas), shape, overwrite, storage_options
@@ -135,13 +134,6 @@ async def write(
     if result is not None:
         stats.keys = stats.stages[-1].keys = len(result)
     return stats
-
-
-async def write_to(files: Files, job: Job[Any, Any]) -> Stats:
-    plan = compile_plan(job, Wanted.AT_THE_END)
-    ledger = Ledger(plan)
-    await Driver(run_job(plan, files, ledger)).wait()
-    return ledger.stats
 
 
 def _as_it_is(pair: tuple[K, R]) -> list[tuple[K, R]]:

@@ -4,6 +4,7 @@ amr cancels its own tasks as asyncio does, once, so that async user code can cle
 """
 
 import asyncio
+import concurrent.futures.thread  # noqa: F401  (which cannot be imported once the main thread has ended)
 import math
 import sys
 import threading
@@ -74,23 +75,30 @@ async def in_thread(function: Callable[..., T], *arguments: Any, gauge: Gauge | 
 
 
 async def _to_thread(function: Callable[[], T]) -> T:
-    if not (importing := _importing_anyio()).done():
-        await asyncio.shield(asyncio.wrap_future(importing))
+    await load("anyio.to_thread", "anyio._backends._asyncio")  # the last, anyio would on the loop
     import anyio.to_thread
 
     # The default limiter is shared with the host's web framework. Callers bound themselves.
     return await anyio.to_thread.run_sync(function, limiter=anyio.CapacityLimiter(math.inf))
 
 
+async def load(*modules: str) -> None:
+    """Import modules off the loop, so that an `import` statement then finds them at once.
+
+    `import amr` brings only what describes and checks a job. What runs one is loaded by this.
+    """
+    if not (importing := _importing(modules)).done():
+        await asyncio.shield(asyncio.wrap_future(importing))
+
+
 @cache
-def _importing_anyio() -> Future[None]:
-    """anyio would import its back end at first use, on the loop."""
+def _importing(modules: tuple[str, ...]) -> Future[None]:
     importing: Future[None] = Future()
 
     def work() -> None:
-        with suppress(Exception):  # which that first use will raise
-            import_module("anyio.to_thread")
-            import_module("anyio._backends._asyncio")
+        with suppress(Exception):  # which the statement will raise
+            for module in modules:
+                import_module(module)
         importing.set_result(None)
 
     threading.Thread(target=work, name="amr-import").start()

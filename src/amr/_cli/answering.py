@@ -6,17 +6,17 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import IO, Any
 
-from amr._api import stream, write_to
+from amr._api import stream
 from amr._cli.following import follow
 from amr._cli.printing import largest, print_all, printer_for
 from amr._cli.question import Question
-from amr._executors.dask.executor import DaskExecutor
+from amr._executors.dask.cluster import DaskExecutor
 from amr._model.errors import Error
 from amr._model.job import Job, as_job
 from amr._model.rows import Shape
 from amr._model.sources import items
 from amr._model.stats import Stats
-from amr._outputs.files import Files
+from amr._outputs.files import Files, write_to
 from amr._writers.formats import choose_format
 
 

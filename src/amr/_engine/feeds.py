@@ -21,8 +21,7 @@ from amr._model.errors import InputError
 from amr._model.gauge import BYTES, Gauge
 from amr._operators.task import Feed
 from amr._readers.following import Tail
-from amr._readers.reader import Block
-from amr._readers.records import Chunk
+from amr._readers.records import Block, Chunk
 from amr._waiting import in_thread, task_group, to_the_end
 
 LINGER = 0.03  # how long a partial batch waits for more, where someone is waiting for it

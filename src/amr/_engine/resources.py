@@ -3,10 +3,10 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from importlib import import_module
 
 from amr._engine.listings import Listings
 from amr._engine.partitions import Store
+from amr._engine.places import executor_for
 from amr._engine.workers import Workers
 from amr._model.machine import DEFAULT_MEMORY
 from amr._model.sources import ItemSource
@@ -18,7 +18,7 @@ from amr._operators.program import Program
 from amr._plan.plan import Plan
 from amr._runs.runs import Space
 from amr._runs.scratch import Scratch
-from amr._waiting import in_thread, task_group
+from amr._waiting import in_thread, load, task_group
 
 
 @asynccontextmanager
@@ -30,16 +30,19 @@ async def resources(
     for stage in plan.stages:
         if isinstance(stage.job.source, ItemSource):
             stage.job.source.claim()
-    settings, executor, events = plan.settings, plan.executor(ledger.codec), Events(ledger)
+    settings, events = plan.settings, Events(ledger)
+    executor = await executor_for(settings, ledger.codec)
     available = await executor.default_workers()
     count = settings.workers or available
     listings = Listings()
     size = 0 if executor.local else await listings.total_size(plan.stages)
     plan, scratch = plan.for_workers(count, size), Scratch(settings.temp_dir)
     checkpoints = None
-    if settings.checkpoint:  # other jobs start sooner without all that
-        module = await in_thread(import_module, "amr._checkpoint.checkpoints")
-        checkpoints = module.Checkpoints(settings.checkpoint, ledger.codec)
+    if settings.checkpoint:
+        await load("amr._checkpoint.checkpoints")
+        from amr._checkpoint.checkpoints import Checkpoints
+
+        checkpoints = Checkpoints(settings.checkpoint, ledger.codec)
     memory = settings.memory or DEFAULT_MEMORY
 
     async def remove_scratch() -> None:

@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from amr._operators.task import Feed
-from amr._readers.reader import Block
-from amr._readers.records import Chunk
+from amr._readers.records import Block, Chunk
 from amr._waiting import task_group
 
 

@@ -29,7 +29,6 @@ class Executor(ABC):
     """One job's use of some workers. The engine owns order and retries."""
 
     local = True  # whether tasks see the caller's temporary folder
-    can_kill = False  # whether it can end a plain call that runs out of time
     can_back_up = False  # whether a second try at a slow task could overtake it
     hand_over = math.inf  # bytes of runs beyond which a task's output goes faster through a file
 

@@ -5,7 +5,6 @@ token, and its definition travels once per message. Plain cloudpickle would repe
 in every value, and on the way home would overwrite the methods of the user's own class.
 """
 
-import hashlib
 import io
 import pickle
 import threading
@@ -76,6 +75,8 @@ class Codec:
 
     def token(self, kind: type) -> bytes:
         """Made from the class's name, so that a later run reads a checkpoint into its own class."""
+        import hashlib
+
         with self._lock:
             if kind not in self._tokens:
                 name = kind.__module__, kind.__qualname__

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, Coroutine, Iterable, Mapping
 from dataclasses import is_dataclass
-from pathlib import PurePath
+from os import PathLike
 
 from amr._model.errors import Error, Halt, TaskError, brief, caused_by
 
@@ -11,7 +11,7 @@ _INSTEAD: list[tuple[type | tuple[type, ...], str]] = [
     ((set, frozenset), "tuple(sorted(key))"),
     (dict, "tuple(sorted(key.items()))"),
     ((bytearray, memoryview), "bytes(key)"),
-    (PurePath, "str(key)"),
+    (PathLike, "str(key)"),
 ]
 _KEYS = (
     "None, a number, str, bytes, a UUID, a date or time, an Enum, a frozen dataclass "

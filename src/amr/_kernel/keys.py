@@ -7,7 +7,6 @@ is part of the checkpoint format.
 
 import math
 import re
-import sys
 from collections.abc import Iterable
 from dataclasses import fields
 from datetime import date, datetime, time, timedelta
@@ -15,10 +14,10 @@ from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from typing import Any
-from uuid import UUID
 
 from amr._kernel import complaints
 from amr._model.errors import brief
+from amr._model.unloaded import is_a
 
 # The first byte of a key. Their order is the order across types.
 END, NONE, MINUS_INFINITY, NEGATIVE, ZERO, POSITIVE, INFINITY, NAN = range(8)
@@ -32,7 +31,7 @@ _MADE = "__create_fn__"  # the function in which `dataclass` defines a class's m
 _COMPLEMENT = bytes(range(255, -1, -1))
 
 
-def encode_key(key: object, depth: int = 0) -> bytes:
+def encode_key(key: Any, depth: int = 0) -> bytes:
     match key:
         case None:
             return bytes([NONE])
@@ -44,8 +43,8 @@ def encode_key(key: object, depth: int = 0) -> bytes:
             return _terminated(TEXT, str.encode(key, "utf-8", "surrogatepass"))
         case bytes():
             return _terminated(BYTES, key)
-        case UUID():
-            return bytes([UNIQUE_ID]) + key.bytes
+        case _ if is_a(key, "uuid", "UUID"):
+            return bytes([UNIQUE_ID, *key.bytes])
         case datetime():
             return _instant(key, getattr(key, "nanosecond", 0))
         case date():
@@ -68,9 +67,9 @@ def encode_key(key: object, depth: int = 0) -> bytes:
     if _equals_by_fields(kind := type(key)):
         # A class that has been sent to a worker loses its qualified name; its methods keep it.
         name = kind.__name__, kind.__module__, kind.__eq__.__qualname__
-        values = (getattr(key, field.name) for field in fields(key) if field.compare)  # type: ignore[arg-type]
+        values = (getattr(key, field.name) for field in fields(key) if field.compare)
         return _sequence(RECORD, [*name, *values], depth)
-    if (numpy := sys.modules.get("numpy")) and isinstance(key, numpy.generic):
+    if is_a(key, "numpy", "generic"):
         return _numpy_scalar(key)
     raise complaints.unsupported_key(key)
 

@@ -12,7 +12,8 @@ from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from typing import Any
-from uuid import UUID
+
+from amr._model.unloaded import is_a
 
 _json = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -72,7 +73,7 @@ def simpler(value: Any) -> Any:
     for base, convert in _BASES.items():
         if isinstance(value, base):
             return convert(value)
-    if isinstance(value, (UUID, Fraction, os.PathLike)):
+    if isinstance(value, (Fraction, os.PathLike)) or is_a(value, "uuid", "UUID"):
         return str(value)
     if isinstance(value, (set, frozenset)):
         try:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields as dataclass_fields
 from dataclasses import is_dataclass
-from difflib import get_close_matches
 from functools import partial
 from itertools import islice
 from types import BuiltinMethodType
@@ -146,6 +145,8 @@ def check_found(wanted: Iterable[Field], found: set[Field], seen: set[str]) -> N
     """Refuse a field that no record had, given all the probes' findings. No records is no fault."""
     for field in wanted:
         if seen and field not in found:
+            from difflib import get_close_matches
+
             names = sorted(seen)
             by_lower = {name.lower(): name for name in names}
             close = get_close_matches(repr(field).lower(), by_lower, 1, 0.7)

@@ -4,10 +4,11 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
-_CGROUPS = Path("/sys/fs/cgroup")
-_OWN = Path("/proc/self/cgroup")
+from amr._model.checks import StrPath
+
+_CGROUPS = "/sys/fs/cgroup"
+_OWN = "/proc/self/cgroup"
 
 
 def cores() -> int:
@@ -16,42 +17,47 @@ def cores() -> int:
     return min(count or 1, _QUOTA or count or 1)
 
 
-def cpu_quota(cgroups: Path = _CGROUPS, own: Path = _OWN) -> int | None:
+def cpu_quota(cgroups: StrPath = _CGROUPS, own: StrPath = _OWN) -> int | None:
     """In cores, rounded up."""
     quotas = []
     for folder in _own_cgroups(cgroups, own, "cpu"):
         for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
             with suppress(OSError, ValueError):  # absent, or "max"
-                words = b" ".join((folder / name).read_bytes() for name in names).split()
+                words = " ".join(_read(folder, name) for name in names).split()
                 quota, period = map(int, words)
                 if quota > 0:
                     quotas.append(math.ceil(quota / period))
     return min(quotas, default=None)
 
 
-def default_memory(cgroups: Path = _CGROUPS, own: Path = _OWN) -> int:
+def default_memory(cgroups: StrPath = _CGROUPS, own: StrPath = _OWN) -> int:
     """A quarter of the machine's memory, or of the container's if that is less."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for folder in _own_cgroups(cgroups, own, "memory"):
         for name in "memory.max", "memory.limit_in_bytes":
             with suppress(OSError, ValueError):  # absent, or "max"
-                limits.append(int((folder / name).read_bytes()))
+                limits.append(int(_read(folder, name)))
     return min(limits) // 4
 
 
-def _own_cgroups(root: Path, own: Path, controller: str) -> Iterator[Path]:
+def _own_cgroups(root: StrPath, own: StrPath, controller: str) -> Iterator[str]:
     """The group of this process and those above it, any of which may set a limit.
 
     Version 2 has one tree, at the root. Version 1 has one for each controller.
     """
     groups = {"": "/", controller: "/"}
     with suppress(OSError):
-        for line in os.fsdecode(own.read_bytes()).splitlines():
-            _, names, path = line.split(":", 2)
-            groups.update(dict.fromkeys(names.split(","), path))
+        for line in _read(own).splitlines():
+            _, controllers, path = line.split(":", 2)
+            groups.update(dict.fromkeys(controllers.split(","), path))
     for tree in "", controller:
-        group = Path(groups[tree].lstrip("/"))
-        yield from (root / tree / above for above in (group, *group.parents))
+        names = groups[tree].split("/")
+        yield from (os.path.join(root, tree, *names[:n]) for n in range(len(names), 0, -1))
+
+
+def _read(*path: StrPath) -> str:
+    with open(os.path.join(*path), errors="surrogateescape") as file:
+        return file.read()
 
 
 # Read now, since they are needed on the event loop.

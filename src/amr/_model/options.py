@@ -16,6 +16,8 @@ from amr._model.window import Window
 class Cluster:
     """Workers that outlive a job: a `ProcessPool` or a `DaskExecutor`."""
 
+    _place = "processes"
+
 
 class Options(TypedDict, total=False):
     """The keyword arguments of the verbs and of `Job`."""
@@ -59,6 +61,7 @@ class Settings:
 
         flag = of_type(bool, "True or False")
         self.executor: str | Cluster = option("executor", _executor, "threads")
+        self.place = self.executor if isinstance(self.executor, str) else self.executor._place
         self.workers: int | None = option("workers", check_count)
         self.partitions: int | None = option("partitions", _partitions)
         self.split_size: int | None = option("split_size", parse_size)

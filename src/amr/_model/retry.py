@@ -1,7 +1,7 @@
 """The `retries` option."""
 
 import math
-import random
+import os
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -53,4 +53,4 @@ def covers(retry: Retry, error: BaseException) -> bool:
 def backoff(retry: Retry, attempt: int) -> float:
     """How long to wait after attempt number `attempt`, from 0."""
     delay = min(math.ldexp(retry.backoff, min(attempt, 32)), max(retry.backoff, _MAX_BACKOFF))
-    return delay * random.SystemRandom().uniform(1, 1.25)  # the host's seeded sequence is not ours
+    return delay * (1 + os.urandom(1)[0] / 1020)  # the host's seeded sequence is not ours

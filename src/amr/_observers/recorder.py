@@ -2,7 +2,6 @@
 
 import time
 
-from amr._executors.threads import ThreadExecutor
 from amr._model.fields import By
 from amr._model.fold import Fold
 from amr._model.fold_cells import cells_of, layout_of
@@ -20,7 +19,7 @@ _LONGEST_NAME = 60
 
 class Recorder(Observer):
     def __init__(self, plan: Plan, workers: int, stats: Stats) -> None:
-        shares_gil = plan.executor is ThreadExecutor and has_gil()
+        shares_gil = plan.settings.place == "threads" and has_gil()
         self._histories = [_history(stage, workers, shares_gil) for stage in plan.stages]
         for of_stage, history in zip(stats.stages, self._histories, strict=True):
             of_stage._history = history

@@ -10,8 +10,8 @@ from amr._model.errors import Error, Halt, Place
 from amr._model.gauge import Gauge
 from amr._operators.program import Step
 from amr._operators.task import MapChunks, MapFiles, MapResults, Task
-from amr._readers.reader import Block, reader_for
-from amr._readers.records import Chunk
+from amr._readers.reader import reader_for
+from amr._readers.records import Block, Chunk
 from amr._runs.merging import merge_of, take
 
 

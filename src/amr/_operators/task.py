@@ -10,8 +10,7 @@ from amr._model.errors import Error
 from amr._model.rows import Shape
 from amr._model.survey import Survey
 from amr._operators.tally import Tally
-from amr._readers.reader import Block
-from amr._readers.records import Chunk
+from amr._readers.records import Block, Chunk
 from amr._readers.splits import Piece
 from amr._runs.runs import Run
 

@@ -3,15 +3,21 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import reduce
+from typing import Any
 
+from amr._engine.driver import Driver
+from amr._engine.job import run_job
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
 from amr._engine.planner import task_over
+from amr._model.job import Job
 from amr._model.rows import Shape
+from amr._model.stats import Stats
 from amr._model.survey import Survey
+from amr._observers.ledger import Ledger
 from amr._operators.program import Program
 from amr._operators.task import Outcome, SurveyRows, Task, Write
-from amr._plan.plan import default_partitions
+from amr._plan.plan import Wanted, compile_plan, default_partitions
 from amr._runs.runs import Run, key_ranges, total_size
 from amr._storage import StorageOptions
 from amr._waiting import in_thread
@@ -104,6 +110,13 @@ class Files(Output):
         ]
         # Neighbours share pages, which progress must count once.
         return [task._replace(size=total_size(runs) // len(tasks)) for task in tasks]
+
+
+async def write_to(files: Files, job: Job[Any, Any]) -> Stats:
+    plan = compile_plan(job, Wanted.AT_THE_END)
+    ledger = Ledger(plan)
+    await Driver(run_job(plan, files, ledger)).wait()
+    return ledger.stats
 
 
 def _shares(runs: list[Run], count: int) -> list[list[Run]]:

@@ -5,16 +5,15 @@ from collections.abc import AsyncIterator
 from typing import Generic, Self, TypeVar
 
 from amr._engine.driver import Driver
-from amr._engine.job import run_job
 from amr._kernel import kernel
 from amr._model.errors import Error
 from amr._model.job import shape_of
 from amr._model.result import Batch, Result
 from amr._model.stats import Stats
 from amr._observers.ledger import Ledger
-from amr._outputs.decoding import decode
-from amr._outputs.watched import Follower, Watched
+from amr._outputs.follower import Follower
 from amr._plan.plan import Plan
+from amr._waiting import load
 
 K = TypeVar("K")
 R = TypeVar("R")
@@ -26,7 +25,7 @@ class Live(Generic[K, R]):
     """A job's state as it grows. `async with` starts the job, and stops it on exit."""
 
     def __init__(self, plan: Plan, buffer: int) -> None:
-        self._plan, self._ledger, self._watched = plan, Ledger(plan), Watched(buffer)
+        self._plan, self._ledger, self._buffer = plan, Ledger(plan), buffer
         self._driver: Driver | None = None
         self._error_seen = False
 
@@ -36,8 +35,13 @@ class Live(Generic[K, R]):
         return self._ledger.stats
 
     async def __aenter__(self) -> Self:
+        await load("amr._engine.job", "amr._outputs.watched")
+        from amr._engine.job import run_job
+        from amr._outputs.watched import Watched
+
         if self._driver is not None:
             raise RuntimeError("a live view runs once; call amr.live again")
+        self._watched = Watched(self._buffer)
         self._driver = Driver(run_job(self._plan, self._watched, self._ledger))
         self._driver.task.add_done_callback(lambda _: self._watched.wake())
         return self
@@ -88,7 +92,7 @@ class Live(Generic[K, R]):
             result._extend(batch)
 
         if self._watched.has_started:
-            await decode(await self._watched.look(follower), self._ledger.codec, keep, threads=1)
+            await self._watched.look(follower, keep)
             result._partition_count = self._watched.stage.step.partitions
         result._shape = shape_of(self._plan.stages[-1].job, self._ledger.tallies[-1].yielded)
         return result

@@ -4,16 +4,27 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+from amr._engine.driver import Driver
+from amr._engine.job import run_job
 from amr._kernel import kernel
 from amr._model.job import shape_of
 from amr._model.machine import cores
 from amr._model.result import Batch, Result
 from amr._model.stats import Stats
+from amr._observers.ledger import Ledger
 from amr._outputs.decoding import Decoded
+from amr._plan.plan import Plan
 from amr._waiting import has_gil
 
 
-class InMemory(Decoded):
+async def in_memory(plan: Plan) -> Result[Any, Any]:
+    ledger = Ledger(plan)
+    output = _InMemory(ledger.stats)
+    await Driver(run_job(plan, output, ledger)).wait()
+    return output.result
+
+
+class _InMemory(Decoded):
     def __init__(self, stats: Stats) -> None:
         super().__init__(self._keep)
         self.result: Result[Any, Any] = Result(kernel.encode_key, stats)

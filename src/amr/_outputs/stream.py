@@ -5,12 +5,11 @@ from collections.abc import AsyncGenerator, Coroutine
 from typing import Any, Self, TypeVar
 
 from amr._engine.driver import Driver
-from amr._engine.job import run_job
 from amr._model.result import Batch
 from amr._model.stats import Stats
 from amr._observers.ledger import Ledger
-from amr._outputs.decoding import Decoded
 from amr._plan.plan import Plan
+from amr._waiting import load
 
 K = TypeVar("K")
 R = TypeVar("R")
@@ -55,6 +54,10 @@ class Stream(AsyncGenerator[tuple[K, R], None]):
 
 
 async def _pairs(plan: Plan, ledger: Ledger) -> AsyncGenerator[tuple[Any, Any], None]:
+    await load("amr._engine.job", "amr._outputs.decoding")
+    from amr._engine.job import run_job
+    from amr._outputs.decoding import Decoded
+
     batches: asyncio.Queue[Batch | None] = asyncio.Queue()
 
     async def emit(batch: Batch) -> None:

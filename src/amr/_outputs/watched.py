@@ -12,6 +12,8 @@ from amr._model.gauge import new_gauge
 from amr._model.sources import FileSource
 from amr._operators.states import States, from_key, keys_of, picked
 from amr._operators.tally import Tally
+from amr._outputs.decoding import Emit, decode
+from amr._outputs.follower import Follower
 from amr._readers.following import Tail
 from amr._runs.runs import Run
 from amr._waiting import in_thread
@@ -20,15 +22,6 @@ _FORMAT = 1  # of what is saved
 _FIRST_PAUSE, _PAUSE = 0.1, 3.0  # seconds between saves, which come sooner after a start
 _LEISURE = 10  # saving takes at most one part in this many of the time
 _MOST_CHANGES = 32  # runs that wait for a follower, in each partition
-
-
-class Follower:
-    """One `async for` over a view, and what it has yet to hear of."""
-
-    def __init__(self) -> None:
-        self.changed: dict[int, list[Run]] | None = None  # runs with the keys; None for all keys
-        self.closings = 0  # how many it has had
-        self.wake = asyncio.Event()
 
 
 class Watched(Output):
@@ -86,8 +79,8 @@ class Watched(Output):
                 gauge = new_gauge()
                 runs[:] = await in_thread(keys_of, runs[:], self.store.codec, gauge, gauge=gauge)
 
-    async def look(self, follower: Follower) -> list[Run]:
-        """The results that have changed since it last looked, or whose window has closed."""
+    async def look(self, follower: Follower, emit: Emit) -> None:
+        """Emit the results that have changed since it last looked, or whose window has closed."""
         reducers, codec, gauge = self._reducers, self.store.codec, new_gauge()
         changed, follower.changed = follower.changed, {}
         missed, follower.closings = self._closings - follower.closings, self._closings
@@ -116,9 +109,8 @@ class Watched(Output):
                 raise next(iter(folded.failed.values()))
             return folded.runs
 
-        if changed == {} and not closed:
-            return []
-        return await in_thread(results, gauge=gauge)
+        if changed != {} or closed:
+            await decode(await in_thread(results, gauge=gauge), codec, emit, threads=1)
 
     async def save(self) -> None:
         reducers, tail, checkpoints = self._reducers, self._tail, self.workers.checkpoints

@@ -1,12 +1,10 @@
 """A job, with the jobs it reads from, as stages: defaults filled in, and arguments checked."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
-from amr._executors.executor import Executor
-from amr._kernel.codec import Codec
 from amr._model.fold import Fold
 from amr._model.functions import is_async, name_of
 from amr._model.job import Job, JobSource, JoinSource
@@ -16,8 +14,7 @@ from amr._model.tree import Tree
 from amr._operators.folding import gains_by_combining, with_decimal
 from amr._operators.program import Step
 from amr._operators.task import Flow
-from amr._plan.places import executor_for
-from amr._readers.following import check_can_follow
+from amr._readers.followable import check_can_follow
 from amr._runs.runs import Run
 
 BULK = Flow(eager=False, in_order=False)
@@ -60,7 +57,6 @@ class Stage:
 class Plan:
     stages: tuple[Stage, ...]  # in the order in which they run; the last is the job itself
     settings: Settings  # the verb's, of which some span all stages
-    executor: Callable[[Codec], Executor]
 
     def for_workers(self, workers: int, size: int) -> "Plan":
         """With the partitions that were left open, until the executor had said how large it is."""
@@ -95,14 +91,13 @@ def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
 
     add(job, wanted)
     settings = stages[-1].settings
-    kind, make = executor_for(settings)
     for stage in stages:
-        _check(stage, kind)
-    if settings.checkpoint and not kind.local:
+        _check(stage, settings.place)
+    if settings.checkpoint and settings.place == "dask":
         raise ValueError("checkpoint cannot work on Dask, whose workers share no folder")
     if wanted is Wanted.STATES and settings.sort_key:
         raise ValueError("amr.live folds values as they come, so it cannot sort them")
-    return Plan(tuple(stages), settings, make)
+    return Plan(tuple(stages), settings)
 
 
 def _options_of(job: Job[Any, Any], join: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -153,7 +148,7 @@ def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -
     )
 
 
-def _check(stage: Stage, executor: type[Executor]) -> None:
+def _check(stage: Stage, place: str) -> None:
     """Refuse options that could only be ignored."""
     step = stage.step
     if not step.keyed and (step.sort_key or step.partitioner):
@@ -169,11 +164,11 @@ def _check(stage: Stage, executor: type[Executor]) -> None:
                 "with follow=True the input never ends, so this would never give a result; read it "
                 "with amr.live, or with amr.stream and either window= or no reducer"
             )
-    if stage.settings.speculate and not executor.can_back_up:
+    if stage.settings.speculate and place == "threads":
         raise ValueError('speculate=True needs executor="processes" or Dask')
     for role, function in ("mapper", step.mapper), ("reducer", step.reducer):
         plain = function is not None and not is_async(function)
-        if step.timeout and plain and not executor.can_kill and not isinstance(function, Fold):
+        if step.timeout and plain and place != "processes" and not isinstance(function, Fold):
             raise ValueError(
                 f"timeout cannot stop the {role} {name_of(function)} on a thread or on Dask; "
                 'use executor="processes", or make it an `async def` function'

@@ -1,5 +1,6 @@
 """What the engine asks of a format. Any of it may block."""
 
+import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from typing import Generic, TypeVar
@@ -68,3 +69,10 @@ class Reader(ABC, Generic[B]):
 
     def named_columns(self, block: B, names: list[str]) -> Columns | None:
         return None
+
+
+def block_encoding(encoding: str) -> str | None:
+    """The encoding's name, if its bytes below 128 are always ASCII. Others are made UTF-8."""
+    name = codecs.lookup(encoding).name.removesuffix("-sig")
+    kinds = "utf-8", "ascii", "iso8859", "cp125", "koi8", "mac-"
+    return name if name.startswith(kinds) else None

@@ -12,31 +12,18 @@ from typing import Any, Self
 from amr._model.errors import Halt, InputError
 from amr._model.gauge import STOP, count_read, new_gauge
 from amr._model.sources import FileSource
-from amr._model.urls import is_url, shown
 from amr._readers import text
 from amr._readers.blocks import TextBlock
 from amr._readers.lines import LineReader
 from amr._readers.reader import reader_for
-from amr._readers.rotation import MARK, Cursor, Logs, cannot_follow
+from amr._readers.rotation import MARK, Cursor, Logs
 from amr._readers.splits import Piece
-from amr._storage import InputFile, compression_of, reason
+from amr._storage import InputFile, reason
 
 _GLANCE = 0.05  # seconds between looks at the files and their folders
 _SCAN = 1.0  # and between listings, which find whatever a glance cannot
 _LEISURE = 400  # where listing is slow, it takes one part in this many of a core
 _SAVED = [each.name for each in fields(Cursor) if each.init]
-
-
-def check_can_follow(source: FileSource) -> None:
-    for given in source.inputs:
-        if not isinstance(given, str):
-            raise ValueError("follow=True takes paths; a pipe is read as it comes without it")
-        if is_url(given) or compression_of(given):
-            raise ValueError(str(cannot_follow(shown(given))))
-    if text.block_encoding(source.reading.encoding) is None:
-        raise ValueError(
-            f"follow=True needs UTF-8 or a one-byte encoding, not {source.reading.encoding}"
-        )
 
 
 class _NotYet(Exception):

@@ -13,6 +13,7 @@ from amr._kernel.tokeniser import BETWEEN_ROWS, Dialect
 from amr._model.errors import brief
 from amr._model.sources import Reading
 from amr._readers import text
+from amr._readers.base import block_encoding
 from amr._readers.unreadable import Unreadable
 from amr._storage import suffix_of
 
@@ -96,7 +97,7 @@ def read_header(top: Top, path: str) -> Header | None:
         top.drop(codecs.BOM_UTF8)
     while top.line < reading.skip and (line := top.next_line()):
         top.drop(line)
-    encoding = text.block_encoding(reading.encoding) or "utf-8"
+    encoding = block_encoding(reading.encoding) or "utf-8"
     dialects = [
         Dialect(delimiter, reading.quoting is not False, reading.escape, False, encoding)
         for delimiter in reading.delimiter or _DELIMITERS

@@ -11,7 +11,7 @@ from amr._model.errors import Halt
 from amr._model.fields import Field
 from amr._model.gauge import STOP, Gauge, new_gauge
 from amr._readers import text
-from amr._readers.base import Reader
+from amr._readers.base import Reader, block_encoding
 from amr._readers.blocks import LineAt, TextBlock
 from amr._readers.records import Chunk, Failed, Origin, number_of
 from amr._readers.splits import Piece, Survey, whole
@@ -28,7 +28,7 @@ class LineReader(Reader[TextBlock]):
     def _has_offsets(self, file: InputFile) -> bool:
         """Whether a line end can be found from any offset."""
         is_plain = bool(file.size) and can_seek(file) and not compression_of(file.name)
-        return is_plain and text.block_encoding(self.reading.encoding) is not None
+        return is_plain and block_encoding(self.reading.encoding) is not None
 
     def cut(self, file: InputFile, size: int) -> list[Piece]:
         if file.size is None or file.size <= size or not self._has_offsets(file):

@@ -9,9 +9,6 @@ from amr._readers.file import FileReader
 from amr._readers.jsonl import JsonReader
 from amr._readers.lines import LineReader
 from amr._readers.parquet import ParquetReader
-from amr._readers.records import Block
-
-__all__ = ["Block", "Reader", "reader_for"]
 
 _READERS: dict[str, type[Reader[Any]]] = {
     "lines": LineReader,

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from amr._model.errors import InputError
+from amr._readers.followable import cannot_follow
 from amr._readers.listing import local_matches
 from amr._storage import compression_of
 
@@ -251,14 +251,6 @@ class Logs:
         if message not in self._told:
             self._told = {message} if len(self._told) > 1000 else self._told | {message}
             logging.getLogger("amr").warning("follow=True: %s", message)
-
-
-def cannot_follow(path: str) -> InputError:
-    return InputError(
-        "follow=True reads only plain local files, and no compressed file, pipe or URL; "
-        "narrow the pattern, or leave follow= out",
-        path,
-    )
 
 
 def _newness(path: str) -> tuple[int, str]:

@@ -7,20 +7,24 @@ import socket
 import stat
 import threading
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, wait
 from functools import partial
 from queue import SimpleQueue
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from amr._model.errors import Halt
 from amr._model.gauge import STOP, Gauge
+
+if TYPE_CHECKING:  # it imports `logging`, which a worker starts without
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 
 _GLANCE = 0.05  # seconds between looks at the stop flag
 
 
-def result_of(future: Future[T], gauge: Gauge) -> T:
+def result_of(future: "Future[T]", gauge: Gauge) -> T:
+    from concurrent.futures import wait
+
     while not wait([future], _GLANCE).done:
         if gauge[STOP]:
             future.cancel()
@@ -80,6 +84,8 @@ def _held(stream: Any) -> bytes:
 
 def _on_a_thread(read: Callable[[], bytes], gauge: Gauge) -> Generator[bytes]:
     """Nothing can interrupt such a read, so after a cancel its thread ends when the read does."""
+    from concurrent.futures import Future
+
     requests: SimpleQueue[Future[bytes] | None] = SimpleQueue()
 
     def serve() -> None:

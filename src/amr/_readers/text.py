@@ -14,6 +14,7 @@ from amr._model.errors import Halt
 from amr._model.gauge import STOP, Gauge, new_gauge
 from amr._model.sources import Reading
 from amr._readers.archives import check_is_text, decompressed
+from amr._readers.base import block_encoding
 from amr._readers.fetching import fetch, in_parts
 from amr._readers.unreadable import Unreadable, too_long
 from amr._storage import REMOTE_BLOCK, InputFile, compression_of, is_decompressing
@@ -29,13 +30,6 @@ _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
 @cache
-def block_encoding(encoding: str) -> str | None:
-    """The encoding's name, if its bytes below 128 are always ASCII. Others are made UTF-8."""
-    name = codecs.lookup(encoding).name.removesuffix("-sig")
-    kinds = "utf-8", "ascii", "iso8859", "cp125", "koi8", "mac-"
-    return name if name.startswith(kinds) else None
-
-
 def is_utf8(reading: Reading) -> bool:
     """Whether its blocks are."""
     return block_encoding(reading.encoding) in ("utf-8", None)

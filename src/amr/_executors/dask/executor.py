@@ -17,8 +17,7 @@ from amr._executors.dask.store import SMALL, written
 from amr._executors.dask.transfer import from_each, pull
 from amr._executors.executor import Executor, Report, pack, ship
 from amr._kernel.codec import Codec
-from amr._model.errors import Error, brief
-from amr._model.options import Cluster
+from amr._model.errors import Error
 from amr._operators.program import Program
 from amr._operators.task import Outcome, Task
 from amr._runs.runs import OnDisk, Remote, Run, total_size
@@ -26,19 +25,6 @@ from amr._waiting import in_thread
 
 _LAST_WORD = 1.0  # seconds that a cancelled job waits for its workers to clean up
 _ASKED_AT_ONCE = 16  # workers
-
-
-class DaskExecutor(Cluster):
-    """Runs jobs through a `distributed.Client`, sync or async, which stays yours to close.
-
-    The scheduler and every worker need this version of amr. Inputs and outputs must be paths or
-    URLs that the workers, and the caller, can reach.
-    """
-
-    def __init__(self, client: Any) -> None:
-        if not hasattr(client, "scheduler_info"):
-            raise TypeError(f"pass a distributed.Client(address), not {brief(client)}")
-        self.client = client
 
 
 class DaskJob(Executor):

@@ -8,13 +8,12 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from amr._executors.executor import WorkerLost
-from amr._executors.processes.worker import HEAD, Request
+from amr._executors.processes.messages import HEAD, Request
 from amr._kernel import KERNEL_NAME
 from amr._model.gauge import ATTEMPT, CALL, GAUGE_SIZE, STOP
 from amr._waiting import in_thread, to_the_end
@@ -63,6 +62,8 @@ class Child:
 
     def start(self, hash_seed: str) -> None:
         """Blocks. Never a fork of the host, whose threads and locks would come along."""
+        import tempfile
+
         with ExitStack() as theirs:
             self._channel, channel = socket.socketpair()
             self._ours.enter_context(self._channel).setblocking(False)

@@ -7,8 +7,8 @@ from amr._executors.ambient import Ambient
 from amr._executors.executor import Executor, Report, WorkerLost, pack, ship
 from amr._executors.processes.child import Child, import_path
 from amr._executors.processes.logs import Levels, deliver
+from amr._executors.processes.messages import Request, Setup
 from amr._executors.processes.pool import ProcessPool
-from amr._executors.processes.worker import Request, Setup
 from amr._kernel.codec import Codec
 from amr._model.errors import Error
 from amr._model.functions import is_manager
@@ -21,7 +21,7 @@ _SMALL = 32 * 1024  # pickling this little takes less time than handing it to a 
 
 
 class ProcessExecutor(Executor):
-    can_kill = can_back_up = True
+    can_back_up = True
     hand_over = 256 * 1024
 
     def __init__(self, codec: Codec, pool: ProcessPool, owned: bool) -> None:

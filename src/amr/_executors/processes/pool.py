@@ -10,8 +10,8 @@ from typing import Self
 
 from amr._executors.executor import WorkerLost
 from amr._executors.processes.child import Child
+from amr._executors.processes.messages import Request
 from amr._executors.processes.slots import Slots
-from amr._executors.processes.worker import Request
 from amr._model.checks import check_count
 from amr._model.errors import Error
 from amr._model.machine import cores

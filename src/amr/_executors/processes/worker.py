@@ -6,38 +6,16 @@ import mmap
 import os
 import pickle
 import signal
-import struct
 import sys
 import threading
 from contextlib import nullcontext, suppress
 from contextvars import Context
-from typing import NamedTuple
 
-from amr._executors.ambient import Ambient
 from amr._executors.guest import Guest
-from amr._executors.processes.logs import Forwarder, Levels
+from amr._executors.processes.logs import Forwarder
+from amr._executors.processes.messages import HEAD, Request, Setup
 from amr._model.errors import Error
 from amr._model.gauge import GAUGE_SIZE, Gauge
-
-HEAD = struct.Struct("<?Q")  # before each message: whether it is a log record, and its length
-
-
-class Setup(NamedTuple):
-    """What a worker needs before its first task of a job."""
-
-    shipped: bytes
-    path: list[str]
-    folder: str
-    ambient: Ambient
-    levels: Levels
-    first: bool = True  # of the job's workers
-
-
-class Request(NamedTuple):
-    job: int
-    task: bytes | None  # None ends the job
-    setup: Setup | None = None
-    reply: bool = True
 
 
 def main(channel: int, lifeline: int, shared: int) -> None:

@@ -1,0 +1,27 @@
+"""What a pool sends its workers."""
+
+import struct
+from typing import NamedTuple
+
+from amr._executors.ambient import Ambient
+from amr._executors.processes.logs import Levels
+
+HEAD = struct.Struct("<?Q")  # before each message: whether it is a log record, and its length
+
+
+class Setup(NamedTuple):
+    """What a worker needs before its first task of a job."""
+
+    shipped: bytes
+    path: list[str]
+    folder: str
+    ambient: Ambient
+    levels: Levels
+    first: bool = True  # of the job's workers
+
+
+class Request(NamedTuple):
+    job: int
+    task: bytes | None  # None ends the job
+    setup: Setup | None = None
+    reply: bool = True
