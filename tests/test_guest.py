@@ -37,10 +37,11 @@ def busy(log, *arguments):
 
 
 async def busy_on_loop(log, *arguments):
+    call = asyncio.ensure_future(asyncio.to_thread(busy, log))
     try:
-        await asyncio.to_thread(busy, log)
+        await asyncio.shield(call)
     finally:
-        await asyncio.sleep(0)  # clean-up may await: the cancellation is not repeated
+        await call  # clean-up may await: the cancellation is not repeated
 
 
 def slow_job(phase, log, folder, **options):
@@ -99,10 +100,9 @@ async def test_cancelling_leaves_nothing(tmp_path, place, phase, cancel):
         await cancel(slow_job(phase, log, tmp_path, executor=place), until(log.exists))
     assert holdings() == before
     assert os.listdir(tmp_path) == ["log"]
-    if not phase.startswith("async"):  # whose own threads asyncio leaves running
-        calls = log.stat().st_size
-        await asyncio.sleep(0.03)
-        assert log.stat().st_size == calls
+    calls = log.stat().st_size
+    await asyncio.sleep(0.03)
+    assert log.stat().st_size == calls
     assert await amr.run(amr.items("a"), words, amr.Sum()) == {"a": 1}
 
 

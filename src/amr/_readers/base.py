@@ -3,6 +3,7 @@
 import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
+from functools import cache
 from typing import Generic, TypeVar
 
 from amr._model.columns import Columns
@@ -71,6 +72,7 @@ class Reader(ABC, Generic[B]):
         return None
 
 
+@cache
 def block_encoding(encoding: str) -> str | None:
     """The encoding's name, if its bytes below 128 are always ASCII. Others are made UTF-8."""
     name = codecs.lookup(encoding).name.removesuffix("-sig")

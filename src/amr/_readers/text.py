@@ -3,7 +3,6 @@
 import codecs
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
-from functools import cache
 from importlib import import_module
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -29,7 +28,6 @@ LARGE_BLOCK = 512 * 1024  # where no object is made for a record, and each block
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
-@cache
 def is_utf8(reading: Reading) -> bool:
     """Whether its blocks are."""
     return block_encoding(reading.encoding) in ("utf-8", None)

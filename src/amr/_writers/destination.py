@@ -47,10 +47,16 @@ class Destination:
             self._staging = posixpath.join(self._folder, hidden)
             self.staging = posixpath.join(posixpath.dirname(fixed_part(to)), hidden)
             self._make_folder(self._staging)
-            try:
-                self._system.pipe_file(f"{self._staging}/trial", b"")
-            except FileNotFoundError as error:
-                raise FileNotFoundError("there is no such bucket, or no access to it") from error
+            self._try_writing()
+
+    def _try_writing(self) -> None:
+        try:
+            if "s3" in self._system.protocol:  # a write alone would make the bucket, on SeaweedFS
+                bucket, prefix, _ = self._system.split_path(self._staging)
+                self._system.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix)
+            self._system.pipe_file(f"{self._staging}/trial", b"")
+        except FileNotFoundError as error:
+            raise FileNotFoundError("there is no such bucket, or no access to it") from error
 
     def _make_folder(self, folder: str) -> None:
         if not self._is_local:
