@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import shutil
 from uuid import uuid4
 
 import pytest
@@ -69,7 +70,9 @@ async def test_each_byte_is_fetched_about_once(s3, store, folder, requests, kind
 
 
 async def test_nothing_outside_the_prefix_is_asked_for(s3, store, folder, requests):
-    store.pipe({f"{folder}/logs": b"", f"{folder}/logs/": b"", f"{folder}/logs/a.txt": b"a"})
+    store.pipe({f"{folder}/logs/": b"", f"{folder}/logs/a.txt": b"a"})
+    if not shutil.which("weed"):  # SeaweedFS cannot hold an object that is named as a folder is
+        store.pipe(f"{folder}/logs", b"")
     requests.clear()
     for name in "logs", "logs/", "logs/*.txt", "logs/a.txt", "**/a*":
         assert await records_of(amr.lines(f"{folder}/{name}", storage_options=s3)) == ["a"]
