@@ -60,8 +60,8 @@ async def attempt(case, scale, taken):
     job = cases(scale)[case](taken)
     with Stopwatch() as watch:
         result = await amr.run(job)
-    advice = result.stats.explain().partition("\nadvice ")[2]
-    given = next((name for name in cases(scale) if name in advice.partition(":")[0]), "none")
+    change = result.stats.explain().partition("\nadvice ")[2].partition(":")[0]
+    given = min((name for name in cases(scale) if name in change), key=change.index, default="none")
     return {"seconds": watch.seconds, "advice": given, "digest": digest(result.items())}
 
 

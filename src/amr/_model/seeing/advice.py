@@ -49,11 +49,12 @@ def _processes(histories: list[History]) -> Savings:
 
 
 def _fold(counts: Counts, history: History) -> Savings:
+    """Map tasks spend at least as long storing values as reduce tasks do reading them back."""
     reducing = history.phase("reduce")
     light = reducing.cpu < _LIGHT_VALUE * counts.pairs
     if history.could_fold and light and counts.pairs >= 20 * counts.keys > 0:
         yield (
-            reducing.working,
+            2 * reducing.working,
             "if the reducer totals its values, use a fold such as amr.Sum(): "
             f"{counts.pairs:,} pairs were stored and merged for {counts.keys:,} keys",
         )
