@@ -87,7 +87,7 @@ class Index:
     def _connection(self) -> Database:
         if self._database is None:
             self._database = sqlite3.connect(
-                self._path, _PATIENCE, isolation_level=None, check_same_thread=False
+                self._path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
             )
             try:
                 self._prepare(self._database)
