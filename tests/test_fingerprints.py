@@ -148,6 +148,11 @@ HARMLESS = [
     ("import pydantic; a = pydantic.SecretStr('WORD')", "a"),
     ("def a(\n" + "# WORD\n" + "):\n try:\n  return 1 # WORD\n finally:\n  pass", "a()"),
     ("a = [object() for _ in 'ab']; b = {*a}", "len(a) + len(b)"),
+    pytest.param(
+        "class A:\n # WORD\n p: NotImported = 1",
+        "A.p",
+        marks=pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are not lazy"),
+    ),
 ]
 
 

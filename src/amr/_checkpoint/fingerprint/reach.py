@@ -33,6 +33,17 @@ class Definition(NamedTuple):
     kind: type
 
 
+if sys.version_info >= (3, 14):
+    from annotationlib import Format, get_annotations
+
+    def _lazy_annotations(kind: type) -> dict[str, Any]:
+        """The function that makes them cannot stand in: its closure is the class's namespace."""
+        try:
+            return get_annotations(kind)
+        except Exception:  # a name imported only for type checkers, say
+            return get_annotations(kind, format=Format.STRING)
+
+
 class Reach:
     """Gives each object's shape, and adds to `roots` the globals and classes that it names."""
 
@@ -103,6 +114,8 @@ class Reach:
             and (not _is_dunder(name) or name in _DECLARED or is_a(member, _METHODS))
         }
         members |= {name: getattr(kind, name) for name in _OF_A_STRUCT if name in vars(type(kind))}
+        if sys.version_info >= (3, 14) and members.pop("__annotate_func__", None):
+            members["__annotations__"] = _lazy_annotations(kind)
         if members.get("__annotations__") == {}:  # which appears when it is first asked for
             del members["__annotations__"]
         if str(members.get("__doc__")).startswith(f"{kind.__name__}("):
