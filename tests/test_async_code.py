@@ -303,7 +303,7 @@ async def test_progress_comes_from_within_a_long_task(local_executor, file, tmp_
 
 
 async def test_the_bar_goes_to_stderr(file, capsys, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     await amr.run(file("a\n"), words, listed, progress=True)
     out, err = capsys.readouterr()

@@ -266,7 +266,7 @@ async def test_progress_shows_calls_and_counters_behind_a_slow_call(tmp_path):
 
 
 async def test_the_bar_shows_calls_and_counters_as_text(capsys, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
 
     async def mapper(n):
