@@ -19,6 +19,7 @@ class TextBlock:
     origin: Origin
     first: int  # its first line, counted from `origin`
     header: Header | None = None  # for CSV
+    log: int | None = None  # which followed log it is from, whatever file that was in
 
     @property
     def size(self) -> int:

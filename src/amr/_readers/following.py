@@ -4,6 +4,7 @@ import codecs
 import math
 import os
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields
@@ -62,6 +63,18 @@ class Tail:
 
     def is_paused(self) -> bool:
         return self._moved and time.monotonic() >= self.pause_at
+
+    def logs(self) -> dict[int, float | None]:
+        """Since when each log has been read to its end, by `time.monotonic`; None if it is not."""
+        quiet: dict[int, float | None] = {}
+        for cursor in list(self._logs.cursors):
+            if (
+                cursor.wanted
+                and quiet.get(log := zlib.crc32(os.fsencode(cursor.log)), 0) is not None
+            ):
+                behind = cursor.offset < cursor.listed[0] or cursor.unread
+                quiet[log] = None if behind else cursor.touched
+        return quiet
 
     def wait(self) -> None:
         """Until there may be more, or it is time to pause."""
@@ -165,6 +178,7 @@ class Tail:
             first, last = first + block.data[: MARK - len(first)], block.data[-MARK:]
             cursor.marks = (at, first), (cursor.offset - len(last), last)
             cursor.header, self._moved = block.header, True
+            block.log = zlib.crc32(os.fsencode(cursor.log))
             count_read(self.gauge, cursor.offset - before)
             yield block
 
