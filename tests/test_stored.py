@@ -1,16 +1,20 @@
 """What a release stored opens, whole, in every later one."""
 
+import asyncio
 import operator
 import os
+import pickle
 import shutil
 import sys
+import tempfile
+import zlib
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 import amr
-from tests.stored import jobs, jobs2
+from tests.stored import jobs, jobs2, tables
 
 STORED = Path(__file__).parent / "stored"
 
@@ -95,6 +99,63 @@ async def test_a_version_2_checkpoint_is_reused_whole(copy, tmp_path, name):
     fresh, again = await run(checkpoint=new), await run(checkpoint=new)
     result = await run(checkpoint=copy("version-2"))
     assert outcome(result) == outcome(fresh) and result.stats.reused == again.stats.reused > 0
+
+
+@pytest.mark.parametrize("name", tables.JOBS)
+async def test_version_2_work_on_tables_is_reused_whole(copy, tmp_path, name):
+    run, new = partial(amr.run, tables.JOBS[name], workers=1), amr.Checkpoint(tmp_path / "new")
+    fresh, again = await run(checkpoint=new), await run(checkpoint=new)
+    checkpoint = copy("version-2-tables")
+    for _ in range(2):
+        result = await run(checkpoint=checkpoint)
+        assert repr(dict(result)) == repr(dict(fresh))
+        assert result.stats.reused == again.stats.reused > 0
+
+
+@pytest.fixture
+def live_folder(copy, monkeypatch, name):
+    """Enters a folder that takes the place of the one that the logs were in."""
+    checkpoint = copy(f"version-2-live/{name}")
+    with tempfile.TemporaryDirectory(prefix="amr-", dir="/tmp") as folder:
+        (state,) = checkpoint.folder.glob("*.state")
+        assert len(folder) == len(tables.LIVE_FOLDER)
+        data = state.read_bytes()[:-4].replace(tables.LIVE_FOLDER.encode(), folder.encode())
+        state.write_bytes(data + zlib.crc32(data).to_bytes(4, "little"))
+        with monkeypatch.context() as patch:
+            patch.chdir(folder)
+            yield checkpoint
+
+
+@pytest.mark.parametrize("rotated", ["kept", "gone"])
+@pytest.mark.parametrize("name", tables.LIVE)
+async def test_a_version_2_live_state_is_resumed(live_folder, tmp_path, name, rotated):
+    parts = tables.ROTATED, tables.CURRENT, tables.LATER
+    (whole := tmp_path / "whole").write_text(tables.log(name, *parts))
+    expected = await amr.run(tables.live_job(name, whole, follow=False))
+    if rotated == "kept":
+        Path("app.log.1").write_text(tables.log(name, tables.ROTATED))
+    Path("app.log").write_text(tables.log(name, tables.CURRENT, tables.LATER))
+    async with amr.live(tables.live_job(name), checkpoint=live_folder) as view:
+        async with asyncio.timeout(20):
+            while view.stats.records < tables.LATER[1]:
+                await asyncio.sleep(0.01)
+            while not is_close(await view.snapshot(), expected, name):
+                await asyncio.sleep(0.05)
+    assert (view.stats.records, view.stats.late) == (tables.LATER[1], 0)
+
+
+def is_close(result, expected, name):
+    """A sketch stays one, and what was added as floats keeps their error."""
+    error = {"sketches": 0.01, "text-sums": 1e-12}.get(name)
+    near = {key: pytest.approx(it, rel=error) if error else it for key, it in expected.items()}
+    return dict(result) == near
+
+
+def test_a_result_that_the_second_release_pickled_opens():
+    result = pickle.loads((STORED / "result-2.pickle").read_bytes())
+    assert result.rows() == [{"n": 1, "rows": 1}, {"n": 2, "rows": 1}] and result[2] == {"rows": 1}
+    assert [(type(error), error.line) for error in result.stats.errors] == [(amr.InputError, 2)]
+    assert "records" in str(result.stats.explain())
 
 
 def test_version_1_pages_are_read():
