@@ -13,7 +13,7 @@ import pytest
 import amr
 from tests.support import records_of
 
-pytest.importorskip("pyarrow.parquet")
+pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
 
 COUNT = 4500
 NUMBERED = [
@@ -142,3 +142,79 @@ async def test_without_pyarrow_the_error_names_the_extra(numbered, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(amr.InputError, match=r"install amr with its \[arrow\] extra"):
         await records_of(amr.parquet(numbered))
+
+
+def by_pyarrow(path, columns, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path, store_schema=False, **options)
+    return path
+
+
+def test_int96_times_keep_their_years_and_their_nanoseconds(tmp_path):
+    def read(columns):
+        path = by_pyarrow(tmp_path / "a", columns, use_deprecated_int96_timestamps=True)
+        return asyncio.run(records_of(amr.parquet(path)))
+
+    far = [datetime(2024, 1, 1), datetime(9999, 12, 31, 1, 2, 3, 4), datetime(1, 1, 1), None]
+    assert read({"t": far, "in": [[t] for t in far]}) == [{"t": t, "in": [t]} for t in far]
+    pytest.importorskip("pandas")
+    rows = read({"t": far[1:3], "fine": pa.array([1, 2001], pa.timestamp("ns"))})
+    assert [(row["t"], row["fine"].value) for row in rows] == [(far[1], 1), (far[2], 2001)]
+
+
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_text_in_a_delta_encoding(tmp_path, encoding):
+    options = {"use_dictionary": False, "column_encoding": encoding}
+    source = amr.parquet(by_pyarrow(tmp_path / "a", {"k": ["a", "b"] * 500}, **options))
+    assert asyncio.run(amr.run(source, amr.by("k"), amr.Count())) == {"a": 500, "b": 500}
+
+
+def test_a_page_that_fails_its_checksum(tmp_path):
+    plain = {"compression": None, "use_dictionary": False, "write_statistics": False}
+    path = by_pyarrow(tmp_path / "a", {"k": ["right"]}, write_page_checksum=True, **plain)
+    path.write_bytes(path.read_bytes().replace(b"right", b"wrong"))
+    with pytest.raises(amr.InputError, match="damaged"):
+        asyncio.run(records_of(amr.parquet(path)))
+
+
+def test_a_time_of_day_is_never_rounded(tmp_path):
+    times = pa.array([1000, 1001, 2000], pa.time64("ns"))
+    nested = pa.MapArray.from_arrays([0, 1, 2, 3], ["a"] * 3, times)
+    for column, wrap in (times, lambda t: t), (nested, lambda t: {"a": t}):
+        source = amr.parquet(by_pyarrow(tmp_path / "a", {"t": column}))
+        result = asyncio.run(amr.run(source, amr.by(), amr.Collect("t"), max_errors=1))
+        assert result[()] == [wrap(time(microsecond=n)) for n in (1, 2)]
+        assert [error.line for error in result.stats.errors] == [2]
+
+
+async def test_a_table_that_gained_columns(executor, tmp_path):
+    for name, columns in {
+        "part.2": {"k": ["a", "b"]},
+        "part.9": {"K": ["a"], "v": [2], "gone": [1]},
+        "part.10": {"v": [3], "k": ["a"]},
+        "part.11._COPYING_": {"v": [100]},
+        "_tmp.-ext-10000/0": {"v": [100]},
+        "_impala_insert_staging/0": {"v": [100]},
+    }.items():
+        await asyncio.to_thread(by_pyarrow, tmp_path / name, columns)
+    source = amr.parquet(tmp_path, ["k", "v", "gone"])
+    assert [tuple(row.values()) for row in await records_of(source, executor=executor)] == [
+        ("a", None, None),
+        ("b", None, None),
+        ("a", 2, 1),
+        ("a", 3, None),
+    ]
+    fold = amr.Agg(n=amr.Count(), v=amr.Sum("v"))
+    assert await amr.run(source, amr.by("gone"), fold, executor=executor) == {
+        None: {"n": 3, "v": 3},
+        1: {"n": 1, "v": 2},
+    }
+
+
+def test_a_delta_table_is_refused_unless_its_files_are_named(tmp_path):
+    path = by_pyarrow(tmp_path / "t/day=1/a.parquet", {"n": [1]})
+    (tmp_path / "t/_delta_log").mkdir()
+    for given in tmp_path, path.parent, tmp_path / "t/*/*.parquet", (tmp_path / "t").as_uri():
+        with pytest.raises(amr.InputError, match="t: this is a Delta table"):
+            asyncio.run(records_of(amr.parquet(given)))
+    assert [row["n"] for row in asyncio.run(records_of(amr.parquet(path)))] == [1]

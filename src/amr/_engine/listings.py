@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from amr._model.gauge import new_gauge
+from amr._model.gauge import Gauge, new_gauge
 from amr._model.sources import FileSource
 from amr._plan.plan import Stage
 from amr._readers.listing import list_files
+from amr._readers.reader import reader_for
 from amr._storage import InputFile
 from amr._waiting import in_thread
 
@@ -25,5 +26,11 @@ class Listings:
             return self._ahead.pop(stage.number)
         source = stage.job.source
         assert isinstance(source, FileSource)
-        options, gauge = source.reading.storage_options, new_gauge()
-        return await in_thread(list_files, source.inputs, options, gauge, gauge=gauge)
+        gauge = new_gauge()
+        return await in_thread(_checked_files, source, gauge, gauge=gauge)
+
+
+def _checked_files(source: FileSource, gauge: Gauge) -> list[InputFile]:
+    files = list_files(source.inputs, source.reading.storage_options, gauge)
+    reader_for(source.reading).check(files, set(source.inputs))
+    return files

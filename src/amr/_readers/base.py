@@ -2,7 +2,7 @@
 
 import codecs
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Container, Generator, Iterable, Sequence
 from functools import cache
 from typing import Generic, TypeVar
 
@@ -22,6 +22,9 @@ class Reader(ABC, Generic[B]):
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
+
+    def check(self, files: list[InputFile], named: Container[object]) -> None:
+        """Refuse, before any work, what only all the files together show. Some were `named`."""
 
     def can_cut(self, file: InputFile, tolerant: bool = False) -> bool:
         """Whether tasks should read it themselves. If not, one reader can pass its blocks on."""

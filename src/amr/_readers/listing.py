@@ -18,9 +18,10 @@ from amr._readers.versions import local_file
 from amr._readers.web import web_details, web_matches
 from amr._storage import InputFile, StorageOptions, filesystem, links_of
 
-# Hidden files, and what Hadoop, Spark and S3 consoles leave beside data.
+# Hidden files, and the markers and uncommitted files of Hadoop, Spark, Hive, Impala and S3.
 _LEFT_OUT = re.compile(
     r"\..*|_[A-Z]+|_temporary|_(common_|spark_)?metadata|_(started|committed)_.*|.*_\$folder\$"
+    r"|_(task_)?tmp\.(-ext-)?\d.*|_(SCRATCH|DYN)\d.*|_impala_insert_staging|.*\._COPYING_"
 )
 _VERSION_FIELDS = "ETag", "etag", "generation", "mtime", "LastModified", "updated", "created"
 
@@ -52,8 +53,15 @@ def list_files(
             raise InputError(str(problem), where) from problem.__cause__
         if not found:
             raise InputError(_why_nothing(given), shown(given))
-        files += sorted({(file.name, file.location): file for file in found}.values())
+        files += sorted(
+            {(file.name, file.location): file for file in found}.values(), key=_as_people_count
+        )
     return files
+
+
+def _as_people_count(file: InputFile) -> tuple[str, str]:
+    """Each number is led by its length, so that `part.2` comes before `part.10`."""
+    return re.sub("0*([0-9]+)", lambda run: f"0{chr(len(run[1]))}{run[1]}", file.name), file.name
 
 
 def _why_nothing(given: str) -> str:

@@ -1,11 +1,11 @@
 """`amr.parquet`, by way of pyarrow. A file is cut between its row groups."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise, repeat
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from amr._model.columns import Column, Columns, Numbers, Text
 from amr._model.errors import Halt, Place, brief
@@ -13,10 +13,13 @@ from amr._model.fields import Field, look_up
 from amr._model.gauge import STOP, Gauge, count_read
 from amr._readers.base import Reader
 from amr._readers.fetching import fetch, opened
+from amr._readers.lakes import refuse_logged_tables
 from amr._readers.records import Chunk, Failed, bad_record
 from amr._readers.splits import Piece, whole
 from amr._readers.unreadable import Unreadable
 from amr._storage import InputFile, can_seek, reason
+
+T = TypeVar("T")
 
 _BLOCK_BYTES = 2**20
 _ROWS = 2048  # at most, in a block that becomes dicts
@@ -57,6 +60,18 @@ class ArrowBlock:
 class ParquetReader(Reader[ArrowBlock]):
     """A piece has the row groups whose share of the file's bytes starts in it."""
 
+    def check(self, files: list[InputFile], named: Container[object]) -> None:
+        options = self.reading.storage_options
+        refuse_logged_tables([f for f in files if f.location and f.name not in named], options)
+        missing = list(self.reading.columns or ())
+        if not missing or not all(map(can_seek, files)):  # `read` holds those to every column
+            return
+        for file in reversed(files):  # a table gains columns, so the last most often has them all
+            present = self._from_footer(file, lambda table: table.schema_arrow.names)
+            if not (missing := [name for name in missing if _stored_as(name, present) is None]):
+                return
+        raise _no_column(missing[0], present).at(files[0].name, None).error
+
     def cut(self, file: InputFile, size: int) -> list[Piece]:
         if file.size is None or file.size <= size or not can_seek(file):
             return [whole(file)]
@@ -79,9 +94,12 @@ class ParquetReader(Reader[ArrowBlock]):
         )
 
     def _starts(self, file: InputFile) -> list[int]:
+        return self._from_footer(file, lambda table: _shares(table.metadata, file.size or 0)[:-1])
+
+    def _from_footer(self, file: InputFile, take: Callable[[Any], T]) -> T:
         try:
             with opened(file, self.reading.storage_options) as raw:
-                return _shares(_open(raw).metadata, file.size or 0)[:-1]
+                return take(_open(raw))
         except Unreadable as error:
             raise error.at(file.name, None) from error.__cause__
 
@@ -105,16 +123,19 @@ class ParquetReader(Reader[ArrowBlock]):
         try:
             with self._seekable(file, gauge) as raw:
                 table = _open(raw)
-                metadata, names = table.metadata, self._names(table.schema_arrow.names, fields)
-                if fields:
-                    table = _open(raw, metadata=metadata, read_dictionary=_coded(metadata, names))
+                metadata, names = table.metadata, self._names(file, table.schema_arrow, fields)
+                coded = _coded(metadata, names.values()) if fields else None
+                tables = [
+                    _open(raw, metadata=metadata, read_dictionary=coded, **unit)
+                    for unit in _time_units(metadata)
+                ]
                 row = 1
                 for number, (start, end) in enumerate(pairwise(_shares(metadata, file.size or 0))):
                     group = metadata.row_group(number)
                     if piece.end is not None and not piece.start <= start < piece.end:
                         row += group.num_rows
                         continue
-                    for batch in _batches(table, number, names, bool(fields)):
+                    for batch in _batches(tables, number, names, bool(fields)):
                         if gauge[STOP]:
                             raise Halt
                         yield ArrowBlock(batch, file.name, row)
@@ -123,18 +144,20 @@ class ParquetReader(Reader[ArrowBlock]):
         except Unreadable as error:
             raise error.at(file.name, row) from error.__cause__
 
-    def _names(self, present: list[str], fields: Sequence[Field]) -> list[str]:
-        """Of the columns to read."""
-        names = list(self.reading.columns or present)
-        for name in names:
-            if name not in present:
-                listed = ", ".join(map(brief, present[:60]))
-                raise Unreadable(f"there is no column {name!r}; the columns are: {listed}")
-            if present.count(name) > 1:
+    def _names(
+        self, file: InputFile, schema: Any, fields: Sequence[Field]
+    ) -> dict[str, str | None]:
+        """The columns to read, each with its name in this file, if the file has it."""
+        present = schema.names
+        names = {name: _stored_as(name, present) for name in self.reading.columns or present}
+        for name, stored in names.items():
+            if stored is None and not can_seek(file):
+                raise _no_column(name, present)
+            if stored is not None and schema.get_field_index(stored) < 0:
                 raise Unreadable(f"two columns are called {brief(name)}; pass columns= without it")
         needed = [field if field in names else str(field).partition(".")[0] for field in fields]
         if fields and set(needed) <= set(names) and not self.reading.located:
-            return [name for name in names if name in needed]
+            return {name: stored for name, stored in names.items() if name in needed}
         return names  # also so that the error for a missing field can list them
 
     def records(self, block: ArrowBlock, failed: Failed) -> Chunk:
@@ -169,7 +192,9 @@ def _open(raw: IO[bytes], **options: Any) -> Any:
     except ImportError as error:
         raise Unreadable("Parquet needs pyarrow; install amr with its [arrow] extra") from error
     with _damage():
-        return pyarrow.parquet.ParquetFile(raw, pre_buffer=False, **options)
+        return pyarrow.parquet.ParquetFile(
+            raw, pre_buffer=False, page_checksum_verification=True, **options
+        )
 
 
 @contextmanager
@@ -189,28 +214,76 @@ def _shares(metadata: Any, size: int) -> list[int]:
     return [before * size // total for before in accumulate(rows, initial=0)]
 
 
-def _coded(metadata: Any, names: list[str]) -> list[str]:
+def _stored_as(name: str, present: list[str]) -> str | None:
+    """Hive writes in lower case the names that Spark keeps as they were."""
+    if name in present:
+        return name
+    return next((at for at in present if at.strip().casefold() == name.strip().casefold()), None)
+
+
+def _no_column(name: str, present: list[str]) -> Unreadable:
+    listed = ", ".join(map(brief, present[:60]))
+    return Unreadable(f"there is no column {name!r}; the columns are: {listed}")
+
+
+def _coded(metadata: Any, names: Container[str | None]) -> list[str]:
     """Columns of text so repetitive that it pays to keep them as codes."""
-    if not metadata.num_row_groups:
-        return []
-    group = metadata.row_group(0)
+    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
     return [
         column.path_in_schema
-        for column in map(group.column, range(group.num_columns))
+        for at, column in enumerate(
+            map(groups[0].column, range(metadata.num_columns)) if groups else ()
+        )
         if column.path_in_schema in names
         and column.physical_type == "BYTE_ARRAY"
         and column.total_uncompressed_size < 4 * column.num_values  # plain text takes more
+        # pyarrow cannot read these as codes, and a writer may fall back on them in any group.
+        and not any("DELTA" in name for group in groups for name in group.column(at).encodings)
     ]
 
 
-def _batches(table: Any, number: int, names: list[str], as_columns: bool) -> Iterator[Any]:
-    group = table.metadata.row_group(number)
+def _time_units(metadata: Any) -> list[dict[str, str]]:
+    """INT96 spans all years to the nanosecond. No one Arrow type does, so it is read in two."""
+    has_int96 = any(column.physical_type == "INT96" for column in metadata.schema)
+    return [{"coerce_int96_timestamp_unit": unit} for unit in ("us", "ns")[: 1 + has_int96]]
+
+
+def _batches(
+    tables: list[Any], number: int, names: dict[str, str | None], as_columns: bool
+) -> Iterator[Any]:
+    import pyarrow
+
+    group, stored = tables[0].metadata.row_group(number), [*{*names.values()} - {None}]
     rows = _BLOCK_BYTES * group.num_rows // max(group.total_byte_size, 1)
     rows = min(max(16 * rows, 1), _ROWS_OF_COLUMNS) if as_columns else min(max(rows, 1), _ROWS)
+    coarse, fine = tables[0].schema_arrow, tables[-1].schema_arrow
+    int96 = [name for name in stored if coarse.field(name) != fine.field(name)]
     with _damage():
         # The job's workers are its parallelism, so pyarrow is to start no threads of its own.
-        for batch in table.iter_batches(rows, [number], names, use_threads=False):
-            yield batch.select(names)  # a name with a dot also brings the struct that it spells
+        in_nanos = (
+            tables[-1].iter_batches(rows, [number], int96, use_threads=False) if int96 else iter(())
+        )
+        for batch in tables[0].iter_batches(rows, [number], stored, use_threads=False):
+            arrays = {name: batch.column(name) for name in stored}
+            if int96:
+                nanos = next(in_nanos)
+                arrays |= {name: _exact(name, arrays[name], nanos.column(name)) for name in int96}
+            arrays[None] = pyarrow.nulls(len(batch))
+            yield pyarrow.record_batch([arrays[name] for name in names.values()], list(names))
+
+
+def _exact(name: str | None, micros: Any, nanos: Any) -> Any:
+    """Whichever reading of an INT96 column lost nothing. Far times overflow alike in both."""
+    if micros.cast(nanos.type, safe=False) == nanos:
+        return micros
+    try:
+        micros.cast(nanos.type)
+    except ValueError:
+        raise Unreadable(
+            f"column {name!r} has times finer than a microsecond, and also times outside the years "
+            "1678 to 2261, and no type holds both; leave it out with columns="
+        ) from None
+    return nanos
 
 
 def _dicts(batch: Any) -> list[dict[str, Any]]:
@@ -222,10 +295,24 @@ def _values(array: Any) -> list[Any]:
     if array.type == "date32":  # which pyarrow is slow to convert, and which mostly repeat
         coded = array.dictionary_encode(null_encoding="encode")
         return list(map(coded.dictionary.to_pylist().__getitem__, coded.indices.to_pylist()))
-    values: list[Any] = array.to_pylist(
-        maps_as_pydicts="strict" if "map<" in str(array.type) else None
-    )
+    kind = str(array.type)
+    if "time64[ns]" in kind:
+        _check_times_of_day(array)
+    values: list[Any] = array.to_pylist(maps_as_pydicts="strict" if "map<" in kind else None)
     return values
+
+
+def _check_times_of_day(array: Any) -> None:
+    """Python's have no nanoseconds, which pyarrow would drop without a word."""
+    import pyarrow
+
+    if array.type == "time64[ns]":
+        array.cast("time64[us]")
+    elif pyarrow.types.is_struct(array.type):
+        for field in array.flatten():
+            _check_times_of_day(field)
+    elif pyarrow.types.is_nested(array.type):
+        _check_times_of_day(pyarrow.concat_arrays([array]).values)  # of this slice alone
 
 
 def _column(batch: Any, name: str) -> Column:
