@@ -32,8 +32,11 @@ Name = tuple[Calls, bytes]
 
 def _shape(step: Step) -> dict[str, Any]:
     """All but the mapper that a stage's map output depends on, under the names for the log."""
+    options = options_of(step.reading)
+    types = {"types=": options.pop("types")} if "types" in options else {}  # code, not text
     return {
-        "an option of the source": ascii((options_of(step.reading), step.batch)),
+        "an option of the source": ascii((options, step.batch)),
+        **types,
         "the fold": step.combiner,
         "partitions=": step.partitions if step.keyed else None,
         "partitioner=": step.partitioner,

@@ -10,6 +10,8 @@ from typing import IO, Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeV
 
 from amr._model.checks import StrPath, check_count, check_type, parse_size
 from amr._model.errors import brief
+from amr._model.functions import is_async
+from amr._model.schema import Kind, Schema, Types
 from amr._model.urls import shown
 
 T = TypeVar("T")
@@ -45,6 +47,17 @@ class Reading(NamedTuple):
     columns: tuple[str, ...] | None = None
     called: tuple[str, ...] = ()  # what the command line calls some CSV columns
     follow: bool = False
+    types: Types = ()
+    missing: tuple[str, ...] = ()
+    thousands: str | None = None
+    footer: int | None = None
+
+    @property
+    def schema(self) -> Schema | None:
+        """None if records stay as their format gives them."""
+        if not (self.types or self.missing):
+            return None
+        return Schema(self.types, self.missing, self.decimal, self.thousands)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,29 +122,48 @@ def lines(paths: Inputs, **options: Unpack[TextOptions]) -> Source:
     return _text(paths, Reading("lines"), options)
 
 
-def jsonl(paths: Inputs, **options: Unpack[TextOptions]) -> Source:
-    """The JSON value on each line that is not blank. Takes what `lines` takes."""
-    return _text(paths, Reading("jsonl"), options)
+def jsonl(
+    paths: Inputs,
+    *,
+    types: Mapping[str, Kind] | None = None,
+    missing: Iterable[str] = (),
+    **options: Unpack[TextOptions],
+) -> Source:
+    """The JSON value on each line that is not blank. Takes what `lines` takes.
+
+    `types` and `missing` are as for `csv`. A name in `types` may be a path, such as "user.id".
+    """
+    return _text(paths, _typed(Reading("jsonl"), types, missing), options)
 
 
 def csv(
     paths: Inputs,
     *,
+    types: Mapping[str, Kind] | None = None,
+    missing: Iterable[str] = (),
     delimiter: str | None = None,
     skip: int = 0,
+    footer: int | None = None,
     names: Sequence[str] | None = None,
     quoting: bool | None = None,
     escape: str | None = None,
     ragged: bool = False,
     decimal: Literal[".", ","] = ".",
+    thousands: str | None = None,
     **options: Unpack[TextOptions],
 ) -> Source:
     """Each row that is not blank, as a dict by header. Takes what `lines` takes.
 
-    The delimiter comes from each file's header unless given. `skip` is the number of lines above
-    the header, and `names` stands in for a header that the files lack. With `quoting=False` a quote
-    is text like any other. After the `escape` character, so is whatever follows. `ragged=True`
-    fills a short row with `None`. `decimal` is for folds that read a cell as a number.
+        amr.csv("sales/*.csv", types={"price": Decimal, "day": date}, missing=["?"])
+
+    Cells are text, but for the columns in `types`: `int`, `float`, `Decimal`, `bool`, `date`,
+    `datetime`, or a function of the cell. The texts in `missing` are `None` in every column.
+    `decimal` and `thousands` are the marks in numbers.
+
+    The delimiter comes from each file's header unless given. `skip` and `footer` count the lines
+    above the header and below the table, and `names` stands in for a header that the files lack.
+    With `quoting=False` a quote is text like any other. After the `escape` character, so is
+    whatever follows. `ragged=True` fills a short row, or a column that a file lacks, with `None`.
     """
     _check_mark("delimiter", delimiter, ";")
     _check_mark("escape", escape, "\\")
@@ -143,6 +175,13 @@ def csv(
         raise TypeError(f"ragged must be True or False, not {brief(ragged)}")
     if decimal not in (".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {brief(decimal)}")
+    if thousands not in (None, *",. '\u2019_") or thousands == decimal:
+        raise ValueError(
+            f"thousands must be a mark such as ',' or ' ', other than decimal={decimal!r}; "
+            f"not {brief(thousands)}"
+        )
+    if footer and options.get("follow"):
+        raise ValueError("a file that is followed has no last lines, so it takes no footer=")
     reading = Reading(
         "csv",
         delimiter=delimiter,
@@ -152,8 +191,10 @@ def csv(
         escape=escape,
         ragged=ragged,
         decimal=decimal,
+        thousands=thousands,
+        footer=None if footer is None else check_count("footer", footer, least=0),
     )
-    return _text(paths, reading, options)
+    return _text(paths, _typed(reading, types, missing), options)
 
 
 def parquet(
@@ -204,6 +245,22 @@ def _names(option: str, given: Any) -> tuple[str, ...] | None:
     if not names or len(set(names)) < len(names):
         raise ValueError(f"{option} must have at least one name, and none twice: {brief(names)}")
     return names
+
+
+def _typed(reading: Reading, types: Mapping[str, Kind] | None, missing: Iterable[str]) -> Reading:
+    types = {} if types is None else types
+    check_type("types", types, Mapping, "a dict such as {'price': Decimal}")
+    for name, kind in types.items():
+        if not isinstance(name, str) or not callable(kind) or is_async(kind):
+            raise TypeError(
+                "types must give each name a type or a plain function, as in {'id': int}, "
+                f"not {brief({name: kind})}"
+            )
+    is_list = isinstance(missing, Iterable) and not isinstance(missing, str)
+    texts = list(missing) if is_list else []
+    if not is_list or not all(isinstance(text, str) for text in texts):
+        raise TypeError(f"missing must be a list of texts, such as ['?'], not {brief(missing)}")
+    return reading._replace(types=tuple(types.items()), missing=tuple(sorted(set(texts))))
 
 
 def _text(paths: Inputs, reading: Reading, options: Mapping[str, Any]) -> Source:

@@ -19,6 +19,7 @@ from amr._model.columns import Column, Columns, Text
 from amr._model.gauge import new_gauge
 from amr._readers import text
 from amr._readers.blocks import TextBlock
+from amr._readers.footer import footer_of, refuse_total, without_footer
 from amr._readers.header import SKIP, Header, Top, as_called, read_header, tokeniser_for
 from amr._readers.lines import LineReader
 from amr._readers.records import Chunk, Failed, Origin, bad_record, fail, number_of
@@ -49,7 +50,21 @@ class CsvReader(LineReader):
         with closing(blocks):
             top = Top(blocks, self.reading)
             header = _header(top, file)
+        if header and self.reading.footer is None:
+            start, line = self._footer(file, header)
+            with self._reading_at(file, start):
+                refuse_total(line if start >= top.size else b"", header.dialect)
         return Piece(file, top.size, file.size, top.line + 1, header)
+
+    def _footer(self, file: InputFile, header: Header) -> tuple[int, bytes]:
+        with self._reading_at(file, 0):
+            return footer_of(file, self.reading, header.dialect)
+
+    def bounds(self, piece: Piece) -> tuple[int, int | None]:
+        start, end = super().bounds(piece)
+        if self.reading.footer and piece.header and end is not None:
+            end = max(start, min(end, self._footer(piece.file, piece.header)[0]))
+        return start, end
 
     def _states_after(self, data: bytes, states: tuple[int, ...], piece: Piece) -> tuple[int, ...]:
         dialect = piece.header.dialect
@@ -85,6 +100,8 @@ class CsvReader(LineReader):
             if (header := _header(top, piece.file)) is None:
                 return
             reads, line = top.rest(), top.line
+            if self.reading.footer != 0 and not self.reading.follow:
+                reads = without_footer(reads, self.reading, header.dialect)
         try:
             for data in self._whole_rows(reads, header.dialect):
                 count = tokeniser.count_lines(data) + (data[-1] not in b"\r\n")

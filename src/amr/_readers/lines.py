@@ -7,7 +7,8 @@ from contextlib import closing, contextmanager
 from itertools import pairwise
 
 from amr._kernel.tokeniser import BETWEEN_ROWS, STATES
-from amr._model.errors import Halt
+from amr._model.columns import Columns
+from amr._model.errors import Error, Halt
 from amr._model.fields import Field
 from amr._model.gauge import STOP, Gauge, new_gauge
 from amr._readers import text
@@ -153,6 +154,20 @@ class LineReader(Reader[TextBlock]):
                     line += count
         except Unreadable as error:
             raise error.at(piece.file.name, number_of(origin) + line) from error.__cause__
+
+    def parse(self, block: TextBlock, failed: Failed) -> Chunk:
+        errors: list[Error] = []
+        try:
+            chunk = self.records(block, errors.append)
+            if schema := self.reading.schema:
+                chunk = chunk.typed(schema, errors.append)
+        finally:
+            for error in sorted(errors, key=lambda error: error.line or 0):
+                failed(error)
+        return chunk.located() if self.reading.located else chunk
+
+    def columns(self, block: TextBlock, fields: Sequence[Field]) -> Columns | None:
+        return None if self.reading.schema else super().columns(block, fields)
 
     def records(self, block: TextBlock, failed: Failed) -> Chunk:
         lines = self._text(block, failed)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, Protocol, Self
 
-from amr._model.errors import Error, InputError, Place, caused_by
+from amr._model.errors import BadRecord, Error, InputError, Place, caused_by
+from amr._model.schema import Schema
 from amr._model.sources import Located
 
 Failed = Callable[[Error], None]
@@ -56,6 +57,22 @@ class Chunk:
         lines = None if self.lines is None else self.lines[start:stop]
         return replace(self, records=self.records[start:stop], lines=lines)
 
+    def typed(self, schema: Schema, failed: Failed) -> "Chunk":
+        """Its records are converted in place. Those with a cell that does not fit are left out."""
+        assert self.lines is not None
+        convert, kept = schema.converter(), []
+        for at, record in enumerate(self.records):
+            try:
+                convert(record)
+            except BadRecord as error:
+                failed(bad_record(str(error), self.place(at), record, error.__cause__))
+            else:
+                kept.append(at)
+        if len(kept) == len(self.records):
+            return self
+        records, lines = [self.records[at] for at in kept], [self.lines[at] for at in kept]
+        return replace(self, records=records, lines=lines)
+
     def located(self) -> "Chunk":
         assert self.lines is not None
         numbers = map(number_of(self.origin).__add__, self.lines)
@@ -73,11 +90,11 @@ def number_of(origin: Origin) -> int:
 
 
 def bad_record(
-    problem: str, place: Place, text: str | None, cause: BaseException | None = None
+    problem: str, place: Place, record: Any, cause: BaseException | None = None
 ) -> Error:
     """For a record that can be skipped. There may be millions, so it holds on to no frame."""
     error = InputError(f"{problem}; max_errors= skips such records", place.path, place.line)
-    error.record = text
+    error.record = record
     if cause is not None:
         cause.__traceback__ = cause.__context__ = None
     return caused_by(error, cause)

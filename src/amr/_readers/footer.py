@@ -1,0 +1,83 @@
+"""The lines below a CSV table: dropped under `footer=`, and refused if they look like a total.
+
+A footer is counted in lines that are not blank, since those can be found from the end of a file.
+A file that is cut is read backwards for them, and one that is read in order holds them back.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+
+from amr._kernel import tokeniser as twin
+from amr._kernel.tokeniser import Dialect
+from amr._model.errors import brief
+from amr._model.gauge import new_gauge
+from amr._model.sources import Reading
+from amr._readers import text
+from amr._readers.fetching import fetch
+from amr._readers.unreadable import Unreadable, too_long
+from amr._storage import InputFile
+
+_TOTAL = re.compile(
+    r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt)\s*(:.*|\(.*\))?", re.I
+)
+_LONGEST_TOTAL = 4096  # bytes
+
+
+def without_footer(blocks: Iterator[bytes], reading: Reading, dialect: Dialect) -> Iterator[bytes]:
+    """The blocks of lines of a whole file."""
+    held = b""
+    for block in blocks:
+        data = held + block
+        start = _last_lines(data, reading.footer or 1, dialect)
+        if reading.footer is None and not _total_in(data[start:], dialect):
+            start = len(data)
+        held = data[start:]
+        if start:
+            yield data[:start]
+    if reading.footer is None:
+        refuse_total(held, dialect)
+
+
+def footer_of(file: InputFile, reading: Reading, dialect: Dialect) -> tuple[int, bytes]:
+    """Its offset and its text. If there is none, those of the last line, which may be a total."""
+    assert file.size is not None
+    size = 2 * _LONGEST_TOTAL
+    while True:
+        low = max(file.size - size, 0)
+        reads = fetch(file, low, file.size, reading.storage_options, text.LARGE_BLOCK, new_gauge())
+        with closing(reads):
+            data = b"".join(reads)
+        start = _last_lines(data, reading.footer or 1, dialect)
+        if start or not low:
+            return low + start, data[start:]
+        if size > 4 * reading.max_record:
+            raise too_long(reading.max_record)
+        size *= 4
+
+
+def refuse_total(line: bytes, dialect: Dialect) -> None:
+    if label := _total_in(line, dialect):
+        raise Unreadable(
+            f"the last row is labelled {brief(label)}; pass footer=1 to leave it out, "
+            "or footer=0 if it is a record"
+        )
+
+
+def _last_lines(data: bytes, count: int, dialect: Dialect) -> int:
+    """Where the last `count` lines that are not blank start, or 0 if there are no more."""
+    blank, start = b' \t\r\n"' + dialect.delimiter.encode(dialect.encoding, "ignore"), len(data)
+    while start and count:
+        end = start
+        start = data.rfind(b"\n", 0, end - 1) + 1
+        start = data.rfind(b"\r", start, end - 1) + 1 or start
+        count -= bool(data[start:end].strip(blank))
+    return start
+
+
+def _total_in(lines: bytes, dialect: Dialect) -> str | None:
+    """The first cell that is filled, if it is such a label and the row has other cells."""
+    line = lines[:_LONGEST_TOTAL].decode(dialect.encoding, "replace")
+    cells = twin.cells(line, dialect) if _TOTAL.search(line) else []
+    label = next(filter(None, map(str.strip, cells)), "")
+    return label if cells[1:] and _TOTAL.fullmatch(label) else None
