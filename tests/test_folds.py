@@ -376,19 +376,19 @@ async def test_a_fold_that_fails_in_an_agg_fails_its_key(local_executor):
     rows = [
         {"k": "a", "x": "1"},
         {"k": "b", "x": "1"},
-        {"k": "b", "x": "n/a"},
+        {"k": "b", "x": "oops"},
         {"k": "b", "x": "2"},
     ]
     job = amr.Job(amr.items(rows), amr.by("k"), amr.Agg(n=amr.Count(), most=amr.Max("x")))
     result = await amr.run(job, executor=local_executor, max_errors=1)
     assert result == {"a": {"n": 1, "most": 1}}
     (error,) = result.stats.errors
-    assert error.key == "b" and "'n/a' and 1" in str(error)
+    assert error.key == "b" and "'x' holds both 1 and 'oops'" in str(error)
 
 
 @pytest.mark.parametrize("options", [{}, {"retries": 2}, {"sort_values": len}], ids=str)
 async def test_text_that_is_no_number_fails_its_record(local_executor, file, options):
-    path = file('k,x,y\na,1,1\na,2,n/a\nb,3,"1,5"\na,4,2\n', "t.csv")
+    path = file('k,x,y\na,1,1\na,2,oops\nb,3,"1,5"\na,4,2\n', "t.csv")
     fold = amr.Agg(n=amr.Count(), x=amr.Sum("x"), y=amr.Sum("y"))
     job = amr.Job(amr.csv(path), amr.by("k"), fold, executor=local_executor, **options)
     with pytest.raises(amr.InputError, match="line 3: the field 'y' holds 'n/a', which is not a"):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from amr._model.errors import brief
 from amr._model.fields import Field, check_field
 from amr._model.fold import Fold
-from amr._model.fold_cells import Cell, Row
+from amr._model.fold_cells import Cell, Row, cells_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,8 +27,9 @@ class BuiltIn(Fold[R]):
     def _define(
         self, arguments: tuple[Any, ...], layout: Cell | Row, finish: Callable[[Any], Any]
     ) -> None:
-        if isinstance(layout, Cell) and layout.field is not None:
-            check_field(layout.field, f"the field of amr.{type(self).__name__}")
+        for cell in cells_of(layout):
+            if cell.field is not None:
+                check_field(cell.field, f"the field of amr.{type(self).__name__}")
         self.start, self.add, self.merge, self.finish = layout.start, layout, layout.merge, finish
         self._arguments = arguments
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 from amr._folds.base import NO_FIELD, F, Listing, Picking, nothing, or_none
@@ -11,6 +11,7 @@ from amr._model.errors import brief
 from amr._model.fields import Field, check_field
 from amr._model.fold_cells import Cell
 from amr._model.numbers import is_nan
+from amr._model.ordering import Beats, better, by_instant, is_marker, rank_of
 
 Key: TypeAlias = Field | Callable[[Any], Any] | None
 
@@ -24,16 +25,17 @@ class _Extreme(Picking[F]):
 
     def __init__(self, field: F = NO_FIELD, *, key: Key = None) -> None:
         if key is None:
-            pick = partial(_pick, self._beats)
+            pick = partial(_pick, self._beats, field)
             cell = Cell(nothing, pick, pick, self._name, field, "ordered")
-            self._define((field, key), cell, or_none)
+            self._define((field, key), cell, or_none if field is None else _unless_marker)
             return
-        pick = partial(_pick_ranked, self._beats)
+        rank = None if callable(key) else _check_key(key)
+        pick = partial(_pick_ranked, self._beats, rank)
         if callable(key):
             cell = Cell(nothing, partial(_rank_and_pick, key, pick), pick, field=field)
         else:
-            cell = Cell(nothing, pick, pick, field=field, rank=_check_key(key))
-        self._define((field, key), cell, _value_or_none)
+            cell = Cell(nothing, pick, pick, field=field, rank=rank)
+        self._define((field, key), cell, partial(_value_or_none, rank))
 
     def __repr__(self) -> str:
         field, key = self._arguments
@@ -57,35 +59,29 @@ def _check_key(key: object) -> Field:
     return check_field(key, "a key= that is not a function")
 
 
-def _replaces(beats: Callable[[Any, Any], Any], best: Any, value: Any) -> bool:
-    if is_nan(value):
-        return False
-    if is_nan(best):
-        return True
-    try:
-        return bool(beats(value, best))
-    except TypeError as error:
-        raise TypeError(f"{error}: {brief(value)} and {brief(best)}") from error
-
-
-def _pick(beats: Callable[[Any, Any], Any], best: Any, value: Any) -> Any:
+def _pick(beats: Beats, field: Field | None, best: Any, value: Any) -> Any:
     if best is NotImplemented or value is NotImplemented:
         return value if best is NotImplemented else best
-    return value if _replaces(beats, best, value) else best
+    return better(beats, field, best, value)[1]
 
 
-def _pick_ranked(beats: Callable[[Any, Any], Any], best: Any, pair: Any) -> Any:
+def _pick_ranked(beats: Beats, field: Field | None, best: Any, pair: Any) -> Any:
     if best is NotImplemented or pair is NotImplemented:
         return pair if best is NotImplemented else best
-    return pair if _replaces(beats, best[0], pair[0]) else best
+    wins, rank = better(beats, field, best[0], pair[0])
+    return rank, (pair if wins else best)[1]
 
 
 def _rank_and_pick(key: Any, pick: Any, best: Any, value: Any) -> Any:
     return pick(best, (key(value), value))
 
 
-def _value_or_none(pair: Any) -> Any:
-    return None if pair is NotImplemented else pair[1]
+def _unless_marker(best: Any) -> Any:
+    return None if is_marker(best) else or_none(best)
+
+
+def _value_or_none(field: Field | None, pair: Any) -> Any:
+    return None if pair is NotImplemented or (field is not None and is_marker(pair[0])) else pair[1]
 
 
 class TopK(Listing[None]):
@@ -97,7 +93,7 @@ class TopK(Listing[None]):
     def __init__(self, k: int, key: Key = None) -> None:
         check_count("k", k)
         rank = None if key is None or callable(key) else _check_key(key)
-        largest = partial(_largest, k, key if rank is None else _RANK)
+        largest = partial(_largest, k, key) if rank is None else partial(_largest_pairs, k, rank)
         add, merge = partial(_add_to_top, k, largest), partial(_merge_tops, largest)
         cell = Cell(list, add, merge, "top" if key is None else None, rank=rank, size=k)
         self._define((k, key), cell, largest if rank is None else partial(_unranked, largest))
@@ -106,9 +102,23 @@ class TopK(Listing[None]):
 def _largest(k: int, key: Any, values: list[Any]) -> list[Any]:
     if key is None and _NEVER_NAN.issuperset(map(type, values)):
         return sorted(values, reverse=True)[:k]
-    ranked = zip(values if key is None else map(key, values), values, strict=True)
+    ranks = map(by_instant, values if key is None else map(key, values))
+    ranked = zip(ranks, values, strict=True)
     kept = sorted([pair for pair in ranked if not is_nan(pair[0])], key=_RANK, reverse=True)
     return list(map(_VALUE, kept[:k])) or values[:k]
+
+
+def _largest_pairs(k: int, field: Field, pairs: list[Any]) -> list[Any]:
+    """Of a field and its value. Markers go unless they are among text, or are all there is."""
+    if known := [pair for pair in pairs if not is_marker(pair[0])]:
+        if isinstance(rank_of(known[0][0], field), str):
+            known = [(rank.decode() if is_marker(rank) else rank, it) for rank, it in pairs]
+        pairs = known
+    try:
+        return _largest(k, lambda pair: rank_of(pair[0], field), pairs)
+    except TypeError:
+        reduce(partial(_pick_ranked, operator.gt, field), pairs)  # which says what is wrong
+        raise
 
 
 def _add_to_top(k: int, largest: Any, top: list[Any], value: Any) -> Any:
@@ -121,4 +131,4 @@ def _merge_tops(largest: Any, earlier: list[Any], later: list[Any]) -> Any:
 
 
 def _unranked(largest: Any, top: list[Any]) -> list[Any] | None:
-    return list(map(_VALUE, largest(top))) or None
+    return [value for rank, value in largest(top) if not is_marker(rank)] or None

@@ -128,6 +128,7 @@ cdef class Accumulators:
     cdef Buffer arena
     cdef list objects  # the states that Python keeps
     cdef uint64_t seed
+    cdef size_t longest  # the most bytes that one exact quantile holds
 
     def __init__(self, Intake intake):
         self.intake, self.objects, self.seed = intake, [], int.from_bytes(os.urandom(8))
@@ -159,12 +160,16 @@ cdef class Accumulators:
         cdef uint8_t[11 + SLACK] number
         cdef const uint8_t* value = number
         cdef size_t size
+        cdef double real
         if addend.kind == OBJECT or kind_of(cell) >= OBJECT:
             return 0
         if fold == STDEV:
             return self.add_number_to_spread(cell, as_real(addend.kind, addend.value))
         if fold == QUANTILE:
             return self.add_to_quantile(cell, spec, as_real(addend.kind, addend.value))
+        if fold == VALUES:
+            real = as_real(addend.kind, addend.value)
+            return isnan(real) or self.add_floats(cell, <uint8_t*>&real, 8)
         if fold == TOP:
             return self.add_to_top(cell, spec, addend)
         if fold == HYPERLOGLOG:
@@ -173,17 +178,17 @@ cdef class Accumulators:
             value, size = self.intake.data.data + addend.value.whole, addend.size
         elif fold == LAST and kind_of(cell) <= REAL or fold == FIRST and kind_of(cell) == NOTHING:
             return start_with(cell, addend)
+        elif (fold == MIN or fold == MAX) and self.holds_marker(cell, spec):
+            return start_with(cell, addend)
         else:
             size = write_number(number, addend.kind, addend.value) - number
-        return self.add_encoded(cell, fold, value, size)
+        return self.add_encoded(cell, spec, value, size)
 
     cdef int add_encoded(
-        self, Cell* cell, int fold, const uint8_t* value, size_t size
+        self, Cell* cell, Spec* spec, const uint8_t* value, size_t size
     ) except -1 nogil:
-        cdef int kind = kind_of(cell)
+        cdef int kind = kind_of(cell), fold = spec.fold
         cdef uint8_t[11 + SLACK] number
-        cdef Block* block
-        cdef Span new, old
         cdef size_t first_size
         if fold == DISTINCT:
             if kind != BLOCK:
@@ -196,16 +201,41 @@ cdef class Accumulators:
         if fold == FIRST and kind:
             return 1
         if fold == MIN or fold == MAX:
-            if value[0] not in (V_ASCII, V_TEXT) or kind == WHOLE or kind == REAL:
-                return 0
-            if kind:
-                block = block_at(&self.arena, cell.state.whole)
-                new, old = text_in(value, size), text_in(bytes_of(block), block.size)
-                if fold == MAX:
-                    new, old = old, new
-                if compare(new.at, new.end - new.at, old.at, old.end - old.at) >= 0:
-                    return 1
-        if kind <= REAL:
+            return self.add_text_to_extreme(cell, spec, value, size)
+        return self.keep_encoded(cell, fold, value, size)
+
+    cdef inline bint holds_marker(self, Cell* cell, Spec* spec) noexcept nogil:
+        if kind_of(cell) != ENCODED or not spec.parses:
+            return False
+        return bytes_of(block_at(&self.arena, cell.state.whole))[0] == V_BYTES
+
+    cdef int add_text_to_extreme(
+        self, Cell* cell, Spec* spec, const uint8_t* value, size_t size
+    ) except -1 nogil:
+        """See `better` in _model/ordering.py."""
+        cdef bint marker = value[0] == V_BYTES and spec.parses and is_marker(text_in(value, size))
+        if not marker and value[0] not in (V_ASCII, V_TEXT):
+            return 0
+        if kind_of(cell) != ENCODED:
+            return marker if kind_of(cell) else self.keep_encoded(cell, spec.fold, value, size)
+        cdef Block* block = block_at(&self.arena, cell.state.whole)
+        cdef bint held = self.holds_marker(cell, spec)
+        cdef int order = order_of_texts(
+            text_in(value, size), text_in(bytes_of(block), block.size), spec.parses
+        )
+        if order == UNORDERED:  # a time, and a marker or something worse
+            return self.keep_encoded(cell, spec.fold, value, size) if held else marker
+        if order == (1 if spec.fold == MAX else -1):
+            self.keep_encoded(cell, spec.fold, value, size)
+        if marker != held and self.holds_marker(cell, spec):
+            bytes_of(block_at(&self.arena, cell.state.whole))[0] = V_ASCII
+        return 1
+
+    cdef int keep_encoded(
+        self, Cell* cell, int fold, const uint8_t* value, size_t size
+    ) except -1 nogil:
+        cdef Block* block
+        if kind_of(cell) <= REAL:
             self.open(cell, BLOCK if fold == COLLECT else ENCODED, size)
         block = block_at(&self.arena, cell.state.whole)
         block.count += 1
@@ -253,6 +283,13 @@ cdef class Accumulators:
             at -= 1
         if at < count:
             top[at] = addend[0]
+        return 1
+
+    cdef inline int add_floats(self, Cell* cell, const uint8_t* data, size_t size) except -1 nogil:
+        if kind_of(cell) == NOTHING:
+            self.open(cell, BLOCK, 16)
+        memcpy(lengthen(&self.arena, &cell.state.whole, size), data, size)
+        self.longest = max(self.longest, block_at(&self.arena, cell.state.whole).size)
         return 1
 
     cdef int add_to_quantile(self, Cell* cell, Spec* spec, double number) except -1 nogil:

@@ -1,6 +1,20 @@
 """What the built-in folds ask of the kernel. Their steps, in _folds/, are the twin of cells.pxi."""
 
+from collections.abc import Iterable
+
 from amr._kernel.keys import encode_key
+
+
+def neighbours(blocks: Iterable[bytes], q: float) -> tuple[float, float, float] | None:
+    """The two of these packed floats that the quantile lies between, and how far along it is.
+
+    The compiled kernel holds one block at a time, and so goes through them several times.
+    """
+    values = sorted(value for block in blocks for value in memoryview(block).cast("d"))
+    if not values:
+        return None
+    rank, part = divmod((len(values) - 1) * q, 1)
+    return values[int(rank)], values[min(int(rank) + 1, len(values) - 1)], part
 
 
 def stable_hash(value: object) -> int:

@@ -3,6 +3,7 @@
 
 cdef enum:
     MANY = 1 << 28  # more items in one state than a cell can count
+    MOST_GATHERED = 1 << 20  # bytes of a key's states, if they hold all its values
 
 
 cdef int skip_value(Span* span, int depth) except -1 nogil:
@@ -73,7 +74,7 @@ cdef class StateMerge:
     cdef Spec* specs
     cdef Merged* row
     cdef int width
-    cdef bint is_row, native
+    cdef bint is_row, native, grows
     cdef Buffer states, merged, no_state
     cdef size_t count  # of `states`
     cdef readonly Py_ssize_t keys
@@ -85,6 +86,7 @@ cdef class StateMerge:
         self.native = True
         for i in range(self.width):
             self.native &= self.specs[i].fold != GENERIC
+            self.grows |= self.specs[i].fold == VALUES
         self.row = <Merged*>allocate(self.width, sizeof(Merged))
         put_sized(&self.no_state, V_PICKLE, NO_STATE)
 
@@ -98,15 +100,21 @@ cdef class StateMerge:
         return self
 
     def __next__(self):
-        if not self.gather():
+        cdef Values rest
+        if not self.gather(MOST_GATHERED if self.grows else -1):
             raise StopIteration
-        return self.left()
+        if not self.merge.inside:
+            return self.left()
+        rest = Values.__new__(Values)
+        rest.merge, rest.generation = self.merge, self.merge.generation
+        key, states = self.left()
+        return key, chain(states, rest)
 
     def copy(self, Writer writer not None, bint wary):
         cdef bint more
         with nogil:
             while True:
-                more = self.gather()
+                more = self.gather(-1)
                 if not more or self.count != 1 or wary and self.states.data[0] == V_PICKLE:
                     break
                 writer.entry(&self.merge.name, self.states.data, self.states.size)
@@ -119,7 +127,7 @@ cdef class StateMerge:
             states.append(read_value(&span, self.merge.codec, 0))
         return key_of(&self.merge.name, self.merge.codec), states
 
-    cdef inline int gather(self) except -1 nogil:
+    cdef inline int gather(self, size_t most) except -1 nogil:
         """Read the next key's states, of which an entry holds one. Returns 0 at the end."""
         cdef Span unread
         self.merge.leave()
@@ -132,6 +140,8 @@ cdef class StateMerge:
             unread = self.merge.unread
             if unread.at == unread.end:
                 damaged()
+            if self.states.size + (unread.end - unread.at) > most:
+                return 1
             put_bytes(&self.states, unread.at, unread.end - unread.at)
             self.count += 1
             self.merge.step()
@@ -232,7 +242,7 @@ cdef class StateMerge:
         cdef size_t size = span.at - start
         if start[0] == V_PICKLE:  # which may also stand for a failure
             return size == self.no_state.size and memcmp(start, self.no_state.data, size) == 0
-        return spec.fold > MEAN and self.accumulators.add_encoded(cell, spec.fold, start, size)
+        return spec.fold > MEAN and self.accumulators.add_encoded(cell, spec, start, size)
 
     cdef int add_items(self, Cell* cell, Spec* spec, Span* span) except -1 nogil:
         """A state that is a list, a dict or a row of registers."""
@@ -240,7 +250,7 @@ cdef class StateMerge:
         cdef bint is_dict = span.at < span.end and span.at[0] == V_DICT
         cdef const uint8_t* start
         cdef Addend number, count
-        cdef int64_t _, length
+        cdef int64_t _, length, size
         if fold == HYPERLOGLOG and not is_dict:
             return self.add_registers(cell, span)
         if fold != QUANTILE and is_dict != (fold == DISTINCT or fold == HYPERLOGLOG):
@@ -251,7 +261,9 @@ cdef class StateMerge:
             if fold == COLLECT or fold == DISTINCT:
                 if skip_value(span, 0) and fold == DISTINCT:  # equal pickles need not be equal
                     return 0
-                self.accumulators.add_encoded(cell, fold, start, span.at - start)
+                self.accumulators.add_encoded(cell, spec, start, span.at - start)
+            elif fold == VALUES and (size := next_head(span, V_BYTES)) >= 0:
+                self.accumulators.add_floats(cell, read_bytes(span, size), size)
             elif not next_number(span, &number):
                 return 0
             elif fold == QUANTILE and is_dict:

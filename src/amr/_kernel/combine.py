@@ -1,5 +1,6 @@
 """Merging the states that runs hold for a key, and sifting runs by key."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from amr._kernel.merge import Merge
@@ -8,9 +9,10 @@ from amr._model.fold_cells import Cell, Row
 
 
 class StateMerge:
-    """Iterates over each key and a list of states that is left for the fold to merge.
+    """Iterates over each key and the states that are left for the fold to merge.
 
-    The compiled kernel leaves a single state wherever it knows the fold and the types.
+    The compiled kernel leaves a single state wherever it knows the fold and the types. If an exact
+    quantile makes the states large, it gives an iterator that reads them one at a time.
     """
 
     def __init__(self, merge: Merge, layout: Cell | Row) -> None:
@@ -20,18 +22,18 @@ class StateMerge:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> tuple[Any, list[Any]]:
+    def __next__(self) -> tuple[Any, Iterable[Any]]:
         key, states = next(self._merge)
         self.keys += 1
-        return key, list(states)
+        return key, states
 
     def copy(self, writer: Writer, wary: bool) -> tuple[Any, list[Any]] | None:
         """Write one state for each key, up to the next that is left to the caller, or the end.
 
         With `wary`, so is each state that is a pickle. The compiled kernel frees the GIL.
         """
-        for key, states in self:
-            if len(states) > 1 or wary:
+        for key, found in self:
+            if len(states := list(found)) > 1 or wary:
                 return key, states
             writer.answer(self._merge, states[0])
         return None

@@ -25,11 +25,12 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.float cimport DBL_MIN
 from libc.math cimport frexp, isinf, isnan, ldexp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free, realloc, strtod
-from libc.string cimport memcmp, memcpy, memset, strchr
+from libc.stdlib cimport calloc, free, qsort, realloc, strtod
+from libc.string cimport memchr, memcmp, memcpy, memset, strchr, strstr
 
 import os
 import pickle
+from itertools import chain
 from math import nan
 from types import GeneratorType, SimpleNamespace
 
@@ -47,6 +48,7 @@ include "buffer.pxi"
 include "keys.pxi"
 include "values.pxi"
 include "numbers.pxi"
+include "ordering.pxi"
 include "blocks.pxi"
 include "intake.pxi"
 include "cells.pxi"
@@ -57,3 +59,4 @@ include "table.pxi"
 include "columns.pxi"
 include "merge.pxi"
 include "combine.pxi"
+include "select.pxi"

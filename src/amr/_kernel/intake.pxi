@@ -2,13 +2,13 @@
 # which is called for all but the common cases.
 
 cdef enum:  # a cell's fold
-    GENERIC, COUNT, SUM, MEAN, MIN, MAX, STDEV, QUANTILE, TOP
+    GENERIC, COUNT, SUM, MEAN, MIN, MAX, STDEV, QUANTILE, VALUES, TOP
     DISTINCT, HYPERLOGLOG, FIRST, LAST, COLLECT
 
 cdef dict NATIVE_FOLDS = {
     "count": COUNT, "sum": SUM, "mean": MEAN, "min": MIN, "max": MAX, "stdev": STDEV,
     "quantile": QUANTILE, "top": TOP, "distinct": DISTINCT, "sketch": HYPERLOGLOG,
-    "first": FIRST, "last": LAST, "collect": COLLECT,
+    "first": FIRST, "last": LAST, "collect": COLLECT, "values": VALUES,
 }
 
 cdef enum:
@@ -178,8 +178,12 @@ cdef class Intake:
             self.scratch.size = 0
             put_terminated(&self.scratch, K_TEXT, text, size)
             self.hash_scratch(out)
-        elif spec.fold >= DISTINCT or (
-            spec.fold in (MIN, MAX) and (not spec.parses or is_no_number(text, size))
+        elif spec.fold in (MIN, MAX) and spec.parses and is_marker(Span(text, text + size)):
+            put_head(&self.data, V_BYTES, size)
+            put_bytes(&self.data, text, size)
+            self.end_encoded(out, start)
+        elif spec.fold >= DISTINCT or spec.fold in (MIN, MAX) and (
+            not spec.parses or is_plain_to_order(Span(text, text + size))
         ):
             put_head(&self.data, V_ASCII if is_ascii(text, size) else V_TEXT, size)
             put_bytes(&self.data, text, size)

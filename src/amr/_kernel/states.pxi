@@ -54,6 +54,10 @@ cdef int put_block(
         put_head(out, V_LIST, block.size // 8)
         for i in range(block.size // 8):
             put_float(out, (<double*>data)[i])
+    elif fold == VALUES:
+        put_head(out, V_LIST, 1)
+        put_head(out, V_BYTES, block.size)
+        put_bytes(out, data, block.size)
     elif fold == HYPERLOGLOG and kind == SKETCH:
         put_head(out, V_BYTES, block.capacity)
         put_bytes(out, data, block.capacity)
@@ -66,11 +70,20 @@ cdef int put_block(
     return 0
 
 
+cdef int order_of_buckets(const void* a, const void* b) noexcept nogil:
+    return ((<Bucket*>a).key > (<Bucket*>b).key) - ((<Bucket*>a).key < (<Bucket*>b).key)
+
+
 cdef int put_map(Buffer* out, Block* block, Bucket* buckets, bint counts) except -1 nogil:
-    """Counts by float, or else a `None` for each hash."""
+    """Counts by float, or else a `None` for each hash.
+
+    The buckets are sorted, since their order depends on a random seed. That ends the map's use.
+    """
     cdef Number key
     cdef size_t i
     put_head(out, V_DICT, block.count)
+    if block.mask:
+        qsort(buckets, block.mask + 1, sizeof(Bucket), order_of_buckets)
     for i in range(block.mask + 1 if block.mask else 0):
         if buckets[i].value:
             key.whole = buckets[i].key

@@ -1,6 +1,6 @@
 """The pure-Python kernel: the specification of the compiled one, and its fallback."""
 
-from amr._kernel.cells import stable_hash
+from amr._kernel.cells import neighbours, stable_hash
 from amr._kernel.combine import StateMerge, copy_keys, sift
 from amr._kernel.keys import encode_key
 from amr._kernel.merge import Merge, Values
@@ -19,6 +19,7 @@ __all__ = [
     "copy_value",
     "encode_key",
     "encode_value",
+    "neighbours",
     "sift",
     "stable_hash",
 ]

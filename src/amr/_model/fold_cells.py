@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from amr._model.fields import Field, look_up
 from amr._model.numbers import SPACE, not_a_number, read_number
+from amr._model.ordering import read_ordered
 
 SKIP: Any = object()  # what is read from a value whose field is empty
 
@@ -46,7 +47,8 @@ class Cell:
                 return item or SKIP
             if not item.strip(SPACE):
                 return SKIP
-            return read_number(item, field, self.decimal, or_text=reads == "ordered")
+            item = read_number(item, field, self.decimal, or_text=reads == "ordered")
+            return read_ordered(item, field) if isinstance(item, str) else item
         if reads == "number" and isinstance(item, list | dict | bytes):
             raise not_a_number(item, field)
         return SKIP if item is None else item

@@ -1,0 +1,71 @@
+# Finding a quantile among blocks of floats, with no copy and no sort. See `neighbours` in cells.py.
+#
+# Each pass counts the values of a range into bins, and narrows the range to the least and greatest
+# value in the bin that has the wanted rank. Three or four passes usually leave one value.
+
+cdef enum:
+    BIN_BITS = 10
+
+ctypedef struct Bin:
+    uint64_t count, least, most
+
+
+cdef inline uint64_t in_order(uint64_t bits) noexcept nogil:
+    """A float's bits, changed so that they sort as it does."""
+    return bits ^ (-(bits >> 63) | <uint64_t>1 << 63)
+
+
+cdef inline double from_order(uint64_t key) noexcept nogil:
+    cdef Number number
+    number.whole = key ^ (-(~key >> 63) | <uint64_t>1 << 63)
+    return number.real
+
+
+cdef void count_into(Bin* bins, Span block, Bin within, int shift) noexcept nogil:
+    cdef uint64_t key
+    cdef Bin* bin
+    while block.end - block.at >= 8:
+        memcpy(&key, block.at, 8)
+        key, block.at = in_order(key), block.at + 8
+        if key - within.least <= within.most - within.least:
+            bin = bins + ((key - within.least) >> shift)
+            bin.least = min(bin.least, key) if bin.count else key
+            bin.most, bin.count = max(bin.most, key), bin.count + 1
+
+
+def neighbours(blocks, double q):
+    cdef Bin[1 << BIN_BITS] bins
+    cdef Bin within = Bin(0, 0, ~<uint64_t>0)
+    cdef uint64_t rank = 0, above = 0, total = 0
+    cdef double place = 0
+    cdef int at, shift, bits = 4  # few bins at first, since most keys have few values
+    cdef Span span
+    while within.least < within.most:
+        shift = max(64 - leading_zeros(within.most - within.least) - bits, 0)
+        memset(bins, 0, sizeof(Bin) << bits)
+        for block in blocks:
+            span = span_of(block)
+            if span.end - span.at < 4096:
+                count_into(bins, span, within, shift)
+            else:
+                with nogil:
+                    count_into(bins, span, within, shift)
+        if not total:
+            for at in range(1 << bits):
+                total += bins[at].count
+            if not total:
+                return None
+            place = (total - 1) * q
+            rank = <uint64_t>place
+        at = 0
+        while rank >= bins[at].count and at + 1 < 1 << bits:
+            rank, at = rank - bins[at].count, at + 1
+        within = bins[at]
+        for at in range(at + 1, 1 << bits):
+            if bins[at].count:
+                above = bins[at].least
+                break
+        bits = BIN_BITS if within.count > 64 else 4
+    if rank + 1 < within.count or not above:
+        above = within.least
+    return from_order(within.least), from_order(above), place - <uint64_t>place
