@@ -312,14 +312,28 @@ def test_a_worker_with_the_wrong_amr(own_cluster, file, tmp_path, version, messa
             asyncio.run(amr.run(amr.items("a"), words, listed, executor=amr.DaskExecutor(client)))
 
 
-def test_no_workers_and_no_scheduler(own_cluster):
+def test_no_workers_and_no_scheduler(own_cluster, caplog):
     with distributed.Client(own_cluster.address, timeout=10) as client:
         job = amr.Job(amr.items("a"), words, listed, executor=amr.DaskExecutor(client))
-        with pytest.raises(amr.Error, match="has no workers"):
-            asyncio.run(amr.run(job))
+        with pytest.raises(TimeoutError):
+            asyncio.run(asyncio.wait_for(amr.run(job), 1))
+        assert "has no workers; waiting" in caplog.text
         own_cluster.scheduler.kill()
         with pytest.raises(amr.Error, match="scheduler"):
             asyncio.run(amr.run(job))
+
+
+def test_an_adaptive_cluster_may_start_with_no_workers(tmp_path):
+    local = {"host": "127.0.0.1", "protocol": "tcp", "local_directory": str(tmp_path)}
+    local |= {"dashboard_address": None, "processes": False, "threads_per_worker": 1}
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=0, scheduler_kwargs=scheduler, **local) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        job = amr.Job(amr.items([{}]), amr.by(), amr.Count(), executor=amr.DaskExecutor(client))
+        assert asyncio.run(amr.run(job)) == {(): 1}
 
 
 @pytest.mark.parametrize("option", [{"timeout": 1}, {"checkpoint": amr.Checkpoint("saved")}])

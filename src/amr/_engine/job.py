@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 
+from amr._engine.locating import locating
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
 from amr._engine.phases import fold_phase, map_phase, reduce_phase
@@ -31,7 +32,8 @@ async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
                         continue
                     made = held[stage.number] = store.partitions(stage)
                     receive = output.take if flow.eager else made.accept
-                    await phase(stage, flow, inputs, workers, store, receive)
+                    async with locating(stage):
+                        await phase(stage, flow, inputs, workers, store, receive)
                     for _, read in inputs:
                         await read.release()
                     inputs = [(stage, made)]

@@ -9,6 +9,7 @@ from types import BuiltinMethodType
 from typing import Any, TypeAlias
 
 from amr._model.errors import InputError, brief
+from amr._model.unloaded import is_a
 
 Field: TypeAlias = str | int
 
@@ -35,7 +36,7 @@ def look_up(field: Field, record: Any, absent: Any = None) -> Any:
     """The exact name wins. Failing that, the part before the first dot leads to the rest."""
     found = record.get(field, _ABSENT) if type(record) is dict else _part(record, field)
     if found is not _ABSENT:
-        return found
+        return none_if_na(found)
     if isinstance(field, str) and "." in field:
         head, _, rest = field.partition(".")
         if (inner := _part(record, head)) is not _ABSENT:
@@ -48,13 +49,29 @@ def _part(record: Any, name: Field) -> Any:
         return record.get(name, _ABSENT)
     if record is None or isinstance(record, str | bytes | int | float):
         return _ABSENT
+    if isinstance(name, str) and (labels := labels_of(record)) is not None:
+        return record[name] if name in labels else _ABSENT
     if isinstance(name, str):
         found = getattr(record, name, _ABSENT)
         return _ABSENT if isinstance(found, BuiltinMethodType) else found  # a list's `count`
     try:
-        return record[name]
+        return record.iloc[name] if is_a(record, "pandas", "Series") else record[name]
     except (LookupError, TypeError):
         return _ABSENT
+
+
+def none_if_na(value: Any) -> Any:
+    """pandas' `NA` and `NaT` are `None`."""
+    return None if type(value).__name__ in ("NAType", "NaTType") else value
+
+
+def labels_of(record: Any) -> Any:
+    """The cells' names in a row of pandas or numpy, whose attributes, like `size`, are no cells."""
+    if type(record).__name__ not in ("Series", "void", "record"):
+        return None
+    if is_a(record, "pandas", "Series"):
+        return record.index
+    return record.dtype.names if is_a(record, "numpy", "void") else None
 
 
 class Grouping:
@@ -128,6 +145,8 @@ def _names(record: Any, depth: int) -> Iterator[Any]:
     names: Iterable[Any]
     if isinstance(record, Mapping):
         names = record
+    elif (labels := labels_of(record)) is not None:
+        names = labels
     elif is_dataclass(record):
         names = [field.name for field in dataclass_fields(record)]
     elif isinstance(record, Sequence) and not isinstance(record, str | bytes):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from amr._model.cells import named, unused
 from amr._model.errors import Error, brief
+from amr._model.fields import labels_of, none_if_na
 
 Row = dict[str, Any]
 
@@ -92,6 +93,8 @@ def cells_of(value: Any, name: str = "value") -> Row:
         return dict(value)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
+    if (labels := labels_of(value)) is not None:
+        return dict(zip(labels, map(none_if_na, value), strict=True))
     if is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in fields(value)}
     return {name: value}

@@ -37,9 +37,7 @@ class DaskJob(Executor):
         self._link = Link(client)
 
     async def default_workers(self) -> int:
-        if not (threads := await self._link.workers()):
-            raise Error("the Dask cluster has no workers; await client.wait_for_workers(1) first")
-        return sum(threads.values())
+        return sum((await self._link.some_workers()).values())
 
     def task_memory(self) -> int:
         return min(self._link.memory.values())

@@ -1,6 +1,7 @@
 """One job's dealings with a Dask client. No wait here outlasts a cancel, or the scheduler."""
 
 import asyncio
+import logging
 import os
 import pickle
 import time
@@ -32,6 +33,7 @@ class Link:
         self._threads: dict[str, int] = {}
         self._listed_at = -_FRESH
         self._listing = asyncio.Lock()
+        self._has_waited = False
 
     async def _on_client(self, work: Callable[[], Awaitable[T]]) -> T:
         """A sync client has a loop of its own, on another thread, which stops when it closes."""
@@ -108,11 +110,28 @@ class Link:
             self.memory |= {address: memory for address, (_, memory) in found.items() if address}
         return {address: number for address, number in threads.items() if address in self.memory}
 
+    async def some_workers(self) -> dict[str, int]:
+        """Wait until there are any. An adaptive cluster starts them only for a waiting task."""
+
+        async def idle_task() -> None:
+            future = self._client.submit(int, pure=False)
+            try:
+                await future
+            finally:
+                future.release()
+
+        while not (threads := await self.workers()):
+            if not self._has_waited:
+                self._has_waited = True
+                logging.getLogger("amr").warning("the Dask cluster has no workers; waiting for one")
+            await self._patiently(idle_task)
+            self._listed_at = -_FRESH
+        return threads
+
     @asynccontextmanager
     async def least_busy(self) -> AsyncIterator[str]:
         """Dask would put every task where the job's code is, and a backup beside its straggler."""
-        while not (threads := await self.workers()):  # wait for new ones, as Dask's own tasks do
-            await asyncio.sleep(_FRESH)
+        threads = await self.some_workers()
         worker = min(threads, key=lambda address: self._busy[address] / threads[address])
         self._busy[worker] += 1
         try:
