@@ -1,62 +1,93 @@
-"""Which windows are open. It hears of map tasks in input order, and so agrees with a loop."""
+"""How far time has got in input that may never end. It knows nothing of windows.
 
-import math
-from collections import deque
+Each log has its own time, which comes from its last few records alone, so that a wrong clock is
+forgotten once it is put right. The watermark is the time that all logs have reached, but for those
+that are idle. A pipe or an iterator is one log.
+"""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from statistics import median_low
 from typing import Any
 
-from sortedcontainers import SortedSet
+from amr._model.window import SECOND, Window
+from amr._operators.tally import RECENT
 
-from amr._kernel import kernel
-from amr._model.window import Times
-from amr._operators.program import Step
-from amr._operators.windowing import grid_of
+# For each log, since when all that it has has been taken, by `time.monotonic`; or None if not.
+CaughtUp = Mapping[int | None, float | None]
 
-END = b"\xff"  # above every key
+
+@dataclass
+class _Log:
+    recent: list[int] = field(default_factory=list)  # the times of its last records
+    time: int | None = None
+    heard: float = field(default_factory=time.monotonic)  # when it last gave a pair
+    idle: bool = False
 
 
 class Clock:
-    def __init__(self, step: Step) -> None:
-        assert step.window is not None
-        self.grid = grid_of(step)
-        self._open: SortedSet[Any] = SortedSet()  # those that have pairs
-        self._first_open = -math.inf
-        keep = step.window.keep
-        self._kept: deque[int] | None = None if keep is None else deque(maxlen=keep)
+    def __init__(self, window: Window) -> None:
+        self._leap = (window.size + window.lateness) * SECOND
+        self.patience = window.idle or window.size + window.lateness  # until a log is idle
+        self._logs: dict[int | None, _Log] = {}
+
+    def hear(self, log: int | None, times: list[int]) -> None:
+        """A leap counts once most of the recent records have made it, and a mere step at once."""
+        recent = [*(self._logs[log].recent if log in self._logs else ()), *times][-RECENT:]
+        reached = median_low(recent)
+        for later in sorted(recent):
+            if reached < later <= reached + self._leap:
+                reached = later
+        self._logs[log] = _Log(recent, reached)
+
+    def expect(self, logs: CaughtUp) -> None:
+        """A log holds the watermark back from when it is found, and again when it has more."""
+        for name, since in logs.items():
+            if name not in self._logs:
+                self._logs[name] = _Log()
+            elif since is None:
+                self._logs[name].idle = False
+
+    def falling_idle(self, logs: CaughtUp, taken_by: float) -> list[int | None]:
+        """Those that have gone, or that had been read to their end by then and give no pairs."""
+        due = time.monotonic() - self.patience
+        return [
+            name
+            for name, log in self._logs.items()
+            if not log.idle
+            and log.heard <= due
+            and (since := logs.get(name, taken_by)) is not None
+            and since <= taken_by
+        ]
+
+    def set_idle(self, names: Iterable[int | None], logs: CaughtUp) -> None:
+        """Once all that they gave has been heard. Those that had pairs in it are not idle."""
+        due = time.monotonic() - self.patience
+        self._logs = {name: log for name, log in self._logs.items() if name in logs or not log.idle}
+        for name in names:
+            self._logs[name].idle = self._logs[name].heard <= due
 
     @property
-    def bound(self) -> bytes:
-        """The keys below this are those of closed windows, and of pairs known to be late."""
-        return kernel.encode_key((self._first_open,))
+    def watermark(self) -> int | None:
+        """If all logs are idle, none holds back another."""
+        if times := [log.time for log in self._logs.values() if not log.idle]:
+            return None if None in times else min(it for it in times if it is not None)
+        return max((log.time for log in self._logs.values() if log.time is not None), default=None)
 
-    def admit(self, times: Times) -> int:
-        """Open a task's windows, and say how many of its pairs were late."""
-        self.grid.form = self.grid.form or times.form
-        self._open.update(number for number in times.pairs if number >= self._first_open)
-        return times.late + sum(n for number, n in times.pairs.items() if number < self._first_open)
+    @property
+    def is_idle(self) -> bool:
+        return all(log.idle for log in self._logs.values())
 
-    def close_before(self, number: float) -> bool:
-        """Whether any window that has pairs has closed."""
-        self._first_open = max(self._first_open, number)
-        closed = self._open[: self._open.bisect_left(number)]
-        del self._open[: len(closed)]
-        if self._kept is not None:
-            self._kept.extend(closed)
-        return bool(closed)
+    @property
+    def latest(self) -> int | None:
+        """The furthest that a log has got, with a leap that no record has yet spoken against."""
+        heard = [log for log in self._logs.values() if log.time is not None]
+        return max((max(log.time or 0, log.recent[-1]) for log in heard), default=None)
 
-    def close_open(self) -> bool:
-        return bool(self._open) and self.close_before(self._open[-1] + 1)
+    def saved(self) -> list[Any]:
+        return [(name, log.recent) for name, log in self._logs.items() if log.recent]
 
-    def oldest_kept(self) -> bytes:
-        """The results below this key are those of windows that `keep` has no room for."""
-        if self._kept is None:
-            return b""
-        return kernel.encode_key(self.grid.result_key((self._kept[0],))) if self._kept else END
-
-    def saved(self) -> tuple[Any, ...]:
-        return self.grid.form, self._first_open, list(self._open), list(self._kept or ())
-
-    def restore(self, saved: tuple[Any, ...]) -> None:
-        self.grid.form, self._first_open, still_open, kept = saved
-        self._open.update(still_open)
-        if self._kept is not None:
-            self._kept.extend(kept)
+    def restore(self, saved: list[Any]) -> None:
+        for name, recent in saved:
+            self.hear(name, recent)

@@ -1,65 +1,80 @@
-"""A map task's side of `window=`: keys get their window's number in place of their time."""
+"""The tasks' side of `window=`.
 
-import math
-from collections.abc import Callable, Iterator
+A map task puts the number of a pane in place of each key's time, and then groups as usual. Before
+they are reduced, the states of panes become those of windows, under each window's start.
+"""
+
+from collections.abc import Callable, Container, Iterator
+from itertools import groupby
 from types import GeneratorType
 from typing import Any
 
-from amr._kernel import complaints
+from amr._kernel import complaints, kernel
+from amr._kernel.codec import Codec
 from amr._model.errors import BadRecord, brief
 from amr._model.fields import Grouping
-from amr._model.window import Grid, Times, instant_of
+from amr._model.fold_cells import layout_of
+from amr._model.gauge import Gauge
+from amr._model.instants import Form, instant_of, joint_form
+from amr._model.panes import Panes
 from amr._operators.program import Step
+from amr._operators.tally import Times
+from amr._runs.merging import merge_of, narrowed
+from amr._runs.runs import Run, Space
+
+_Entries = Iterator[tuple[Any, list[Any]]]  # keys, each with its states
 
 
-def grid_of(step: Step) -> Grid:
-    assert step.window is not None
-    return Grid(
-        step.window, bare=isinstance(step.mapper, Grouping) and len(step.mapper.fields) == 1
-    )
+def is_bare(step: Step) -> bool:
+    """Whether keys are times alone, and no tuples."""
+    return isinstance(step.mapper, Grouping) and len(step.mapper.fields) == 1
+
+
+def partition_without_time(partitions: int, key: tuple[Any, ...]) -> int:
+    """So that the panes of a window meet."""
+    return kernel.stable_hash(key[1:]) % partitions
 
 
 class Windowing:
-    def __init__(self, step: Step) -> None:
-        self._step, self._grid = step, grid_of(step)
-        self._pairs: dict[int, int] = {}
-        self._late = 0
-        self._latest = self._first_open = -math.inf
+    """One map task's keys, and what it has seen of time."""
 
-    def pairs(self, mapper: Callable[[Any], Any], record: Any) -> Iterator[tuple[Any, Any]]:
-        """A late pair is folded too, under no number, so that a bad one fails as it would in a
-        task that could not yet know it to be late."""
+    def __init__(self, step: Step) -> None:
+        assert step.window is not None
+        self._step, self.panes, self._bare = step, Panes(step.window), is_bare(step)
+        self.form: Form | None = None
+        self._times = Times()
+
+    def pairs(
+        self, mapper: Callable[[Any], Any], log: int | None, record: Any
+    ) -> Iterator[tuple[Any, Any]]:
         if (result := mapper(record)) is None:
             return
         if not isinstance(result, list | GeneratorType):
             complaints.check_result(result)
-        grid, step = self._grid, self._step
-        latest, first_open, form = self._latest, self._first_open, grid.form
-        numbers = []
+        panes, step, form = self.panes, self._step, self.form
+        numbers, instants = [], []
         for pair in result:
             if not isinstance(pair, tuple) or len(pair) != 2:
                 raise complaints.not_a_pair(pair, result)
-            key = (pair[0],) if grid.bare else pair[0]
+            key = (pair[0],) if self._bare else pair[0]
             if not isinstance(key, tuple) or not key:
                 raise TypeError(f"under window=, a key is (time, key), not {brief(key)}")
-            if (instant := instant_of(key[0], step.reading.decimal)) is None:
+            if (found := instant_of(key[0], step.reading.decimal)) is None:
                 raise self._no_time(key[0])
-            time, form = instant[0], form or instant[1]
-            number = time // grid.size if time // grid.size >= first_open else None
-            numbers.append(number)
-            if time > latest:
-                latest = time
-                if step.batch:  # where batches begin depends on tasks, and the answer must not
-                    first_open = grid.first_open(time)
+            try:
+                number = panes.pane_at(instant := panes.instant(*found))
+            except OverflowError:
+                raise self._no_time(key[0]) from None
+            if found[1] != form:
+                form = joint_form(form, found[1])
+            if step.endless:
+                numbers.append(number)
+                instants.append(instant)
             yield (number, *key[1:]), pair[1]
-        # The kernel has taken every pair, so the call has succeeded and may move the clock.
-        for number in numbers:
-            if number is None:
-                self._late += 1
-            else:
-                self._pairs[number] = self._pairs.get(number, 0) + 1
-        if latest > self._latest:
-            self._latest, self._first_open, grid.form = latest, grid.first_open(int(latest)), form
+        # The kernel has taken every pair, so the call has succeeded and its time counts.
+        self.form = form
+        if numbers:  # a record has one time, so that it cannot bear itself out
+            self._times.note(log, numbers, instants if step.batch else [max(instants)])
 
     def _no_time(self, value: Any) -> BadRecord:
         mapper = self._step.mapper
@@ -67,15 +82,65 @@ class Windowing:
             f"the field {mapper.fields[0]!r}" if isinstance(mapper, Grouping) else "the key's time"
         )
         found = "is missing" if value is None or str(value) == "" else f"is {brief(value)}"
-        return BadRecord(f"{what} {found}, but window= needs seconds, a datetime or ISO 8601 text")
+        return BadRecord(
+            f"{what} {found}, but window= needs an epoch number, a datetime, "
+            "or RFC 3339 text such as 2024-05-01T12:00:00Z"
+        )
 
-    def result_key(self, key: tuple[Any, ...]) -> Any:
-        return key if key[0] is None else self._grid.result_key(key)
+    def shown(self, key: tuple[Any, ...]) -> Any:
+        """A pane's key, as that of the last window that has it."""
+        start = self.panes.start(self.panes.windows_with(key[0])[-1], self.form or "seconds")
+        return start if self._bare else (start, *key[1:])
 
     def take_times(self) -> Times | None:
         """Since this was last called."""
-        if not (self._pairs or self._late) or self._grid.form is None:
-            return None
-        times = Times(self._pairs, self._late, int(self._latest), self._grid.form)
-        self._pairs, self._late = {}, 0
-        return times
+        times, self._times = self._times, Times()
+        return times if times.pairs else None
+
+
+class Assembler:
+    """Makes the states of windows from those of panes. It calls none of the user's code."""
+
+    def __init__(self, step: Step, form: Form, space: Space, codec: Codec, gauge: Gauge) -> None:
+        assert step.window is not None and step.combiner is not None
+        self._panes, self._form, self._bare = Panes(step.window), form, is_bare(step)
+        self._layout = layout_of(step.combiner)
+        self._space, self._codec, self._gauge = space, codec, gauge
+        self.made: list[int] = []  # the windows that had states
+
+    def windows(self, runs: list[Run], wanted: Container[int] | None = None) -> list[Run]:
+        """One run, from a partition's. A key may have several states, which are in order."""
+        partition, spool = runs[0].partition, self._space.spool()
+        writer = kernel.Writer(spool, self._codec)
+        by_pane = groupby(self._states(runs), key=lambda entry: entry[0][0])
+        for window, entries in by_pane if self._panes.width == 1 else self._slide(by_pane, wanted):
+            if wanted is None or window in wanted:
+                self.made.append(window)
+                start = self._panes.start(window, self._form)
+                for key, states in entries:
+                    for state in states:
+                        writer.add(start if self._bare else (start, *key[1:]), state)
+        writer.end_run(partition)
+        return spool.runs
+
+    def _states(self, runs: list[Run]) -> _Entries:
+        runs = narrowed(runs, self._space, self._codec, self._gauge)
+        return kernel.StateMerge(merge_of(runs, self._codec, self._gauge), self._layout)
+
+    def _slide(
+        self, by_pane: Iterator[tuple[int, _Entries]], wanted: Container[int] | None
+    ) -> Iterator[tuple[int, _Entries]]:
+        """Each pane becomes a run with no time in its keys, and a window is a merge of those."""
+        spool, runs, windows = self._space.spool(), {}, list[int]()
+        writer = kernel.Writer(spool, self._codec)
+        for pane, entries in by_pane:
+            for key, states in entries:
+                for state in states:
+                    writer.add((None, *key[1:]), state)
+            writer.end_run(0)
+            runs[pane], its = spool.runs[-1], self._panes.windows_with(pane)
+            windows += range(max(its.start, windows[-1] + 1), its.stop) if windows else its
+        for window in windows:
+            if wanted is None or window in wanted:
+                within = [runs[pane] for pane in self._panes.panes_in(window) if pane in runs]
+                yield window, self._states(within)
