@@ -5,6 +5,7 @@ forgotten once it is put right. The watermark is the time that all logs have rea
 that are idle. A pipe or an iterator is one log.
 """
 
+import math
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ CaughtUp = Mapping[int | None, float | None]
 @dataclass
 class _Log:
     recent: list[int] = field(default_factory=list)  # the times of its last records
-    time: int | None = None
+    reached: int | None = None
     heard: float = field(default_factory=time.monotonic)  # when it last gave a pair
     idle: bool = False
 
@@ -29,6 +30,7 @@ class _Log:
 class Clock:
     def __init__(self, window: Window) -> None:
         self._leap = (window.size + window.lateness) * SECOND
+        self._lateness, self.closes_when_idle = window.lateness, window.idle is not None
         self.patience = window.idle or window.size + window.lateness  # until a log is idle
         self._logs: dict[int | None, _Log] = {}
 
@@ -70,10 +72,14 @@ class Clock:
 
     @property
     def watermark(self) -> int | None:
-        """If all logs are idle, none holds back another."""
-        if times := [log.time for log in self._logs.values() if not log.idle]:
-            return None if None in times else min(it for it in times if it is not None)
-        return max((log.time for log in self._logs.values() if log.time is not None), default=None)
+        """The time before which no more records are expected."""
+        times = [log.reached for log in self._logs.values() if not log.idle]
+        if None in times or self._lateness == math.inf:
+            return None
+        known = [log.reached for log in self._logs.values() if log.reached is not None]
+        # If all logs are idle, none holds back another.
+        reached = min((it for it in times if it is not None), default=max(known, default=None))
+        return None if reached is None else reached - round(self._lateness * SECOND)
 
     @property
     def is_idle(self) -> bool:
@@ -82,8 +88,10 @@ class Clock:
     @property
     def latest(self) -> int | None:
         """The furthest that a log has got, with a leap that no record has yet spoken against."""
-        heard = [log for log in self._logs.values() if log.time is not None]
-        return max((max(log.time or 0, log.recent[-1]) for log in heard), default=None)
+        logs = self._logs.values()
+        return max(
+            (max(it.reached, it.recent[-1]) for it in logs if it.reached is not None), default=None
+        )
 
     def saved(self) -> list[Any]:
         return [(name, log.recent) for name, log in self._logs.items() if log.recent]

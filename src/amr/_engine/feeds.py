@@ -19,6 +19,7 @@ from typing import Any
 
 from amr._model.errors import InputError
 from amr._model.gauge import BYTES, Gauge
+from amr._operators.records import log_of
 from amr._operators.task import Feed
 from amr._readers.following import Tail
 from amr._readers.records import Block, Chunk
@@ -35,7 +36,7 @@ class BlockFeed:
 
     def __init__(self, blocks: Iterator[Chunk | Block], gauge: Gauge, room: int) -> None:
         self._blocks, self._gauge, self._room = blocks, gauge, room
-        self._rest: Chunk | Block | None = None
+        self.rest: Chunk | Block | None = None
 
     async def take(self, count: int) -> list[Chunk | Block]:
         return await in_thread(self._take, count, gauge=self._gauge)
@@ -44,11 +45,11 @@ class BlockFeed:
         taken: list[Chunk | Block] = []
         room = self._room
         while count > 0 and (room > 0 or not taken):
-            block, self._rest = self._rest or next(self._blocks, None), None
+            block, self.rest = self.rest or next(self._blocks, None), None
             if block is None:
                 break
             if len(block) > count:
-                block, self._rest = block.part(0, count), block.part(count, None)
+                block, self.rest = block.part(0, count), block.part(count, None)
             if len(block):
                 taken.append(block)
                 count -= len(block)
@@ -72,11 +73,17 @@ class TailFeed:
     def __init__(self, tail: Tail, room: int, count_bytes: Callable[[int], None]) -> None:
         self._tail, self._count_bytes = tail, count_bytes
         self._blocks = BlockFeed(tail, tail.gauge, room)
+        self._unfinished: dict[int | None, None] = {}  # the log of a block that is partly taken
+
+    def logs(self) -> dict[int | None, float | None]:
+        """Since when each log has had nothing left to take; None if it has."""
+        return dict[int | None, float | None](self._tail.logs().items()) | self._unfinished
 
     async def take(self, count: int) -> list[Chunk | Block]:
         gauge = self._tail.gauge
         while not (blocks := await self._blocks.take(count)) and not self._tail.is_paused():
             await in_thread(self._tail.wait, gauge=gauge)
+        self._unfinished = {log_of(rest): None} if (rest := self._blocks.rest) else {}
         self._count_bytes(gauge[BYTES])
         gauge[BYTES] = 0
         return blocks

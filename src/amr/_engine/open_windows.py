@@ -17,7 +17,7 @@ _REMEMBERED = 10_000  # closed windows. All that are earlier than these count as
 
 class OpenWindows:
     def __init__(self, panes: Panes) -> None:
-        self._panes = panes
+        self.panes = panes
         self.numbers: SortedSet[Any] = SortedSet()
         self._closed: SortedSet[Any] = SortedSet()
         self._floor = -math.inf
@@ -26,15 +26,23 @@ class OpenWindows:
         """Open the windows of these panes. Gives the late pairs, by the first window they miss."""
         late: dict[int, int] = {}
         for pane, count in pairs.items():
-            windows = self._panes.windows_with(pane)
+            windows = self.panes.windows_with(pane)
             missed = [it for it in windows if it < self._floor or it in self._closed]
             self.numbers.update(set(windows).difference(missed))
             if missed:
                 late[missed[0]] = late.get(missed[0], 0) + count
         return late
 
-    def before(self, window: int) -> list[int]:
-        return list(self.numbers.islice(stop=self.numbers.bisect_left(window)))
+    def ended_by(self, instant: int | None) -> list[int]:
+        if instant is None:
+            return []
+        first_running = self.panes.windows_with(self.panes.pane_at(instant))[0]
+        return list(self.numbers.irange(maximum=first_running - 1))
+
+    def begun_by(self, instant: int | None) -> list[int]:
+        """All of them, if there is no instant."""
+        last = None if instant is None else self.panes.windows_with(self.panes.pane_at(instant))[-1]
+        return list(self.numbers.irange(maximum=last))
 
     def close(self, windows: list[int]) -> None:
         self.numbers.difference_update(windows)

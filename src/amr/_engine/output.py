@@ -35,6 +35,9 @@ class Output:
     async def save(self) -> None:
         """The tail has paused, and the reducers have been given all that it has read."""
 
+    def save_soon(self) -> None:
+        """Windows have closed, though the tail has not moved."""
+
     async def take(self, number: int, runs: list[Run]) -> None:
         """The next of the results. While this waits, the job is held back."""
         raise NotImplementedError

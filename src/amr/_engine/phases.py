@@ -5,11 +5,11 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from amr._engine.combiners import combiners
+from amr._engine.idle import IdleWatch
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.planner import Planner, Tasks, task_over
 from amr._engine.reducers import Reducers
-from amr._engine.rounds import Rounds
 from amr._engine.workers import Accept, Workers
 from amr._model.fields import check_found
 from amr._model.pairing import Pairing
@@ -27,7 +27,7 @@ from amr._operators.task import (
     SurveySides,
     Task,
 )
-from amr._plan.plan import EAGER, Stage
+from amr._plan.plan import Stage
 from amr._runs.runs import Run, total_size
 
 Inputs = list[tuple[Stage, Partitions]]  # each with the stage that made it
@@ -51,16 +51,17 @@ async def fold_phase(
 ) -> None:
     """Map, and merge states meanwhile. Results come as windows close, or else at the end."""
     reducers = Reducers(stage, workers, store, receive, output.buffer)
-    rounds = Rounds(stage.step.window.idle if stage.step.window else None)
-    planner = Planner(stage, EAGER, workers, rounds.over)
+    watch = IdleWatch(reducers.clock)
+    planner = Planner(stage, flow, workers, watch.over)
     async with _map_tasks(planner, stage, inputs, workers, store) as tasks:
-        async with reducers.running(), rounds.running():
-            if flow.eager:
-                await output.watch(reducers, planner.tail)
+        async with reducers.running(), watch.running():
+            await output.watch(reducers, planner.tail)
             while True:
                 await workers.run(stage, tasks, reducers.accept, in_order=True)
-                if rounds.fell_idle:
-                    await reducers.close_open_windows()
+                if reducers.clock and watch.falling_idle:
+                    reducers.clock.set_idle(watch.falling_idle, watch.logs())
+                    if await reducers.close_passed():
+                        output.save_soon()
                 elif planner.tail:  # which has only paused
                     await output.save()
                 else:
@@ -115,7 +116,8 @@ async def reduce_phase(
             return
         by_partition = zip(*(side.by_partition() for side in sides), strict=True)
         filled = {i: list(runs) for i, runs in enumerate(by_partition) if any(runs)}
-        action: Callable[[int], Action] = Reduce
+        form = workers.tallies[stage.number].time_form
+        action: Callable[[int], Action] = partial(Reduce, time_form=form)
         if pairing and filled:
             # A partition that lacks a side must still know that side's columns.
             tasks = [task_over(stage, SurveySides(), runs) for runs in filled.values()]

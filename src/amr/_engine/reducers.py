@@ -1,17 +1,21 @@
 """Reducers that run beside the mappers: one for each partition, behind a bounded buffer."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 
-from amr._engine.clock import END, Clock
+from amr._engine.clock import Clock
+from amr._engine.open_windows import OpenWindows
 from amr._engine.partitions import Receiver, Store
 from amr._engine.workers import Workers
 from amr._model.gauge import new_gauge
+from amr._model.panes import Panes
 from amr._operators.states import Folded, Folder, States
-from amr._operators.tally import Tally
+from amr._operators.tally import Tally, Times
 from amr._operators.task import Outcome
+from amr._operators.windowing import key_range
 from amr._plan.plan import Stage
 from amr._runs.runs import Run, read_pages
 from amr._waiting import in_thread, task_group
@@ -32,17 +36,19 @@ class Reducer:
 
 
 class Reducers:
-    """A window's keys are neighbours, so to close windows is to raise the lowest key."""
+    """A pane's keys are neighbours, so those that no open window needs are below some key."""
 
     def __init__(
         self, stage: Stage, workers: Workers, store: Store, receive: Receiver, buffer: int
     ) -> None:
         self._stage, self._workers, self._store, self._receive = stage, workers, store, receive
         self.all = [Reducer(buffer) for _ in range(stage.step.partitions)]
-        self.clock = Clock(stage.step) if stage.step.window else None
-        self.low = self.clock.bound if self.clock else b""
-        rename = self.clock.grid.result_key if self.clock else None
-        self.folder = Folder(stage.step, store.codec, rename)
+        self.folder, self.low = Folder(stage.step, store.codec), b""
+        window = stage.step.window if stage.step.endless else None
+        self.clock = Clock(window) if window else None
+        self.open = OpenWindows(Panes(window)) if window else None
+        self.just_closed: list[int] = []  # the windows of the results that were last handed on
+        self._has_warned = False
         self.on_batch: Callable[[list[Run]], Awaitable[None]] | None = None
         self._closings = count()
 
@@ -55,19 +61,34 @@ class Reducers:
             for task in tasks:
                 task.cancel()
 
-    def states(self, reducer: Reducer, high: bytes | None = None) -> States:
-        return States(reducer.runs, self.low, high, reducer.wary or bool(reducer.failed))
+    def states(self, reducer: Reducer, windows: Collection[int] | None = None) -> States:
+        return States(reducer.runs, self.low, reducer.wary, windows)
 
     async def accept(self, number: int, outcome: Outcome) -> None:
         """In input order. A full buffer makes this wait, and with it the mappers."""
-        clock, times = self.clock, outcome.tally.times
-        if clock and times:
-            self._workers.count(self._stage, Tally(late=clock.admit(times)))
-        await self.put(await self._in_memory(outcome.runs), outcome.tally.fold_failed)
-        if clock and times:
-            if clock.close_before(clock.grid.first_open(times.latest)):
-                await self._close(clock.bound)
-            self.low = clock.bound
+        tally = outcome.tally
+        self.folder.time_form = self.folder.time_form or tally.time_form
+        if tally.times:
+            self._admit(tally.times)
+        await self.put(await self._in_memory(outcome.runs), tally.fold_failed)
+        if tally.times:
+            await self.close_passed()
+
+    def _admit(self, times: Times) -> None:
+        assert self.clock and self.open
+        for log, recent in times.recent.items():
+            self.clock.hear(log, recent)
+        late = self.open.admit(times.pairs)
+        self.low = key_range(self.open.panes, self.open.numbers)[0]
+        if late:
+            self._workers.count(self._stage, Tally(late=sum(late.values())))
+        if late and not self._has_warned:
+            self._has_warned = True
+            logging.getLogger("amr").warning(
+                "a late record is left out of the window that starts at %s, which had closed; "
+                "stats.late counts such records, and a larger lateness waits for them",
+                self.open.panes.start(min(late), self.folder.time_form or "seconds"),
+            )
 
     async def put(self, runs: list[Run], wary: bool) -> None:
         batches: dict[int, list[Run]] = {}
@@ -81,30 +102,40 @@ class Reducers:
         for reducer in self.all:
             await reducer.buffer.join()
 
-    async def close_open_windows(self) -> None:
-        if self.clock and self.clock.close_open():
-            await self._close(self.clock.bound)
+    async def close_passed(self) -> bool:
+        """Close the windows that the clock has passed, and say whether there were any."""
+        clock, windows = self.clock, self.open
+        assert clock and windows
+        if clock.closes_when_idle and clock.is_idle:
+            passed = windows.begun_by(clock.latest)
+        else:
+            passed = windows.ended_by(clock.watermark)
+        if passed:
+            await self._close(passed)
+        return bool(passed)
 
     async def close_all(self) -> None:
-        if self.clock:
-            self.clock.close_open()
-        await self._close(END)
+        await self._close(list(self.open.numbers) if self.open else None)
 
-    async def _close(self, high: bytes) -> None:
+    async def _close(self, windows: list[int] | None) -> None:
         await self.drain()
-        results, gauge = [], new_gauge()
+        results, made, gauge = [], set[int](), new_gauge()
         for reducer in self.all:  # in turn, since they would take the GIL from the loop in turn
             if reducer.runs:
-                states = self.states(reducer, high)
+                states = self.states(reducer, None if windows is None else set(windows))
                 folded = await in_thread(self.folder.finished, states, gauge, gauge=gauge)
                 self._count(reducer, folded, folded.tally.keys - reducer.keys)
                 results += folded.runs
+                made.update(folded.windows)
+        if self.open:
+            self.open.close(windows or [])
+            self.low = key_range(self.open.panes, self.open.numbers)[0]
+        else:
+            for reducer in self.all:
+                reducer.runs = []
         if results:
+            self.just_closed = sorted(made)
             await self._receive(next(self._closings), results)
-        self.low = high
-        for reducer in self.all:
-            reducer.failed = {key for key in reducer.failed if key >= high}
-            reducer.runs = reducer.runs if high < END else []
 
     async def _in_memory(self, runs: list[Run]) -> list[Run]:
         runs = loaded = await self._store.fetched(self._stage, runs)
@@ -140,7 +171,10 @@ class Reducers:
         states, gauge = self.states(reducer)._replace(runs=reducer.runs[start:]), new_gauge()
         folded = await in_thread(self.folder.merged, states, gauge, gauge=gauge)
         reducer.runs = reducer.runs[:start] + folded.runs
-        keys = 0 if start or self.clock else folded.tally.keys - reducer.keys
+        reducer.wary |= bool(folded.failed)
+        if window := self._stage.step.window:  # whose keys count, or fail, when it closes
+            folded = folded._replace(failed={})
+        keys = 0 if start or window else folded.tally.keys - reducer.keys
         reducer.keys += keys
         self._count(reducer, folded, keys)
         return folded.seconds
@@ -148,7 +182,8 @@ class Reducers:
     def _count(self, reducer: Reducer, folded: Folded, keys: int) -> None:
         folded.tally.keys = keys
         for key, error in folded.failed.items():
-            if key >= self.low and key not in reducer.failed:
-                reducer.failed.add(key)
+            if key not in reducer.failed:
                 folded.tally.failures.add(error, self._store.codec)
+        if not self.open:
+            reducer.failed.update(folded.failed)
         self._workers.count(self._stage, folded.tally)

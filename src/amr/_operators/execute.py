@@ -22,6 +22,7 @@ from amr._operators.task import (
     Task,
     Write,
 )
+from amr._operators.windowing import Assembler
 from amr._operators.writing import run_survey, run_write
 from amr._readers.reader import reader_for
 
@@ -44,7 +45,11 @@ def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
 
 def _run(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
     match task.action:
-        case Reduce(partition):
+        case Reduce(partition, form):
+            if form:
+                space = runtime.program.space
+                assembler = Assembler(guard.step, form, space, guard.codec, guard.gauge)
+                task = task._replace(inputs=[assembler.windows(task.inputs[0])[0]])
             return run_reduce(task, partition, runtime, guard)
         case Combine() as groups:
             return run_combine(groups, guard)

@@ -18,7 +18,7 @@ from amr._operators.guard import Guard
 from amr._operators.program import Runtime
 from amr._operators.records import Calls, as_calls, read_chunks
 from amr._operators.task import Outcome, Task
-from amr._operators.windowing import Windowing
+from amr._operators.windowing import Windowing, partition_without_time, shown_key
 from amr._readers.records import Block, Chunk
 from amr._runs.runs import Space
 
@@ -50,7 +50,7 @@ class Pairs:
         self._guard, self._spool = guard, space.spool()
         self._calls = self._handed_over = 0
         step = guard.step
-        self._windows = Windowing(step) if step.window else None
+        self.windows = Windowing(step) if step.window else None
         self.sink = self._table(space) if step.keyed else kernel.Writer(self._spool, guard.codec)
         self.probe = Probe(wanted_fields(step.mapper, step.reducer))
         if self.probe.missing:
@@ -61,7 +61,9 @@ class Pairs:
         guard = self._guard
         step, codec = guard.step, guard.codec
         partitioner = step.partitioner and partial(_partition, step.partitioner, step.partitions)
-        fold, failed = step.combiner, partial(_failed_state, guard, self._windows)
+        if self.windows and self.windows.panes.width > 1:
+            partitioner = partial(partition_without_time, step.partitions)
+        fold, failed = step.combiner, partial(_failed_state, guard, self.windows)
         combiner = None if fold is None else combiner_for(fold, failed)
         return kernel.Table(
             self._spool, codec, space.table, step.partitions, partitioner, combiner, step.sort_key
@@ -70,8 +72,8 @@ class Pairs:
     def feed(self, mapper: Callable[[Any], Any], calls: Calls) -> None:
         """Make the calls. One that fails leaves no pairs."""
         at, stop = 0, len(calls.arguments)
-        if self._windows:
-            mapper = partial(self._windows.pairs, mapper)
+        if self.windows:
+            mapper = partial(self.windows.pairs, mapper, calls.log)
         while at < stop:
             try:
                 self._call(mapper, calls.arguments, at, stop)
@@ -106,8 +108,8 @@ class Pairs:
         self._guard.keep_counts()
         tally = self._guard.take_tally()
         tally.fields_found, tally.fields_seen = set(self.probe.found), set(self.probe.seen)
-        if self._windows:
-            tally.times = self._windows.take_times()
+        if self.windows:
+            tally.time_form, tally.times = self.windows.form, self.windows.take_times()
         tally.pairs, self._handed_over = self.sink.pairs - self._handed_over, self.sink.pairs
         if not self._spool.runs:
             return Outcome(tally, [])
@@ -137,9 +139,9 @@ def _failed_state(
     guard: Guard, windows: Windowing | None, key: Any, cause: BaseException
 ) -> FailedState:
     """Whichever task meets the bad value, it is the key that fails, as in a sequential loop."""
-    place = Place(key=windows.result_key(key) if windows else key)
+    place = Place(key=shown_key(guard.step, windows.form, key) if windows else key)
     error = blame("reducer", guard.step.combiner, cause, place)
-    if guard.step.max_errors == 0 and not windows:  # where the pair may prove to be late
+    if guard.step.max_errors == 0 and not guard.step.endless:  # where the pair may prove to be late
         raise Halt(error)
     portable(error, guard.codec)
     guard.tally.fold_failed = True

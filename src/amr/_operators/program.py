@@ -35,6 +35,7 @@ class Step(NamedTuple):
     timeout: float | None
     max_errors: int | None
     concurrency: int | Literal["auto"]
+    endless: bool = False  # whether windows must close before the input ends
 
     def without_async(self) -> "Step":
         """Async functions stay on the caller's loop, and so does the shape of a tree."""

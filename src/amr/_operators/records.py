@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator
-from itertools import chain
 from typing import Any, NamedTuple
 
 from amr._kernel.codec import Codec
@@ -10,6 +9,7 @@ from amr._model.errors import Error, Halt, Place
 from amr._model.gauge import Gauge
 from amr._operators.program import Step
 from amr._operators.task import MapChunks, MapFiles, MapResults, Task
+from amr._readers.blocks import TextBlock
 from amr._readers.reader import reader_for
 from amr._readers.records import Block, Chunk
 from amr._runs.merging import merge_of, take
@@ -21,6 +21,7 @@ class Calls(NamedTuple):
     arguments: list[Any]
     place: Callable[[int], Place]
     records: int
+    log: int | None = None  # if they are from one that is followed
 
 
 def read_chunks(task: Task, step: Step, codec: Codec, gauge: Gauge) -> Generator[Chunk | Block]:
@@ -47,22 +48,32 @@ def as_calls(
     """Parse chunks and, for a batched source, gather their records into lists."""
     batch: list[Any] = []
     first = Chunk([]), 0  # where the batch starts
-    for chunk in chain.from_iterable(_parsed(raw, step, failed) for raw in chunks):
-        if step.batch is None:
-            yield Calls(chunk.records, chunk.place, len(chunk.records))
-            continue
-        at = 0
-        while at < len(chunk.records):
-            if not batch:
-                first = chunk, at
-            wanted = step.batch - len(batch)
-            batch += chunk.records[at : at + wanted]
-            at += wanted
-            if len(batch) == step.batch:
-                yield _batch_call(batch, *first)
-                batch = []
+    log = None
+    for raw in chunks:
+        if batch and log_of(raw) != log:  # each log has its own clock
+            yield _batch_call(batch, *first, log)
+            batch = []
+        log = log_of(raw)
+        for chunk in _parsed(raw, step, failed):
+            if step.batch is None:
+                yield Calls(chunk.records, chunk.place, len(chunk.records), log)
+                continue
+            at = 0
+            while at < len(chunk.records):
+                if not batch:
+                    first = chunk, at
+                wanted = step.batch - len(batch)
+                batch += chunk.records[at : at + wanted]
+                at += wanted
+                if len(batch) == step.batch:
+                    yield _batch_call(batch, *first, log)
+                    batch = []
     if batch:
-        yield _batch_call(batch, *first)
+        yield _batch_call(batch, *first, log)
+
+
+def log_of(raw: Chunk | Block) -> int | None:
+    return raw.log if isinstance(raw, TextBlock) else None
 
 
 def _parsed(raw: Chunk | Block, step: Step, failed: Callable[[Error], None]) -> Iterator[Chunk]:
@@ -87,5 +98,5 @@ def _parsed(raw: Chunk | Block, step: Step, failed: Callable[[Error], None]) -> 
     yield chunk.part(start, None) if start else chunk
 
 
-def _batch_call(batch: list[Any], chunk: Chunk, index: int) -> Calls:
-    return Calls([batch], lambda _: chunk.place(index), len(batch))
+def _batch_call(batch: list[Any], chunk: Chunk, index: int, log: int | None) -> Calls:
+    return Calls([batch], lambda _: chunk.place(index), len(batch), log)

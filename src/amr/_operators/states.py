@@ -3,7 +3,7 @@
 import sys
 import time
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Collection, Iterable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from amr._kernel.codec import Codec
 from amr._model.errors import Error, Halt, Place, TaskError
 from amr._model.fold_cells import layout_of
 from amr._model.gauge import Gauge
+from amr._model.instants import Form
 from amr._operators.blame import blame, portable
 from amr._operators.execute import execute
 from amr._operators.folding import FailedState, merge_states
@@ -19,12 +20,11 @@ from amr._operators.guard import Guard
 from amr._operators.program import Program, Runtime, Step
 from amr._operators.tally import Tally
 from amr._operators.task import Reduce, Task
+from amr._operators.windowing import Assembler, shown_key
 from amr._runs.merging import merge_of
 from amr._runs.runs import Run, Space
 
 _MEMORY = Space("", 0, sys.maxsize)
-
-Rename = Callable[[Any], Any]
 
 
 class States(NamedTuple):
@@ -32,8 +32,8 @@ class States(NamedTuple):
 
     runs: list[Run]  # in input order
     low: bytes = b""
-    high: bytes | None = None
     wary: bool = False  # whether a `FailedState` may be among them
+    windows: Collection[int] | None = None  # those whose results are wanted, if not all
 
 
 class Folded(NamedTuple):
@@ -41,22 +41,39 @@ class Folded(NamedTuple):
     tally: Tally
     failed: dict[bytes, TaskError]  # by key. Some may have been found before.
     seconds: float  # of this thread's CPU
+    windows: Collection[int] = ()  # that have results
 
 
 class Folder:
     """Its methods block."""
 
-    def __init__(self, step: Step, codec: Codec, rename: Rename | None) -> None:
+    def __init__(self, step: Step, codec: Codec) -> None:
         assert step.combiner is not None
-        self._step, self._fold, self._codec, self._rename = step, step.combiner, codec, rename
+        self._step, self._fold, self._codec = step, step.combiner, codec
+        self.time_form: Form | None = None  # of the first batch, and so of every window's start
 
     def merged(self, states: States, gauge: Gauge) -> Folded:
         """One state for each key."""
         return self._merge(states, gauge, final=False)
 
-    def finished(self, states: States, gauge: Gauge, counted: bool = True) -> Folded:
-        """The results of the keys that have not failed. A mere look is not held to `max_errors`."""
-        merged, step = self._merge(states, gauge, final=True), self._step
+    def finished(
+        self, states: States, gauge: Gauge, counted: bool = True, touching: list[Run] | None = None
+    ) -> Folded:
+        """The results of the keys that have not failed. A mere look is not held to `max_errors`.
+
+        With `touching`, only the results that have a pane and a key of those runs.
+        """
+        step, made = self._step, list[int]()
+        if self.time_form:
+            assembler = Assembler(step, self.time_form, _MEMORY, self._codec, gauge)
+            runs, made = assembler.windows(states.runs, states.windows)
+            if touching and runs:
+                among, _ = assembler.windows(touching, states.windows)
+                runs = picked(runs, among, self._codec, gauge) if among else []
+            if not runs:
+                return Folded([], Tally(), {}, 0)
+            states = States(runs, wary=states.wary)
+        merged = self._merge(states, gauge, final=True)._replace(windows=made)
         if not merged.runs:
             return merged
         if step.max_errors and not counted:
@@ -71,38 +88,39 @@ class Folder:
 
     def _merge(self, states: States, gauge: Gauge, final: bool) -> Folded:
         began, spool = time.thread_time(), _MEMORY.spool(indexed=True)
-        merge = merge_of(states.runs, self._codec, gauge, states.low, states.high)
+        merge = merge_of(states.runs, self._codec, gauge, states.low)
         keys = kernel.StateMerge(merge, layout_of(self._fold))
         writer, guard = kernel.Writer(spool, self._codec), Guard(self._step, self._codec, gauge, {})
-        rename, failed = self._rename if final else None, {}
+        failed = {}
         with guard.counting():
-            for key, some in keys if rename else iter(lambda: keys.copy(writer, states.wary), None):
-                if isinstance(state := self._as_one(key, some), FailedState):
+            for key, some in iter(lambda: keys.copy(writer, states.wary), None):
+                if isinstance(state := self._as_one(key, some, final), FailedState):
                     failed[kernel.encode_key(key)] = state.error
                     if final:
                         continue
                 try:
-                    writer.add(rename(key), state) if rename else writer.answer(merge, state)
+                    writer.answer(merge, state)
                 except Error:
                     raise
                 except Exception as error:  # a state that cannot be pickled
-                    raise self._blame(key, error) from error
+                    raise self._blame(key, error, final) from error
         writer.end_run(states.runs[0].partition)
         guard.tally.keys = keys.keys - len(failed)
         return Folded(spool.runs, guard.tally, failed, time.thread_time() - began)
 
-    def _as_one(self, key: Any, states: list[Any]) -> Any:
+    def _as_one(self, key: Any, states: Iterable[Any], final: bool) -> Any:
         try:
             return reduce(partial(merge_states, self._fold), states)
         except Halt:
             raise
         except BaseException as cause:
-            portable(error := self._blame(key, cause), self._codec)
+            portable(error := self._blame(key, cause, final), self._codec)
             return FailedState(error)
 
-    def _blame(self, key: Any, cause: BaseException) -> TaskError:
-        place = Place(key=self._rename(key) if self._rename else key)
-        return blame("reducer", self._fold, cause, place)
+    def _blame(self, key: Any, cause: BaseException, final: bool) -> TaskError:
+        if self.time_form and not final:
+            key = shown_key(self._step, self.time_form, key)
+        return blame("reducer", self._fold, cause, Place(key=key))
 
 
 def keys_of(runs: list[Run], codec: Codec, gauge: Gauge) -> list[Run]:

@@ -1,14 +1,29 @@
 """What a task has done and found. A stage's is the sum of its tasks'."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from amr._kernel.codec import Codec
 from amr._model.counters import add_counts
 from amr._model.fields import Field
-from amr._model.window import Times
+from amr._model.instants import Form, joint_form
 from amr._operators.failures import Failures
 
 COUNTS = "records", "pairs", "keys", "bytes", "spilled", "retried", "reused", "late"
+RECENT = 5  # records of a log, by which its time is told
+
+
+@dataclass(slots=True)
+class Times:
+    """What a map task saw of time. It cannot know which windows have closed."""
+
+    pairs: Counter[int] = field(default_factory=Counter)  # by pane
+    recent: dict[int | None, list[int]] = field(default_factory=dict)  # by log
+
+    def note(self, log: int | None, panes: Iterable[int], instants: Sequence[int]) -> None:
+        self.pairs.update(panes)
+        self.recent[log] = [*self.recent.get(log, ()), *instants[-RECENT:]][-RECENT:]
 
 
 @dataclass(slots=True)
@@ -27,7 +42,8 @@ class Tally:
     fold_failed: bool = False  # in a map task; the key's error comes when it is reduced
     yielded: bool = False  # a reducer did, so its results are lists of yields
     reread: bool = False  # a reducer looped over spent values again and again
-    times: Times | None = None  # what a map task saw, under `window`; it is not summed
+    time_form: Form | None = None  # under `window`
+    times: Times | None = None  # where windows close as the input goes on; it is not summed
     fields_found: set[Field] = field(default_factory=set)  # of those that the job names
     fields_seen: set[str] = field(default_factory=set)  # some that records have
 
@@ -38,6 +54,7 @@ class Tally:
         add_counts(self.counters, other.counters)
         self.failures.extend(other.failures, codec)
         self.fold_failed |= other.fold_failed
+        self.time_form = joint_form(self.time_form, other.time_form)
         self.yielded |= other.yielded
         self.reread |= other.reread
         self.fields_found |= other.fields_found

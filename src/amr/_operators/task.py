@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from amr._model.errors import Error
+from amr._model.instants import Form
 from amr._model.rows import Shape
 from amr._model.survey import Survey
 from amr._operators.tally import Tally
@@ -55,6 +56,7 @@ class Reduce(NamedTuple):
     """One input for each side."""
 
     partition: int
+    time_form: Form | None = None  # if the keys have panes, which are to become windows
 
 
 class SurveySides(NamedTuple):

@@ -4,7 +4,7 @@ A map task puts the number of a pane in place of each key's time, and then group
 they are reduced, the states of panes become those of windows, under each window's start.
 """
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import groupby
 from types import GeneratorType
 from typing import Any
@@ -22,12 +22,34 @@ from amr._operators.tally import Times
 from amr._runs.merging import merge_of, narrowed
 from amr._runs.runs import Run, Space
 
-_Entries = Iterator[tuple[Any, list[Any]]]  # keys, each with its states
+_END = b"\xff"  # above every key
+
+_Entries = Iterator[tuple[Any, Iterable[Any]]]  # keys, each with its states
 
 
 def is_bare(step: Step) -> bool:
     """Whether keys are times alone, and no tuples."""
     return isinstance(step.mapper, Grouping) and len(step.mapper.fields) == 1
+
+
+def key_range(panes: Panes, windows: Collection[int]) -> tuple[bytes, bytes]:
+    """The keys of these windows' panes are from the first up to the second."""
+    if not windows:
+        return _END, _END
+    low, high = panes.panes_in(min(windows)).start, panes.panes_in(max(windows)).stop
+    return kernel.encode_key((low,)), kernel.encode_key((high,))
+
+
+def result_key(step: Step, form: Form | None, window: int, *rest: Any) -> Any:
+    assert step.window is not None
+    start = Panes(step.window).start(window, form or "seconds")
+    return start if is_bare(step) else (start, *rest)
+
+
+def shown_key(step: Step, form: Form | None, key: tuple[Any, ...]) -> Any:
+    """For an error: a pane's key, as that of the last window that has it."""
+    assert step.window is not None
+    return result_key(step, form, Panes(step.window).windows_with(key[0])[-1], *key[1:])
 
 
 def partition_without_time(partitions: int, key: tuple[Any, ...]) -> int:
@@ -66,13 +88,12 @@ class Windowing:
             except OverflowError:
                 raise self._no_time(key[0]) from None
             if found[1] != form:
-                form = joint_form(form, found[1])
+                self.form = form = joint_form(form, found[1])
             if step.endless:
                 numbers.append(number)
                 instants.append(instant)
             yield (number, *key[1:]), pair[1]
         # The kernel has taken every pair, so the call has succeeded and its time counts.
-        self.form = form
         if numbers:  # a record has one time, so that it cannot bear itself out
             self._times.note(log, numbers, instants if step.batch else [max(instants)])
 
@@ -86,11 +107,6 @@ class Windowing:
             f"{what} {found}, but window= needs an epoch number, a datetime, "
             "or RFC 3339 text such as 2024-05-01T12:00:00Z"
         )
-
-    def shown(self, key: tuple[Any, ...]) -> Any:
-        """A pane's key, as that of the last window that has it."""
-        start = self.panes.start(self.panes.windows_with(key[0])[-1], self.form or "seconds")
-        return start if self._bare else (start, *key[1:])
 
     def take_times(self) -> Times | None:
         """Since this was last called."""
@@ -106,29 +122,31 @@ class Assembler:
         self._panes, self._form, self._bare = Panes(step.window), form, is_bare(step)
         self._layout = layout_of(step.combiner)
         self._space, self._codec, self._gauge = space, codec, gauge
-        self.made: list[int] = []  # the windows that had states
 
-    def windows(self, runs: list[Run], wanted: Container[int] | None = None) -> list[Run]:
-        """One run, from a partition's. A key may have several states, which are in order."""
-        partition, spool = runs[0].partition, self._space.spool()
+    def windows(
+        self, runs: list[Run], wanted: Collection[int] | None = None
+    ) -> tuple[list[Run], list[int]]:
+        """A partition's runs as one, and the windows in it. A key may have several states."""
+        partition, spool, made = runs[0].partition, self._space.spool(), []
         writer = kernel.Writer(spool, self._codec)
-        by_pane = groupby(self._states(runs), key=lambda entry: entry[0][0])
+        bounds = () if wanted is None else key_range(self._panes, wanted)
+        by_pane = groupby(self._states(runs, *bounds), key=lambda entry: entry[0][0])
         for window, entries in by_pane if self._panes.width == 1 else self._slide(by_pane, wanted):
             if wanted is None or window in wanted:
-                self.made.append(window)
+                made.append(window)
                 start = self._panes.start(window, self._form)
                 for key, states in entries:
                     for state in states:
                         writer.add(start if self._bare else (start, *key[1:]), state)
         writer.end_run(partition)
-        return spool.runs
+        return spool.runs, made
 
-    def _states(self, runs: list[Run]) -> _Entries:
+    def _states(self, runs: list[Run], *bounds: bytes) -> _Entries:
         runs = narrowed(runs, self._space, self._codec, self._gauge)
-        return kernel.StateMerge(merge_of(runs, self._codec, self._gauge), self._layout)
+        return kernel.StateMerge(merge_of(runs, self._codec, self._gauge, *bounds), self._layout)
 
     def _slide(
-        self, by_pane: Iterator[tuple[int, _Entries]], wanted: Container[int] | None
+        self, by_pane: Iterator[tuple[int, _Entries]], wanted: Collection[int] | None
     ) -> Iterator[tuple[int, _Entries]]:
         """Each pane becomes a run with no time in its keys, and a window is a merge of those."""
         spool, runs, windows = self._space.spool(), {}, list[int]()

@@ -4,14 +4,17 @@ import asyncio
 import logging
 import time
 from collections import deque
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from amr._engine.output import Output
 from amr._engine.reducers import Reducers
+from amr._kernel import kernel
 from amr._model.gauge import new_gauge
 from amr._model.sources import FileSource
 from amr._operators.states import States, from_key, keys_of, picked
 from amr._operators.tally import Tally
+from amr._operators.windowing import result_key
 from amr._outputs.decoding import Emit, decode
 from amr._outputs.follower import Follower
 from amr._readers.following import Tail
@@ -24,6 +27,13 @@ _LEISURE = 10  # saving takes at most one part in this many of the time
 _MOST_CHANGES = 32  # runs that wait for a follower, in each partition
 
 
+class _Closing(NamedTuple):
+    """The results of windows that closed together or, with no windows, those of the whole job."""
+
+    windows: list[int]  # those that `keep` has room for
+    runs: list[Run]
+
+
 class Watched(Output):
     counts = False  # it keeps results as runs, and decodes them only for those who look
 
@@ -31,8 +41,8 @@ class Watched(Output):
         self.buffer = buffer
         self.followers: list[Follower] = []
         self.ready, self.has_started = asyncio.Event(), False
-        self._closed: deque[list[Run]] = deque()
-        self._closings, self._oldest = 0, b""
+        self._closed: deque[_Closing] = deque()
+        self._closings = self._windows_held = 0
         self._pause = _FIRST_PAUSE
 
     async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
@@ -55,12 +65,19 @@ class Watched(Output):
 
     async def take(self, number: int, runs: list[Run]) -> None:
         """It never waits, so a look finds each window either open or closed."""
-        closed, clock = self._closed, self._reducers.clock
-        closed.append(runs)
+        self._hold(_Closing(self._reducers.just_closed, runs))
+
+    def _hold(self, closing: _Closing) -> None:
+        closed, window = self._closed, self.stage.step.window
+        closed.append(closing)
         self._closings += 1
-        self._oldest = clock.oldest_kept() if clock else b""
-        while len(closed) > 1 and any(run.first_keys[0] < self._oldest for run in closed[1]):
-            closed.popleft()
+        self._windows_held += len(closing.windows)
+        while window and window.keep is not None and self._windows_held > window.keep:
+            windows, runs = closed.popleft()
+            excess = min(self._windows_held - window.keep, len(windows))
+            self._windows_held -= excess
+            if windows[excess:]:
+                closed.appendleft(_Closing(windows[excess:], runs))
         self.wake()
 
     def wake(self) -> None:
@@ -84,8 +101,10 @@ class Watched(Output):
         reducers, codec, gauge = self._reducers, self.store.codec, new_gauge()
         changed, follower.changed = follower.changed, {}
         missed, follower.closings = self._closings - follower.closings, self._closings
-        closed = [run for runs in list(self._closed)[-missed:] for run in runs] if missed else []
-        states, low = [reducers.states(reducer) for reducer in reducers.all], self._oldest
+        closed = list(islice(reversed(self._closed), missed))
+        still_open = set(reducers.open.numbers) if reducers.open else None
+        states = [reducers.states(reducer, still_open) for reducer in reducers.all]
+        step, folder = self.stage.step, reducers.folder
 
         def of_changed(runs: list[Run]) -> list[Run]:
             if changed is None or not runs:
@@ -95,22 +114,33 @@ class Watched(Output):
 
         def results() -> list[Run]:
             found = []
-            for run in closed:
-                found += from_key(run, low, codec, gauge) if reducers.clock else of_changed([run])
+            for windows, runs in closed:
+                low = b""
+                if windows:
+                    low = kernel.encode_key(result_key(step, folder.time_form, windows[0]))
+                for run in runs:
+                    found += from_key(run, low, codec, gauge) if step.window else of_changed([run])
             for each in states:
-                found += finished(each._replace(runs=of_changed(each.runs)))
+                found += finished(each)
             return found
 
         def finished(states: States) -> list[Run]:
-            if not states.runs:
+            if not (runs := of_changed(states.runs)):
                 return []
-            folded = reducers.folder.finished(states, gauge, counted=False)
+            if changed is not None and step.window and step.window.step:  # other panes count too
+                folded = folder.finished(states, gauge, counted=False, touching=runs)
+            else:
+                folded = folder.finished(states._replace(runs=runs), gauge, counted=False)
             if folded.failed and self.stage.step.max_errors == 0:
                 raise next(iter(folded.failed.values()))
             return folded.runs
 
         if changed != {} or closed:
             await decode(await in_thread(results, gauge=gauge), codec, emit, threads=1)
+
+    def save_soon(self) -> None:
+        if self.workers.checkpoints and self._tail:
+            self._tail._moved, self._tail.pause_at = True, 0
 
     async def save(self) -> None:
         reducers, tail, checkpoints = self._reducers, self._tail, self.workers.checkpoints
@@ -123,8 +153,10 @@ class Watched(Output):
             "files": tail.saved(),
             "states": [tuple(run) for reducer in reducers.all for run in reducer.runs],
             "wary": any(reducers.states(reducer).wary for reducer in reducers.all),
-            "closed": [list(map(tuple, runs)) for runs in self._closed],
-            "clock": reducers.clock and reducers.clock.saved(),
+            "closings": [(windows, list(map(tuple, runs))) for windows, runs in self._closed],
+            "time_form": reducers.folder.time_form,
+            "watermarks": reducers.clock and reducers.clock.saved(),
+            "windows": reducers.open and reducers.open.saved(),
             "counts": counts | {"keys": tally.keys if reducers.clock else 0},
             "counters": dict(tally.counters),
         }
@@ -142,11 +174,12 @@ class Watched(Output):
         if state is None:
             return
         tail.restore(state["files"])
-        if reducers.clock:
-            reducers.clock.restore(state["clock"])
-            reducers.low = reducers.clock.bound
+        reducers.folder.time_form = state["time_form"]
+        if reducers.clock and reducers.open:
+            reducers.clock.restore(state["watermarks"])
+            reducers.open.restore(state["windows"])
         self.workers.count(self.stage, Tally(counters=state["counters"], **state["counts"]))
-        for runs in state["closed"]:
-            await self.take(0, [Run(*run) for run in runs])
+        for windows, runs in state["closings"]:
+            self._hold(_Closing(windows, [Run(*run) for run in runs]))
         await reducers.put([Run(*run) for run in state["states"]], state["wary"])
         await reducers.drain()

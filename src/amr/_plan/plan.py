@@ -1,16 +1,18 @@
 """A job, with the jobs it reads from, as stages: defaults filled in, and arguments checked."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
+from typing import IO, Any
 
 from amr._model.fold import Fold
 from amr._model.functions import is_async, name_of
 from amr._model.job import Job, JobSource, JoinSource
 from amr._model.options import Settings
-from amr._model.sources import FileSource
+from amr._model.sources import FileSource, ItemSource, Source
 from amr._model.tree import Tree
+from amr._model.window import Window
 from amr._operators.folding import gains_by_combining, with_decimal
 from amr._operators.program import Step
 from amr._operators.task import Flow
@@ -112,8 +114,8 @@ def _flows(
     step: Step, settings: Settings, wanted: Wanted
 ) -> tuple[Flow | None, Flow | None, Flow | None]:
     mapping = None if step.mapper is None else BULK
-    if wanted is Wanted.STATES or settings.window:
-        return None, BULK if wanted is Wanted.AT_THE_END else EAGER, None
+    if wanted is Wanted.STATES or step.endless:
+        return None, EAGER, None
     if step.reducer is None:
         return EAGER if wanted is Wanted.AS_READY else mapping, None, None
     # Any partition may hold the first key, so ordered results wait for every reduce task.
@@ -145,7 +147,22 @@ def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -
         timeout=settings.timeout,
         max_errors=settings.max_errors,
         concurrency=settings.concurrency,
+        endless=wanted is not Wanted.AT_THE_END and _closes_early(job.source, settings.window),
     )
+
+
+def _closes_early(source: Source, window: Window | None) -> bool:
+    """Whether its windows cannot wait for the end of the input, since there may be none."""
+    if window is None or (window.lateness == math.inf and not window.idle):
+        return False
+    if isinstance(source, FileSource):
+        pipes = (not isinstance(given, str) and _is_pipe(given) for given in source.inputs)
+        return source.reading.follow or any(pipes)
+    return isinstance(source, ItemSource) and not isinstance(source.iterable, Sized)
+
+
+def _is_pipe(file: IO[bytes]) -> bool:
+    return not (hasattr(file, "seekable") and file.seekable())
 
 
 def _check(stage: Stage, place: str) -> None:

@@ -40,6 +40,7 @@ class Call:
     failed: Callable[[Error], None] | None = None  # in place of the policy's `tolerate`
     name: Any = None  # in the checkpoint
     saved: Answer | None = None
+    log: int | None = None  # that the record is from, if it is followed
 
 
 class Caller:

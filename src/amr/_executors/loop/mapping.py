@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
+from itertools import groupby
 from types import GeneratorType
 from typing import Any
 
@@ -47,16 +48,20 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
                 partial(group.place, index),
                 partial(_alone, record),
                 record,
+                log=group.log,
             )
             for group in groups
             for index, record in enumerate(group.arguments)
         ]
 
-    def store(done: Done, flush: bool) -> Outcome:
-        good = [(call, result) for call, result in done if result is not FAILED]
+    def feed(good: Done, log: int | None) -> None:
         records, results = [call.record for call, _ in good], (result for _, result in good)
+        pairs.feed(lambda _: next(results), Calls(records, lambda at: good[at][0].place(), 0, log))
+
+    def store(done: Done, flush: bool) -> Outcome:
         with guard.counting():
-            pairs.feed(lambda _: next(results), Calls(records, lambda at: good[at][0].place(), 0))
+            for log, some in groupby(done, key=lambda pair: pair[0].log):
+                feed([(call, result) for call, result in some if result is not FAILED], log)
             if flush:
                 pairs.flush()
         guard.tally.records = sum(len(call.record) for call, _ in done) if step.batch else len(done)

@@ -15,6 +15,7 @@ class Totals(Counts, Protocol):
     bytes: int
     reused: int
     failed: int
+    late: int
     seconds: dict[str, float]
 
 
@@ -79,5 +80,7 @@ def _mishaps(totals: Totals, histories: list[History]) -> Iterator[tuple[str, st
         yield "retried", ", ".join(parts)
     if totals.reused:
         yield "reused", f"{totals.reused:,} from the checkpoint"
+    if totals.late:
+        yield "late", f"{counted(totals.late, 'pair')} came after a window had closed"
     if totals.failed:
         yield "skipped", f"{totals.failed:,} that failed"
