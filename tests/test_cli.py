@@ -393,7 +393,7 @@ def test_windows(amr):
     log = "0 a\n1 b\n2 b\n11 a\n3 a\n25 c\n"
     asked = "count", "--window", "10", "--time", "1", "--executor", "threads"
     done = amr(*asked, "--field", "2", "--top", "1", input=log)
-    assert done.stdout == "0\tb\t2\n10\ta\t1\n20\tc\t1\n" and "1 late" in done.stderr
+    assert done.stdout == "0\ta\t2\n10\ta\t1\n20\tc\t1\n" and "late" not in done.stderr
     assert amr(*asked, "--lateness", "5", input=log).stdout == "0\t4\n10\t1\n20\t1\n"
 
 

@@ -260,7 +260,7 @@ def source_for(case, folder):
 
 def sequential(case):
     """The results, the failed records and keys, and the counters and counts."""
-    pairs, failed, counters, late = [], [], Counter(), 0
+    pairs, failed, counters = [], [], Counter()
 
     def attempt(function):
         counts = Counter()
@@ -274,12 +274,11 @@ def sequential(case):
         made = attempt(lambda count, n=n: list(make(case, None, count, n)))
         if case.window == "windows":
             start = time_of(n) // 100 * 100
-            late += len(made or []) if start + 100 < n else 0
-            made = made and [((start, key), value) for key, value in made if start + 100 >= n]
+            made = made and [((start, key), value) for key, value in made]
         pairs += made or []
         failed += [n] if made is None else []
     if case.reducer == "none":
-        return pairs, failed, counters, len(pairs), late
+        return pairs, failed, counters, len(pairs)
     groups, results = {}, []
     for key, value in pairs:
         groups.setdefault(rank(key), (key, []))[1].append(value)
@@ -293,8 +292,8 @@ def sequential(case):
         results += [] if result is None else [(key, result)]
         failed += [key] if result is None else []
     counters["keys"] *= case.reducer != "tree"
-    counters["added"] = (len(pairs) + late) * (case.reducer == "fold")
-    return results, failed, +counters, len(pairs) + late, late
+    counters["added"] = len(pairs) * (case.reducer == "fold")
+    return results, failed, +counters, len(pairs)
 
 
 async def carry_out(verb, job, folder):
@@ -333,7 +332,7 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
         executor=request.getfixturevalue(case.executor),
         workers=2,
         partitions=3,
-        window=amr.Window(100) if case.window == "windows" else None,
+        window=amr.Window(100, lateness=50) if case.window == "windows" else None,
         retries=int(case.retries),
         max_errors=10 * case.tolerant,
         timeout=60 if (case.guard, case.executor) == ("all", "pool") else None,
@@ -341,7 +340,7 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
     )
     lines, stats = asyncio.run(carry_out(case.verb, job, tmp_path))
 
-    results, failed, counters, pairs, late = sequential(case)
+    results, failed, counters, pairs = sequential(case)
     in_order = case.verb not in ("unordered", "shards") or case.reducer == "none"
     arranged = list if in_order else sorted
     expected = arranged(map(repr, results))
@@ -354,5 +353,5 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
             assert numbers_in(error.record) == [culprit(case, error)]
     assert stats.counters == counters
     own = stats.stages[-1]
-    assert (own.records, own.pairs, own.late) == (RECORDS, pairs, late)
+    assert (own.records, own.pairs, own.late) == (RECORDS, pairs, 0)
     assert own.keys == (0 if case.reducer == "none" else len(results))

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import math
 import random
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from itertools import chain
 
 import pytest
 
@@ -14,21 +16,16 @@ from tests.support import itself, until
 from tests.test_live import from_queue
 
 
-def sequential(records, size, lateness, each_pair=False):
-    """A record is a list of pairs. Gives the values of each key, and how many were late."""
-    groups, late, latest = {}, 0, None
-    if each_pair:
-        records = [[pair] for record in records for pair in record]
-    for record in records:
-        for (time, key), value in record:
-            start = time // size * size
-            if latest is not None and latest >= start + size + lateness:
-                late += 1
-            else:
-                groups.setdefault((start, key), []).append(value)
-        times = [time for (time, _), _ in record] + ([] if latest is None else [latest])
-        latest = max(times, default=None)
-    return sorted(groups.items()), late
+def sequential(records, size, step=None):
+    """The values of each key. A record is a list of pairs, and a window has its panes in order."""
+    groups, step = {}, step or size
+    pane = math.gcd(round(size * 2), round(step * 2)) / 2
+    for (time, key), value in sorted(chain(*records), key=lambda pair: pair[0][0] // pane):
+        start = time // step * step
+        while start + size > time:
+            groups.setdefault((start, key), []).append(value)
+            start -= step
+    return sorted(groups.items())
 
 
 def disordered(seed, count):
@@ -73,39 +70,41 @@ async def by_verb(verb, job):
     [
         ("run", "items", decoded, {"memory": "20KB"}),
         ("live", "file", decoded, {"max_errors": None}),
-        ("stream", "items", awaited, {"max_errors": None}),
+        ("stream", "iterator", awaited, {"max_errors": None}),
         ("chain", "file", decoded, {}),
     ],
 )
-async def test_windows_are_those_of_a_loop(executor, file, verb, source, mapper, options):
-    count = 200 if isinstance(executor, amr.DaskExecutor) else 2500
+@pytest.mark.parametrize(("size", "step"), [(2.5, None), (10, 4)])
+async def test_windows_are_those_of_a_loop(
+    executor, file, verb, source, mapper, options, size, step
+):
+    count = 200 if isinstance(executor, amr.DaskExecutor) else 1500
     records = list(disordered(verb, count))
     given = list(records)
     for at in range(7, count, 90) if "max_errors" in options else ():
         given.insert(at, ["fails"])
     path = file("".join(json.dumps(record) + "\n" for record in given))
-    source = amr.items(given) if source == "items" else amr.jsonl(path)
-    size, lateness = (10, 4) if verb in ("run", "live") else (2.5, 0)
-    window = amr.Window(size, lateness)
+    window = amr.Window(size, lateness=25 * (source == "iterator"), step=step)
+    source = amr.jsonl(path) if source == "file" else amr.items(given)
+    source = amr.items(iter(given)) if window.lateness else source
     job = amr.Job(source, mapper, amr.Collect(), window=window, executor=executor, **options)
     pairs, stats = await by_verb(verb, job)
-    expected, late = sequential(records, size, lateness)
-    assert (pairs, stats.late, stats.keys) == (expected, late, len(expected))
-    assert late > 10
+    expected = sequential(records, size, step)
+    assert (pairs, stats.late, stats.keys) == (expected, 0, len(expected))
     assert stats.failed == len(given) - count
 
 
-@pytest.mark.parametrize("size", [1, 2, 7, 1000])
+@pytest.mark.parametrize("size", [1, 7, 1000])
 async def test_the_size_of_batches_and_splits_does_not_matter(file, tmp_path, size):
-    records, window = list(disordered(size, 300)), amr.Window(10, 2)
+    records, window = list(disordered(size, 300)), amr.Window(10, step=5)
     result = await amr.run(amr.items(records).batched(size), batch_of, amr.Collect(), window=window)
-    assert (list(result.items()), result.stats.late) == sequential(records, 10, 2, each_pair=True)
+    assert list(result.items()) == sequential(records, 10, 5)
 
     source = amr.jsonl(file("".join(json.dumps(record) + "\n" for record in records)))
     options = {"split_size": 300 * size, "checkpoint": amr.Checkpoint(tmp_path / "saved")}
     for again in False, True:
         result = await amr.run(source, decoded, amr.Collect(), window=window, **options)
-        assert (list(result.items()), result.stats.late) == sequential(records, 10, 2)
+        assert list(result.items()) == sequential(records, 10, 5)
         assert bool(result.stats.reused) == again
 
 
@@ -137,7 +136,10 @@ async def test_p95_by_path_for_each_minute_is_one_call(file, tmp_path):
         (" 1.19e2", 60.0, 60),
         (0.3, 0.1, 0.3),
         (Decimal("61.5"), 60, 60),
-        (1_700_000_000_123, 1000, 1_700_000_000_000),
+        *((1_700_000_000_999 * 1000**n, 0.5, 1_700_000_000.5) for n in range(3)),
+        ("1700000000123.5", 1000, 1_700_000_000),
+        ("2016-12-31t23:59:60z", 60, datetime(2016, 12, 31, 23, 59, tzinfo=UTC)),
+        ("2024-05-01 12:00:59,9999999", 60, datetime(2024, 5, 1, 12)),
         ("1969-12-31 23:59:59", 3600, datetime(1969, 12, 31, 23)),
         ("20240501T120059Z", 60, datetime(2024, 5, 1, 12, tzinfo=UTC)),
         (date(2024, 5, 1), 86400, datetime(2024, 5, 1)),
@@ -156,34 +158,35 @@ async def test_a_start_has_the_form_of_the_time(time, size, start):
 
 
 @pytest.mark.parametrize(
-    "bad", ["", *(f'"t": {t}' for t in ('""', '"noon"', "true", "NaN", "[1]"))]
+    "bad",
+    ["", *(f'"t": {t}' for t in ('""', '"noon"', "true", "NaN", "[1]", "1e30"))]
+    + ['"t": "2024-05-01+02:00"', '"t": "2024-05-01T12:30.5Z"', '"t": "2023-02-29T00:00:00Z"'],
 )
 async def test_what_is_no_time_is_an_error_with_its_line(file, bad):
     source = amr.jsonl(file(f'{{"t": 1}}\n{{{bad}}}\n{{"t": 2}}\n'))
     job = amr.Job(source, amr.by("t"), amr.Count(), window=amr.Window(5))
-    with pytest.raises(amr.InputError, match=r"line 2: the field 't' is .* ISO 8601"):
+    with pytest.raises(amr.InputError, match=r"line 2: the field 't' is .* RFC 3339"):
         await amr.run(job)
     result = await amr.run(job, max_errors=1)
     assert (result, [error.line for error in result.stats.errors]) == ({0: 2}, [2])
 
 
-async def test_one_record_from_the_far_future_makes_the_rest_late():
-    pairs = [((time, "k"), 1) for time in (1, 2, 10**12, 3, 70, 71)]
-    result = await amr.run(amr.items(pairs), itself, amr.Sum(), window=amr.Window(10))
-    assert (result, result.stats.late) == ({(0, "k"): 2, (10**12, "k"): 1}, 3)
-
-
-async def test_a_fold_fails_only_on_values_that_were_in_time():
+@pytest.mark.parametrize("verb", ["run", "live", "endless"])
+@pytest.mark.parametrize("step", [None, 1800])
+async def test_a_fold_fails_for_the_windows_that_have_the_bad_value(verb, step):
     at = [datetime(2024, 1, 1, hour) for hour in range(3)]
-    pairs = [((at[0], "k"), 1), ((at[1], "k"), 1), *[((at[0], "k"), "late")] * 50]
-    options = {"window": amr.Window(3600)}
-    assert len(await amr.run(amr.items(pairs), itself, amr.Sum(), **options)) == 2
-    pairs += [((at[1], "k"), "bad")] * 50 + [((at[2], "k"), 1)]
+    pairs = [((at[0], "k"), 1), ((at[1], "k"), 1), *[((at[1], "k"), "bad")] * 50, ((at[2], "k"), 1)]
+
+    def outcome(**options):
+        source = amr.items(iter(pairs) if verb == "endless" else pairs)
+        job = amr.Job(source, itself, amr.Sum(), window=amr.Window(3600, step=step), **options)
+        return by_verb("run" if verb == "run" else "live", job)
+
     with pytest.raises(amr.TaskError, match="'str'"):
-        await amr.run(amr.items(pairs), itself, amr.Sum(), **options)
-    result = await amr.run(amr.items(pairs), itself, amr.Sum(), max_errors=1, **options)
-    assert list(result) == [(at[0], "k"), (at[2], "k")]
-    assert [error.key for error in result.stats.errors] == [(at[1], "k")]
+        await outcome()
+    results, stats = await outcome(max_errors=2)
+    assert (len(results), stats.failed) == ((4, 2) if step else (2, 1))
+    assert {error.key for error in stats.errors} == {(at[1], "k")}
 
 
 async def passed_on(pair):
@@ -236,6 +239,17 @@ def test_slips_are_refused_before_any_work():
     ]:
         with pytest.raises((TypeError, ValueError), match=problem):
             amr.Window(*arguments)
+    for options, problem in [
+        ({"step": 0}, "step must be above 0"),
+        ({"step": 6000}, "would leave records out"),
+        ({"step": 0.001}, "over 10,000 panes"),
+        ({"zone": "Berlin"}, "no time zone 'Berlin'"),
+        ({"zone": "Europe"}, "no time zone"),
+        ({"zone": 2}, "zone must be a name"),
+        ({"zone": "Europe/Berlin"}, "whole hours"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=problem):
+            amr.Window(5400, **options)
     with pytest.raises(TypeError, match=r"amr.Window\(seconds\)"):
         amr.stream(source, itself, amr.Sum(), window=60)
     for reducer in None, lambda key, values: 0:

@@ -12,6 +12,7 @@ from amr._checkpoint.fingerprint.anatomy import options_of
 from amr._checkpoint.fingerprint.digests import fingerprint
 from amr._checkpoint.format1.entries import Former
 from amr._checkpoint.index import Database, Index
+from amr._checkpoint.migration.windows import convert_state
 from amr._checkpoint.pickles import Pickles, secrets_of
 from amr._checkpoint.splits import Splits, forget_other_files
 from amr._executors.loop.caller import Answer, Given
@@ -20,6 +21,7 @@ from amr._model.checkpoint import Checkpoint
 from amr._model.errors import Error
 from amr._model.functions import is_async, name_of, unwrap
 from amr._model.sources import FileSource
+from amr._model.window import Window
 from amr._operators.program import Step
 from amr._operators.task import MapFiles, Outcome, Task
 from amr._plan.plan import Stage
@@ -41,8 +43,13 @@ def _shape(step: Step) -> dict[str, Any]:
         "partitions=": step.partitions if step.keyed else None,
         "partitioner=": step.partitioner,
         "sort_values=": step.sort_key,
-        "window=": step.window and (step.window.size, step.window.lateness),
+        "window=": step.window and _window_shape(step.window),
     }
+
+
+def _window_shape(window: Window) -> tuple[Any, ...]:
+    placing = (window.step, str(window.zone)) if window.step or window.zone else ()
+    return window.size, window.lateness, *placing
 
 
 class Checkpoints:
@@ -169,7 +176,10 @@ class Checkpoints:
             digests = fingerprint(roots, None, self._checkpoint.ignore).digests
             self._states[stage.number] = entry_name(edition.name, digests)
             entry = self._archive.find([edition.name, *edition.names], digests, "state")
-            return entry and pickles.unpack(entry[0], with_pages=True)
+            state = entry and pickles.unpack(entry[0], with_pages=True)
+            if state and "clock" in state:
+                convert_state(state, stage.step.window)
+            return state
 
         return await in_thread(load)
 

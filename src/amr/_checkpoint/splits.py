@@ -11,6 +11,7 @@ from amr._checkpoint.cuts import content_of, cut_at
 from amr._checkpoint.editions import Edition
 from amr._checkpoint.format1.entries import FormerSplits
 from amr._checkpoint.index import Database, Index
+from amr._checkpoint.migration.windows import convert_split
 from amr._checkpoint.pickles import Pickles
 from amr._model.errors import InputError
 from amr._model.gauge import new_gauge
@@ -23,7 +24,7 @@ from amr._readers.splits import Piece
 from amr._runs.runs import OnDisk, Run, read_pages
 from amr._storage import InputFile, is_remote, is_url
 
-_COUNTED = "records", "pairs", "bytes", "counters", "times", "fields_found", "fields_seen"
+_COUNTED = "records", "pairs", "bytes", "counters", "time_form", "fields_found", "fields_seen"
 
 
 class _HasSecret(Exception):
@@ -99,7 +100,7 @@ class Splits:
         for numbered in False, True:
             entry = self._archive.find(self._edition.names, self._about(piece, numbered), "split")
             if entry and (saved := self._pickles.unpack(entry[0], with_pages=True)) is not None:
-                return self._outcome(saved, entry[1])
+                return None if convert_split(saved) else self._outcome(saved, entry[1])
         return self._former.adopt(piece, self._outcome, self.save) if self._former else None
 
     def _outcome(self, saved: dict[str, Any], pages: OnDisk) -> Outcome:
