@@ -159,8 +159,13 @@ async def test_a_start_has_the_form_of_the_time(time, size, start):
 
 @pytest.mark.parametrize(
     "bad",
-    ["", *(f'"t": {t}' for t in ('""', '"noon"', "true", "NaN", "[1]", "1e30"))]
-    + ['"t": "2024-05-01+02:00"', '"t": "2024-05-01T12:30.5Z"', '"t": "2023-02-29T00:00:00Z"'],
+    [
+        "",
+        *(f'"t": {t}' for t in ('""', '"noon"', "true", "NaN", "[1]", "1e30")),
+        '"t": "2024-05-01+02:00"',
+        '"t": "2024-05-01T12:30.5Z"',
+        '"t": "2023-02-29T00:00:00Z"',
+    ],
 )
 async def test_what_is_no_time_is_an_error_with_its_line(file, bad):
     source = amr.jsonl(file(f'{{"t": 1}}\n{{{bad}}}\n{{"t": 2}}\n'))
