@@ -61,9 +61,10 @@ def test_programs_are_told_their_place(execute, file):
     file("x\n", name)
     file("", "empty")
     mapper = 'printf "k\\t%s %s\\n" "$mapreduce_task_partition" "$mapreduce_map_input_file"'
+    mapper += '; test "$map_input_file" = "$mapreduce_map_input_file"'
     reducer = "printf $mapreduce_task_partition:; cut -f 2"
     parts, _ = execute("--mapper", mapper, "--reducer", reducer, name, "empty")
-    assert [part[:2] for part in parts] == [b"0:", b"1:", b"2:", b"3:"]
+    assert [part[:2] for part in parts] == [b"", b"1:", b"", b""]  # only one had input
     assert b"".join(part[2:] for part in parts).decode() == f"0 {name}\n1 empty\n"
 
 

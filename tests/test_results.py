@@ -88,7 +88,11 @@ async def test_key_columns():
         ([0, 2**64 - 1], "uint64", None),
         ([-1, 2**64], "decimal128(38, 0)", None),
         ([Decimal("0.001"), 10**20, Decimal("1E+3")], "decimal128(38, 3)", None),
-        ([Decimal("1e-40"), 1], "decimal256(76, 40)", None),
+        (
+            [{"a": [Decimal(1) / 3]}, {"a": [10**15]}],
+            "struct<a: list<item: decimal128(38, 22)>>",
+            [{"a": [Decimal("0." + "3" * 22)]}, {"a": [10**15]}],
+        ),
         ([NOON, pd.Timestamp(NOON) + pd.Timedelta(1)], "timestamp[ns]", None),
         ([np.datetime64(1, "ns"), NOON, pd.NaT], "timestamp[ns]", [pd.Timestamp(1), NOON, None]),
         (
@@ -128,7 +132,9 @@ async def test_an_arrow_column_holds_all_its_values(values, kind, back):
         (["a", b"a"], "key 1: .*bytes"),
         ([1, 0.5, Decimal(1)], "key 2: .*Decimal"),
         ([0.5, 2**53 + 1], "key 1: .*9007199254740993.*exactly"),
-        ([1, 10**80], "key 1: .*76 digits"),
+        ([1, 10**38], "key 1: .*38 digits"),
+        ([1, Decimal("1e-40")], "key 1: .*38 digits"),
+        ([10**30, Decimal(1) / 3], "key 1: .*38 digits"),
         ([{"a": [1]}, {"a": ["x"]}], r"key 1: column 'v.a\[\]'"),
         (["a", "\ud800"], "key 1: Arrow cannot hold"),
         ([None, 1j], "key 1: .*complex"),

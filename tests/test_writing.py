@@ -7,6 +7,8 @@ import json
 import math
 import os
 import re
+import signal
+import subprocess
 import threading
 from collections import deque
 from datetime import UTC, date, datetime, timedelta
@@ -22,7 +24,7 @@ from hypothesis import strategies as st
 
 import amr
 from amr._writers.formats import choose_format
-from tests.support import itself, listed, meet, records_of, until, words
+from tests.support import itself, listed, meet, records_of, script, until, words
 
 AWKWARD = ["", " a ", '"q"', "a\tb", "a\nb", "a\r\nb", "a,b", "a\\tb", "é\u2028"]
 
@@ -202,7 +204,8 @@ async def test_a_name_is_taken_as_it_is(tmp_path, scheme):
 @pytest.mark.parametrize(
     ("pattern", "others"),
     [
-        ("p{partition}.tsv", ["p03.tsv", "p3.tsv.bak", "px.tsv", "p-3.tsv", "p99.tsv/in a folder"]),
+        ("p{partition}.tsv", ["p03.tsv", "p3.tsv.bak", "px.tsv", "p-3.tsv", "p12.tsv/in a folder"]),
+        ("sales-{partition}.tsv", ["sales-13.tsv", "sales-2025.tsv"]),
         ("{partition:02}0.tsv", ["30.tsv", "031.tsv", "9999990.tsv"]),
         ("n={partition}/{partition}.tsv", ["n=3/2.tsv", "n=x/x.tsv"]),
     ],
@@ -245,3 +248,54 @@ async def test_a_cancel_does_not_wait_for_the_rest_of_the_lines(tmp_path):
     cancelled.set()
     await asyncio.wait([task])
     assert (task.cancelled(), len(calls) < 3000, tree(tmp_path)) == (True, True, {})
+
+
+async def test_overwriting_removes_nothing_where_no_shards_were(file, tmp_path):
+    file("February", "2.tsv")
+    await write([], to=tmp_path / "{partition}.tsv", partitions=2, overwrite=True)
+    assert tree(tmp_path) == {"0.tsv": "", "1.tsv": "", "2.tsv": "February"}
+
+
+@pytest.mark.parametrize("place", ["disk", "bucket"])
+def test_the_next_write_clears_what_a_killed_one_left(request, tmp_path, place):
+    import fsspec
+
+    options = request.getfixturevalue("s3") if place == "bucket" else {}
+    folder = f"s3://data/{tmp_path.name}" if options else f"{tmp_path}/out"
+    system, path = fsspec.url_to_fs(folder, **options)
+
+    def hidden_after_writing(name):
+        asyncio.run(write([(1, 1)], to=f"{folder}/{name}.tsv", storage_options=options))
+        system.invalidate_cache()
+        return [name for name in system.find(path) if "/.amr-" in name]
+
+    code = f"""
+        import asyncio, amr
+        def line(key, value):
+            print(flush=True)
+            return input()
+        job = amr.Job(amr.items("a"), lambda a: [(a, a)])
+        asyncio.run(amr.write(job, to="{folder}/slow", format=line, storage_options={options}))
+    """
+    with subprocess.Popen(script(tmp_path, code), stdin=-1, stdout=-1) as slow:
+        slow.stdout.readline()
+        held = hidden_after_writing("first")
+        slow.send_signal(signal.SIGKILL)
+    assert held
+    assert not hidden_after_writing("second")
+
+
+@pytest.mark.parametrize("host", ["", "localhost"])
+async def test_a_file_url_is_decoded(tmp_path, host):
+    url = (tmp_path / "my data/é {partition}.tsv").as_uri().replace("//", f"//{host}", 1)
+    await write([(1, 2)], to=url, partitions=1)
+    assert tree(tmp_path) == {"my data": False, "my data/é 0.tsv": "1\t2\n"}
+    assert await records_of(url.replace("%7Bpartition%7D", "0")) == ["1\t2"]
+
+
+async def test_a_very_wide_table_is_written_as_parquet_if_memory_allows(tmp_path):
+    pairs, path = [(n, {f"c{n}": n}) for n in range(1100)], tmp_path / "o.parquet"
+    with pytest.raises(amr.Error, match=r"1,101 columns.*memory="):
+        await write(pairs, to=path, memory="8MB", workers=2)
+    await write(pairs, to=path, memory="50MB", workers=2)
+    assert await amr.run(amr.parquet(path, ["c1099"]), amr.by(), amr.Sum("c1099")) == {(): 1099}

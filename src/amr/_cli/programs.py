@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from subprocess import PIPE, Popen
 from typing import IO, NamedTuple
 from zlib import crc32
@@ -116,6 +116,7 @@ def _map(mapper: Program, split: Split) -> str:
             _lines_of(split),
             name,
             mapreduce_map_input_file=name,
+            map_input_file=name,  # its older name, which Hadoop sets too
             mapreduce_task_partition=split.number,
         )
     except Unreadable as error:
@@ -175,7 +176,13 @@ def its_own(partition: int, partitions: int) -> int:
 
 
 def reduce_to_file(reducer: Program, folder: str, partition: int, lines: Iterable[bytes]) -> str:
-    output = reducer.run(lines, f"partition {partition}", mapreduce_task_partition=partition)
+    """As in Hadoop, a reducer with no input is run, but what it prints is discarded."""
+    lines = filter(None, lines)
+    first = next(lines, b"")
+    what = f"partition {partition}"
+    output = reducer.run(chain([first], lines), what, mapreduce_task_partition=partition)
+    if not first:
+        os.truncate(output, 0)
     return _publish(output, folder)
 
 

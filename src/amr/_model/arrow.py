@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Context, Decimal
 from functools import reduce
 from importlib.util import find_spec
 from typing import Any
@@ -11,6 +12,9 @@ from amr._model.rows import Row
 from amr._model.survey import Column, Survey, storable
 
 _MAX_FIELDS = 100  # dicts with more names than this are data, such as counts by word
+_MAX_DIGITS = 38  # of a decimal that Polars, Spark and DuckDB can hold
+_QUOTIENT = 28  # digits, at which Python's own division rounds
+_LEAST_KEPT = 17  # of those, which is still more than a float has
 _FIX = "or write JSON lines or CSV"
 
 
@@ -36,14 +40,31 @@ def table_of(keys: Sequence[Any], rows: Sequence[Row], survey: Survey, schema: A
         try:
             arrays.append(pa.array(values, kind))
         except (ValueError, TypeError, OverflowError):
-            for key, value in zip(keys, values, strict=True):
+            for at, key in enumerate(keys):
                 try:
-                    pa.array([value], kind)
+                    values[at] = _fitted(values[at], kind)
+                    pa.array([values[at]], kind)
                 except (ValueError, TypeError, OverflowError) as error:
                     message = f"Arrow cannot hold its {name!r}: {error}; convert it, {_FIX}"
                     raise Error(message, key=key) from error
-            raise
+            arrays.append(pa.array(values, kind))
     return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def _fitted(value: Any, kind: Any) -> Any:
+    """Only a decimal as long as a quotient may be rounded to its column's scale."""
+    if isinstance(value, (list, tuple)):
+        return [_fitted(item, kind.value_type) for item in value]
+    if isinstance(value, dict):
+        items = getattr(kind, "item_type", None)  # of a map
+        return {name: _fitted(item, items or kind[name].type) for name, item in value.items()}
+    if not isinstance(value, Decimal):
+        return value
+    fitted = value.quantize(Decimal(f"1e-{kind.scale}"), context=Context(2 * _MAX_DIGITS))
+    had, kept = len(value.as_tuple().digits), len(fitted.as_tuple().digits)
+    if fitted != value and (had < _QUOTIENT or kept < _LEAST_KEPT):
+        raise ValueError(f"{brief(value)} and the largest number need over {_MAX_DIGITS} digits")
+    return fitted
 
 
 def _type_of(column: Column, name: str) -> Any:
@@ -59,11 +80,9 @@ def _type_of(column: Column, name: str) -> Any:
             raise _too_wide(column, name, "beside floats")
         return pa.float64()
     if kinds and kinds <= {"int", "Decimal"}:
-        if column.digits + column.scale > 76:
-            raise _too_wide(column, name, "in 76 digits, with its other numbers")
-        if column.digits + column.scale > 38:
-            return pa.decimal256(76, column.scale)
-        return pa.decimal128(38, column.scale)
+        if column.digits > _MAX_DIGITS:
+            raise _too_wide(column, name, f"in {_MAX_DIGITS} digits")
+        return pa.decimal128(_MAX_DIGITS, min(column.scale, _MAX_DIGITS - column.digits))
     if len(kinds) > 1:
         raise _mixed(column, name)
     if column.items is not None:

@@ -20,6 +20,14 @@ def is_web(path: str) -> bool:
     return path[:8].lower().startswith(("http://", "https://"))
 
 
+def decoded(url: str) -> str:
+    """A `file://` URL as fsspec takes it: with no host, and without the escapes of `as_uri`."""
+    from urllib.parse import unquote
+
+    path = re.fullmatch(r"(?is)file://(?:localhost(?=/))?(.*)", url)
+    return f"file://{unquote(path[1], errors='surrogateescape')}" if path else url
+
+
 def shown(path: str) -> str:
     """A path as errors and logs may give it."""
     if not is_url(path):

@@ -14,6 +14,7 @@ from amr._model.job import Job
 from amr._model.rows import Shape
 from amr._model.stats import Stats
 from amr._model.survey import Survey
+from amr._model.urls import decoded
 from amr._observers.ledger import Ledger
 from amr._operators.program import Program
 from amr._operators.task import Outcome, SurveyRows, Task, Write
@@ -36,7 +37,7 @@ class Files(Output):
             raise ValueError("a format function is given pairs, not rows; leave out key_columns")
         has_rows = format.name == "parquet" or (shape.is_table and format.line is None)
         self._to, self._format, self._shape = to, format, shape if has_rows else None
-        self._is_sharded = is_pattern(to)
+        self._is_sharded = is_pattern(decoded(to))
         self._overwrite, self._options = overwrite, options
         self._written: dict[int, str] = {}
 
@@ -95,7 +96,8 @@ class Files(Output):
             shape = shape._replace(repeats=False)
             tasks = await in_thread(self._survey_tasks, shape, runs)
             surveys = await self.workers.gather(self.stage, [t._replace(size=0) for t in tasks])
-        return shape, await in_thread(reduce, Survey.absorb, surveys, Survey(shape.header))
+        survey = await in_thread(reduce, Survey.absorb, surveys, Survey(shape.header))
+        return shape, survey if survey.fields else Survey(["value"])  # other tools need a column
 
     def _survey_tasks(self, shape: Shape, runs: list[Run]) -> list[Task]:
         """In the order of their rows."""

@@ -6,13 +6,14 @@ import re
 import shutil
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from amr._model.checks import StrPath
 from amr._runs.runs import cannot_spill
 
-_NAME = re.compile(r"amr-job-[0-9a-f]{16}")
+_PREFIX = "amr-job-"
 
 
 class Scratch:
@@ -42,11 +43,9 @@ class Scratch:
     def _make(self, parent: str) -> None:
         try:
             os.makedirs(parent, exist_ok=True)
-            _sweep(parent)
-            while self._lock is None:  # another job's sweep may take it before it is locked
-                self._path = os.path.join(parent, f"amr-job-{os.urandom(8).hex()}")
-                os.mkdir(self._path, 0o700)
-                self._lock = _try_lock(self._path)
+            sweep(parent, _PREFIX)
+            if self._lock is None:
+                self._path, self._lock = locked_folder(parent, _PREFIX, 0o700)
         except OSError as error:
             raise cannot_spill(os.path.join(parent, ""), error) from None
 
@@ -56,24 +55,37 @@ class Scratch:
             os.close(self._lock)
 
 
-def _try_lock(path: str) -> int | None:
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    except FileNotFoundError:
-        return None
-    with suppress(BlockingIOError, FileNotFoundError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        os.stat(path)
-        return descriptor
-    os.close(descriptor)
-    return None
+def locked_folder(parent: str, prefix: str, mode: int = 0o777) -> tuple[str, int]:
+    """A new folder, and the descriptor that keeps `sweep` from it until it is closed."""
+    while True:  # another job's sweep may take it before it is locked
+        os.mkdir(path := os.path.join(parent, prefix + os.urandom(8).hex()), mode)
+        try:
+            lock = _try_lock(path)
+        except OSError:  # this file system has no locks, so no sweep will get one either
+            lock = os.open(path, os.O_RDONLY)
+        if lock is not None:
+            return path, lock
 
 
-def _sweep(parent: str) -> None:
-    """Remove this user's folders whose job was killed."""
-    for name in filter(_NAME.fullmatch, os.listdir(parent)):
+def sweep(parent: str, prefix: str, first: Callable[[str], object] = str) -> None:
+    """Remove this user's locked folders whose job was killed. `first` is told each one's name."""
+    for name in filter(re.compile(re.escape(prefix) + "[0-9a-f]{16}").fullmatch, os.listdir(parent)):
         path = os.path.join(parent, name)
         with suppress(OSError):
             if os.lstat(path).st_uid == os.getuid() and (lock := _try_lock(path)) is not None:
-                shutil.rmtree(path, ignore_errors=True)
-                os.close(lock)
+                try:
+                    first(name)
+                    shutil.rmtree(path, ignore_errors=True)
+                finally:
+                    os.close(lock)
+
+
+def _try_lock(path: str) -> int | None:
+    with suppress(BlockingIOError, FileNotFoundError), ExitStack() as unless_locked:
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        unless_locked.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.stat(path)
+        unless_locked.pop_all()
+        return descriptor
+    return None

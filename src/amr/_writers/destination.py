@@ -1,14 +1,24 @@
-"""Output files. They are written in a hidden folder beside their place, then moved there."""
+"""Output files. They are written in a hidden folder beside their place, then moved there.
+
+The folder is locked while its job lives, so the next write can clear what a killed one left. A
+store has no locks, so there the lock is on an empty local folder of the same name. Locks may not
+reach other machines, so the name also says which machine's the folder is.
+"""
 
 import os
 import posixpath
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from hashlib import sha256
+from itertools import count, takewhile
 from typing import Any
 
 from amr._model.errors import Error
-from amr._storage import StorageOptions, filesystem, is_url, reason
-from amr._writers.pattern import fixed_part, is_pattern, number_in, numbered
+from amr._model.urls import decoded, is_url
+from amr._runs.scratch import locked_folder, sweep
+from amr._storage import StorageOptions, filesystem, reason
+from amr._writers.pattern import fixed_part, is_pattern, numbered
 
 
 @contextmanager
@@ -23,11 +33,13 @@ def writing(path: str) -> Iterator[None]:
 
 class Destination:
     def __init__(self, to: str, partitions: int, overwrite: bool, options: StorageOptions) -> None:
+        to = decoded(to)
         self.names = [numbered(to, n) for n in range(partitions if is_pattern(to) else 1)]
         self._to, self._overwrite, self._options = to, overwrite, options
         self._is_local = not is_url(to) or to.startswith(("file://", "local://"))
         self._system: Any = None
         self._made: list[str] = []  # folders that were not there, innermost first
+        self._lock: tuple[str, int] | None = None
         self.staging = ""
 
     def prepare(self) -> None:
@@ -42,12 +54,24 @@ class Destination:
                 self._system, self._pattern = filesystem(to, self._options)
             self._paths = [numbered(self._pattern, n) for n in range(len(self.names))]
             self._existing()
-            hidden = f".amr-{os.urandom(8).hex()}"
             self._folder = posixpath.dirname(fixed_part(self._pattern))
+            hidden = self._claim_name()
             self._staging = posixpath.join(self._folder, hidden)
             self.staging = posixpath.join(posixpath.dirname(fixed_part(to)), hidden)
             self._make_folder(self._staging)
             self._try_writing()
+
+    def _claim_name(self) -> str:
+        """For the hidden folder."""
+        if self._is_local:
+            self._make_folder(self._folder)
+        locks = self._folder if self._is_local else tempfile.gettempdir()
+        owner = os.uname().nodename, "" if self._is_local else self._folder
+        prefix = f".amr-{sha256(ascii(owner).encode()).hexdigest()[:12]}-"
+        with suppress(OSError):  # a folder may be written without leave to list it
+            sweep(locks, prefix, lambda name: self._remove(posixpath.join(self._folder, name)))
+        self._lock = locked_folder(locks, prefix)
+        return os.path.basename(self._lock[0])
 
     def _try_writing(self) -> None:
         try:
@@ -86,19 +110,15 @@ class Destination:
         return existing
 
     def _stale(self) -> list[str]:
-        """The files that the pattern names for partitions beyond the last."""
-        if not (is_pattern(self._to) and self._overwrite):
-            return []
-        entry = self._pattern[len(self._folder) :].lstrip("/").split("/")[0]
-        listed = self._system.ls(self._folder, detail=False)
-        numbers = {number_in(posixpath.basename(path.rstrip("/")), entry) for path in listed}
-        paths = [numbered(self._pattern, n) for n in numbers if n and n >= len(self.names)]
-        return [path for path in sorted(paths) if self._system.isfile(path)]
+        """The shards that continue the run of numbers. Last first, so that a kill leaves no gap."""
+        beyond = (numbered(self._pattern, n) for n in count(len(self.names)))
+        return [*takewhile(self._system.isfile, beyond)][::-1] if is_pattern(self._to) else []
 
     def commit(self, written: list[str]) -> None:
         """Move the finished files into place. If one cannot be, put back what was there."""
         with writing(self._to):
-            existing, stale = self._existing(), self._stale()
+            existing = self._existing()
+            stale = self._stale() if self._paths[0] in existing else []
             # A lone file takes the old one's place in one step, so that needs no backup.
             old = existing + stale if len(written) > 1 or stale else []
             backups = {path: f"{self._staging}/old-{i}" for i, path in enumerate(old)}
@@ -136,14 +156,19 @@ class Destination:
         else:
             self._system.cp_file(source, target)  # a store replaces an object in one step
 
-    def clean(self) -> None:
-        if not self.staging:
-            return
+    def _remove(self, folder: str) -> None:
         with suppress(Exception):
             self._system.invalidate_cache()
-            for path in self._system.find(self._staging):
+            for path in self._system.find(folder):
                 self._system.rm_file(path)
-            self._system.rmdir(self._staging)
+            self._system.rmdir(folder)
+
+    def clean(self) -> None:
+        if self._lock is not None:
+            self._remove(self._staging)
+            with suppress(OSError):
+                os.rmdir(self._lock[0])
+            os.close(self._lock[1])
         for folder in self._made:
             with suppress(OSError):
                 os.rmdir(folder)

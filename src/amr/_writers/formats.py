@@ -46,27 +46,28 @@ class Format(NamedTuple):
             return _encoded(_checked(self.line(key, value)) for key, value in pairs)
         if self.name == "jsonl":
             return _json_lines([{"key": key, "value": value} for key, value in pairs], spaced=True)
-        return self._table(pairs, self.escape_formulas and self.name == "csv")
+        if self.name == "tsv":  # a line for each, as `cut`, `sort` and Hadoop expect
+            return _encoded(f"{_escaped(key)}\t{_escaped(value)}\n" for key, value in pairs)
+        return self._table(pairs)
 
     def heading(self, columns: Sequence[str]) -> bytes:
         """What comes before rows."""
         if self.name == "jsonl" or not columns:
             return b""
-        return self._table([columns], self.escape_formulas)
+        return self._table([columns])
 
     def rows(self, columns: Sequence[str], rows: list[Row]) -> bytes:
         if self.name == "jsonl":
             return _json_lines(rows, spaced=False)
-        return self._table((map(row.get, columns) for row in rows), self.escape_formulas)
+        return self._table((map(row.get, columns) for row in rows))
 
-    def _table(self, rows: Iterable[Iterable[Any]], escape_formulas: bool) -> bytes:
-        as_cell = _safe_cell if escape_formulas else cell
+    def _table(self, rows: Iterable[Iterable[Any]]) -> bytes:
+        as_cell = _safe_cell if self.escape_formulas else cell
         cells = (map(as_cell, row) for row in rows)
-        if self.name == "tsv":
-            return _encoded("\t".join(map(_escaped, row)) + "\n" for row in cells)
+        dialect = "excel-tab" if self.name == "tsv" else "excel"
         # It quotes a cell for the characters of its line end, so that must have both.
         lines: list[str] = []
-        csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(cells)
+        csv.writer(SimpleNamespace(write=lines.append), dialect, lineterminator="\r\n").writerows(cells)
         return _encoded(line[:-2] + "\n" for line in lines)
 
 
@@ -127,7 +128,8 @@ def _json_lines(rows: list[Row], spaced: bool) -> bytes:
     return _encoded([json.dumps(rows[0], ensure_ascii=False, separators=separators), "\n"])
 
 
-def _escaped(text: str) -> str:
+def _escaped(value: Any) -> str:
+    text = cell(value)
     return text if text.isprintable() and "\\" not in text else text.translate(_TSV_ESCAPES)
 
 
