@@ -4,7 +4,9 @@ import asyncio
 import gzip
 import io
 import logging
+import random
 import sys
+import tarfile
 import threading
 import traceback
 import zipfile
@@ -208,3 +210,45 @@ def test_an_ftp_url_keeps_its_host(file, tmp_path):
         for inputs in f"{url}/logs", f"{url}/logs/*":
             result = asyncio.run(amr.run(inputs, words, amr.Sum(), split_size=2, workers=4))
             assert result == {"a": 2, "b": 1, "c": 1}
+
+
+def tar_of(path, members):
+    with tarfile.open(path, "w" if path.suffix == ".tar" else "w:gz") as archive:
+        for name, text in members:
+            member = tarfile.TarInfo(name)
+            if text.startswith("->"):
+                member.type, member.linkname = tarfile.SYMTYPE, text[2:]
+            else:
+                member.size = len(text)
+            archive.addfile(member, io.BytesIO(text.encode()))
+
+
+@pytest.mark.parametrize("name", ["my data.tar", "a.tar.gz", "a.tgz"])
+async def test_the_members_of_a_tar_in_the_order_of_their_numbers(executor, tmp_path, name):
+    members = [(f"./in/part.{n}", f"{n}\n" * n) for n in range(40)]
+    random.Random(1).shuffle(members)
+    members += [("./link", "->in/part.2"), ("./nowhere", "->gone"), ("./in/_SUCCESS", "no")]
+    await asyncio.to_thread(tar_of, path := tmp_path / name, members)
+    lines = [str(n) for n in range(40) for _ in range(n)]
+    options = {"executor": executor, "split_size": 100}
+    assert await records_of(f"tar://::{path.as_uri()}", **options) == [*lines, "2", "2"]
+    assert await records_of(f"tar://./in/*.?::{path}", **options) == lines[:45]
+    await asyncio.to_thread(tar_of, path, [("new", "text")])
+
+    def text(file):
+        with file.open() as member:
+            yield member.read(), 1
+
+    assert await amr.run(amr.files(f"tar://*::{path}"), text, amr.Sum(), **options) == {"text": 1}
+    with pytest.raises(amr.InputError, match="it is a tar archive"):
+        await records_of(path)
+
+
+async def test_a_tar_is_read_a_few_times_however_many_members_it_has(tmp_path, monkeypatch):
+    await asyncio.to_thread(tar_of, tmp_path / "a.tgz", [(f"{-n % 99}", "x") for n in range(99)])
+    starts, begin = [], gzip._GzipReader._read_gzip_header
+    monkeypatch.setattr(
+        gzip._GzipReader, "_read_gzip_header", lambda it: starts.append(1) or begin(it)
+    )
+    assert await records_of(f"tar://*::{tmp_path}/a.tgz", executor="threads") == ["x"] * 99
+    assert len(starts) < 15

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Mapping
 from importlib import import_module
 from typing import IO, Any, NamedTuple
@@ -12,10 +13,16 @@ from amr._model.urls import is_web, shown
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": _ZSTD, ".zstd": _ZSTD}
+_COMPRESSION |= {".tgz": "gzip", ".tbz2": "bz2", ".txz": "lzma", ".tzst": _ZSTD}
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 # These wrap no other file system, so `::` in their URLs is part of a name, not fsspec's chain.
 _UNCHAINED = {*_EXTRAS, "file", "ftp", "sftp", "gs", "gcs", "abfs", "az", "memory"}
 REMOTE_BLOCK = 4 * 2**20
+VERSION_FIELDS = "ETag", "etag", "generation", "mtime", "LastModified", "updated", "created"
+
+open_tars: dict[object, Any] = {}  # the latest last; the end of a job clears it
+_MOST_TARS = 8
+_scanning = threading.Lock()
 
 StorageOptions = Mapping[str, Any] | None
 
@@ -52,7 +59,13 @@ def filesystem(url: str, options: StorageOptions) -> tuple[Any, str]:
 
     scheme = url.partition("://")[0].lower()
     try:
-        if is_url(url) and "::" in url and scheme in _UNCHAINED:
+        if not is_url(url):  # fsspec would take `::` in a name for a chain of file systems
+            system, path = fsspec.filesystem("file"), url
+        elif scheme == "tar" and "::" in url:
+            inner, _, archive = url.partition("::")
+            system = _tar(archive, options)
+            path = system._strip_protocol(inner)
+        elif "::" in url and scheme in _UNCHAINED:
             system = fsspec.url_to_fs(url.replace("::", ":0:"), **(options or {}))[0]
             path = system._strip_protocol(url)
         else:
@@ -63,6 +76,22 @@ def filesystem(url: str, options: StorageOptions) -> tuple[Any, str]:
         raise InputError(f"{error}{fix}", shown(url)) from error
     system.invalidate_cache()  # instances are shared, and remember old listings
     return system, path
+
+
+def _tar(archive: str, options: StorageOptions) -> Any:
+    from amr._tars import Tar
+
+    outer, path = filesystem(os.path.expanduser(archive), options)
+    stamps = outer.info(path)
+    key = archive, repr([options, *map(stamps.get, ("size", *VERSION_FIELDS))])
+    with _scanning:
+        if (tar := open_tars.pop(key, None)) is None:
+            stored = outer.open(path, "rb")
+            tar = Tar(stored, through_compression(stored, archive, "rb"))
+        open_tars[key] = tar
+        for stale in list(open_tars)[:-_MOST_TARS]:
+            open_tars.pop(stale, None)
+        return tar
 
 
 def open_bytes(location: str, options: StorageOptions, mode: str = "rb") -> IO[bytes]:

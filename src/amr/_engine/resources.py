@@ -18,6 +18,7 @@ from amr._operators.program import Program
 from amr._plan.plan import Plan
 from amr._runs.runs import Space
 from amr._runs.scratch import Scratch
+from amr._storage import open_tars
 from amr._waiting import in_thread, load, task_group
 
 
@@ -52,6 +53,7 @@ async def resources(
     async with AsyncExitStack() as stack:
         stack.callback(lambda: ledger.stats)  # which brings those already given out up to date
         stack.push_async_callback(remove_scratch)
+        stack.push_async_callback(_close_tars)
         if settings.temp_dir or settings.checkpoint:  # a bad one is refused before any work
             await in_thread(os.fspath, scratch)
         if checkpoints is not None:
@@ -72,3 +74,8 @@ async def resources(
         yield plan, Program([stage.step for stage in plan.stages], space), workers, store
         if checkpoints is not None:
             await in_thread(checkpoints.finish)
+
+
+async def _close_tars() -> None:
+    if open_tars:
+        await in_thread(open_tars.clear)

@@ -8,22 +8,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from typing import IO, Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from amr._model.errors import InputError
 from amr._model.gauge import Gauge, new_gauge
-from amr._model.urls import is_url, is_web, shown
+from amr._model.urls import decoded, is_url, is_web, shown
 from amr._readers.unreadable import because
 from amr._readers.versions import local_file
 from amr._readers.web import web_details, web_matches
-from amr._storage import InputFile, StorageOptions, filesystem, links_of
+from amr._storage import VERSION_FIELDS, InputFile, StorageOptions, filesystem, links_of
 
 # Hidden files, and the markers and uncommitted files of Hadoop, Spark, Hive, Impala and S3.
 _LEFT_OUT = re.compile(
     r"\..*|_[A-Z]+|_temporary|_(common_|spark_)?metadata|_(started|committed)_.*|.*_\$folder\$"
     r"|_(task_)?tmp\.(-ext-)?\d.*|_(SCRATCH|DYN)\d.*|_impala_insert_staging|.*\._COPYING_"
 )
-_VERSION_FIELDS = "ETag", "etag", "generation", "mtime", "LastModified", "updated", "created"
 
 
 def list_files(
@@ -125,8 +124,9 @@ def _web(given: str, options: StorageOptions, gauge: Gauge) -> Iterator[InputFil
 
 
 def _remote(url: str, options: StorageOptions) -> Iterator[InputFile]:
-    if url.startswith("file://") and not os.path.lexists(url.removeprefix("file://")):
-        url = unquote(url)  # as `Path.as_uri` makes them
+    *inner, last = links_of(url)
+    if not os.path.lexists(last.removeprefix("file://")):
+        url = "::".join([*inner, decoded(last)])
     system, path = filesystem(url, options)
     details = system.info(path) if system.isfile(path) else None
     # An empty object may only mark the folder of the same name.
@@ -174,5 +174,5 @@ def _url_of(name: str, given: str, system: Any) -> str:
 
 
 def _remote_file(url: str, info: dict[str, Any]) -> InputFile:
-    version = next((str(info[field]) for field in _VERSION_FIELDS if info.get(field)), "")
+    version = next((str(info[field]) for field in VERSION_FIELDS if info.get(field)), "")
     return InputFile(shown(url), url, info.get("size"), version)

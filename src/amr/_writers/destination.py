@@ -46,12 +46,10 @@ class Destination:
         """Fail now, rather than after the work, if the files cannot be put there."""
         with writing(self._to):
             to = self._to
-            if self._is_local:  # fsspec would take `::` in a name for a chain of file systems
+            if self._is_local:
                 to = to.split("://", 1)[1] if is_url(to) else to
-                self._system = filesystem("/", None)[0]
-                self._pattern = to = os.path.abspath(os.path.expanduser(to))
-            else:
-                self._system, self._pattern = filesystem(to, self._options)
+                to = os.path.abspath(os.path.expanduser(to))
+            self._system, self._pattern = filesystem(to, self._options)
             self._paths = [numbered(self._pattern, n) for n in range(len(self.names))]
             self._existing()
             self._folder = posixpath.dirname(fixed_part(self._pattern))
