@@ -132,8 +132,9 @@ def test_text_is_read_as_python_reads_it(compiled):
     )
     table.feed(lambda at: [(at, {"x": texts[at]})], list(range(len(texts))), new_gauge())
     table.drain()
-    read = [next(states) for _, states in compiled.Merge([spool.runs[0].pages], Codec())]
-    assert same(read, [int(t) if t.lstrip("-").isdigit() else float(t) for t in texts])
+    runs = compiled.Merge([spool.runs[0].pages], Codec())
+    read = [fold.finish(next(states)) for _, states in runs]
+    assert same(read, [int(t) if t.lstrip("-").isdigit() else float(t) + 0 for t in texts])
     for text in (
         "-",
         ".",
@@ -391,7 +392,7 @@ async def test_text_that_is_no_number_fails_its_record(local_executor, file, opt
     path = file('k,x,y\na,1,1\na,2,oops\nb,3,"1,5"\na,4,2\n', "t.csv")
     fold = amr.Agg(n=amr.Count(), x=amr.Sum("x"), y=amr.Sum("y"))
     job = amr.Job(amr.csv(path), amr.by("k"), fold, executor=local_executor, **options)
-    with pytest.raises(amr.InputError, match="line 3: the field 'y' holds 'n/a', which is not a"):
+    with pytest.raises(amr.InputError, match="line 3: the field 'y' holds 'oops', which is not a"):
         await amr.run(job)
     result = await amr.run(job, max_errors=2)
     assert (result, result.stats.retried) == ({"a": {"n": 2, "x": 5, "y": 3}}, 0)

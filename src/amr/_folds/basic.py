@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Generic, overload
 from amr._folds.base import NO_FIELD, BuiltIn, F, Listing, Picking, list_or_none, nothing, or_none
 from amr._model.fields import Field
 from amr._model.fold_cells import Cell
+from amr._model.numbers import divided, plus, rounded
+from amr._model.ordering import by_instant
 
 
 class Count(BuiltIn[int]):
@@ -25,28 +27,32 @@ class Sum(Picking[F]):
     """The values, or a field of them, added up."""
 
     def __init__(self, field: F = NO_FIELD) -> None:
-        cell = Cell(nothing, _add, operator.add if field is None else _plus, "sum", field, "number")
-        self._define((field,), cell, _or_zero if field is None else or_none)
+        cell = Cell(nothing, _add, _plus, "sum", field, "number")
+        self._define((field,), cell, _or_zero if field is None else _total)
 
 
 def _add(total: Any, value: Any) -> Any:
     if (dtype := getattr(value, "dtype", None)) is not None:
         value = _widened(value, dtype)
     if total is not NotImplemented:
-        return total + value
+        return plus(total, value)
     # Like sum(), count True as 1 and refuse text; unlike it, take timedeltas and Counters.
     return sum([value]) if isinstance(value, (bool, str, bytes)) else value
 
 
 def _widened(value: Any, dtype: Any) -> Any:
-    """To numpy, True + True is True, and narrow integers wrap around."""
-    if type(dtype).__module__.startswith("numpy") and dtype.kind in "biu" and dtype.itemsize < 8:
-        return value.astype("int64")
+    """To numpy, True + True is True, and narrow numbers wrap around or lose digits."""
+    if type(dtype).__module__.startswith("numpy") and dtype.kind in "biuf" and dtype.itemsize < 8:
+        return value.astype("float64" if dtype.kind == "f" else "int64")
     return value
 
 
 def _plus(a: Any, b: Any) -> Any:
-    return b if a is NotImplemented else a if b is NotImplemented else a + b
+    return b if a is NotImplemented else a if b is NotImplemented else plus(a, b)
+
+
+def _total(total: Any) -> Any:
+    return rounded(or_none(total))
 
 
 def _or_zero(total: Any) -> Any:
@@ -81,11 +87,11 @@ def _add_to_mean(state: _Mean, value: Any) -> _Mean:
 
 
 def _merge_means(a: _Mean, b: _Mean) -> _Mean:
-    return (a[0] + b[0], a[1] + b[1]) if a[1] and b[1] else a if a[1] else b
+    return (plus(a[0], b[0]), a[1] + b[1]) if a[1] and b[1] else a if a[1] else b
 
 
 def _divide(state: _Mean) -> Any:
-    return state[0] / state[1] if state[1] else None
+    return divided(*state) if state[1] else None
 
 
 class First(Picking[F]):
@@ -119,7 +125,7 @@ class Distinct(Listing[F]):
 
 
 def note(seen: dict[Any, None], value: Any) -> dict[Any, None]:
-    seen[value] = None
+    seen[by_instant(value)] = None
     return seen
 
 

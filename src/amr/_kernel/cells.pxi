@@ -4,7 +4,7 @@
 # cell's state then becomes an object, and Python adds to it from there on.
 
 cdef enum:
-    KIND_BITS = 3
+    KIND_BITS = 4
     REGISTER_BITS = 16  # see _folds/cardinality.py
 
 ctypedef struct Cell:
@@ -64,6 +64,8 @@ cdef inline bint add_to_extreme(Cell* cell, Addend* addend, int better) noexcept
 
 cdef inline bint add_alike(Cell* cell, int fold, Addend* addend) noexcept nogil:
     """The commonest steps, which are few enough to inline. The rest are for `Accumulators.add`."""
+    if addend.kind == WRITTEN and fold > MEAN:
+        round_to_real(addend)
     cdef Number state = cell.state, value = addend.value
     cdef bint done = False
     if fold == COUNT:
@@ -83,6 +85,8 @@ cdef inline bint add_alike(Cell* cell, int fold, Addend* addend) noexcept nogil:
             done = state.whole <= value.whole if fold == MIN else state.whole >= value.whole
         else:
             done = (fold == TOP or fold == DISTINCT) and state.whole == value.whole
+    elif addend.kind <= DECIMAL:
+        done = add_in_place(cell, addend)
     cell.tally += done << KIND_BITS
     return done
 
@@ -163,6 +167,8 @@ cdef class Accumulators:
         cdef double real
         if addend.kind == OBJECT or kind_of(cell) >= OBJECT:
             return 0
+        if fold <= MEAN and addend.kind != ENCODED:
+            return add_to_total(&self.arena, cell, addend)
         if fold == STDEV:
             return self.add_number_to_spread(cell, as_real(addend.kind, addend.value))
         if fold == QUANTILE:
@@ -200,7 +206,11 @@ cdef class Accumulators:
             return 1
         if fold == FIRST and kind:
             return 1
-        if fold == MIN or fold == MAX:
+        if fold <= MEAN:
+            return add_encoded_to_total(&self.arena, cell, value)
+        if fold <= MAX and is_decimal_or_time(value[0]):
+            return self.add_value_to_extreme(cell, spec, value, size)
+        if fold <= MAX:
             return self.add_text_to_extreme(cell, spec, value, size)
         return self.keep_encoded(cell, fold, value, size)
 
@@ -208,6 +218,19 @@ cdef class Accumulators:
         if kind_of(cell) != ENCODED or not spec.parses:
             return False
         return bytes_of(block_at(&self.arena, cell.state.whole))[0] == V_BYTES
+
+    cdef inline int add_value_to_extreme(
+        self, Cell* cell, Spec* spec, const uint8_t* value, size_t size
+    ) except -1 nogil:
+        cdef int order
+        if kind_of(cell) == NOTHING or self.holds_marker(cell, spec):
+            return self.keep_encoded(cell, spec.fold, value, size)
+        if kind_of(cell) != ENCODED:
+            return 0
+        order = order_of_values(value, bytes_of(block_at(&self.arena, cell.state.whole)))
+        if order == (1 if spec.fold == MAX else -1):
+            self.keep_encoded(cell, spec.fold, value, size)
+        return order != UNORDERED
 
     cdef int add_text_to_extreme(
         self, Cell* cell, Spec* spec, const uint8_t* value, size_t size
@@ -219,6 +242,8 @@ cdef class Accumulators:
         if kind_of(cell) != ENCODED:
             return marker if kind_of(cell) else self.keep_encoded(cell, spec.fold, value, size)
         cdef Block* block = block_at(&self.arena, cell.state.whole)
+        if is_decimal_or_time(bytes_of(block)[0]):
+            return marker
         cdef bint held = self.holds_marker(cell, spec)
         cdef int order = order_of_texts(
             text_in(value, size), text_in(bytes_of(block), block.size), spec.parses
@@ -261,7 +286,7 @@ cdef class Accumulators:
         return 1
 
     cdef int add_to_top(self, Cell* cell, Spec* spec, Addend* addend) except -1 nogil:
-        cdef Addend first = Addend(cell.state, 0, kind_of(cell))
+        cdef Addend first = Addend(cell.state, 0, 0, 0, kind_of(cell))
         cdef Addend* top
         cdef size_t at, count
         if addend.kind == REAL and isnan(addend.value.real):

@@ -4,7 +4,7 @@
 # the GIL is taken and kept for the rest: asking for it can cost 5 ms each time.
 
 cdef enum:
-    NONES, TEXTS, WHOLES, REALS, MIXED, OBJECTS
+    NONES, TEXTS, WHOLES, REALS, MIXED, ENCODINGS, OBJECTS
 
 cdef enum:
     ROWS = 256  # staged at once
@@ -18,8 +18,8 @@ ctypedef struct Column:
     const int32_t* starts
     const int32_t* ends
     size_t texts  # the length of those two
-    const uint8_t* data  # text, or numbers
-    size_t size
+    const uint8_t* data  # text, numbers or encoded values
+    size_t size  # of all the text, or of one encoded value
     void* packed  # memory of its own, or NULL
 
 
@@ -55,6 +55,10 @@ cdef inline Number number_at(const Column* column, size_t row) noexcept nogil:
     return number
 
 
+cdef inline const uint8_t* encoding_at(const Column* column, size_t row) noexcept nogil:
+    return column.data + row * column.size
+
+
 cdef inline size_t short_text_key(const Column* column, Span text, uint64_t* words) noexcept nogil:
     """As `short_ascii_key`, for UTF-8."""
     cdef size_t length = text.end - text.at
@@ -76,6 +80,10 @@ cdef inline bint put_key_part(Buffer* out, const Column* column, size_t row) exc
         put_byte(out, K_NONE)
     elif column.kind == WHOLES:
         put_whole_key(out, number_at(column, row).whole)
+    elif column.kind == ENCODINGS:
+        return put_key_of(out, encoding_at(column, row))
+    elif column.kind != TEXTS:
+        put_number_key(out, kind_at(column, row), number_at(column, row))
     elif not find_text(column, row, LONG_TEXT, &text):
         return False
     else:
@@ -86,6 +94,27 @@ cdef inline bint put_key_part(Buffer* out, const Column* column, size_t row) exc
         else:
             put_terminated(out, K_TEXT, text.at, text.end - text.at)
     return True
+
+
+cdef inline bint is_lossy(const Column* column, size_t row) noexcept nogil:
+    """Whether a key with this part travels with its original."""
+    if column.kind <= WHOLES or is_none(column, row):
+        return False
+    return column.kind == ENCODINGS or kind_at(column, row) == REAL
+
+
+cdef int put_value_at(Buffer* out, const Column* column, size_t row) except -1 nogil:
+    cdef Span text
+    if is_none(column, row):
+        return put_byte(out, V_NONE)
+    if column.kind == ENCODINGS:
+        return put_bytes(out, encoding_at(column, row), 2 + encoding_at(column, row)[1])
+    if column.kind != TEXTS:
+        return put_native_number(out, kind_at(column, row), number_at(column, row))
+    if not find_text(column, row, column.size, &text):
+        damaged()
+    put_head(out, V_ASCII if is_ascii(text.at, text.end - text.at) else V_TEXT, text.end - text.at)
+    return put_bytes(out, text.at, text.end - text.at)
 
 
 cdef const uint8_t* address_of(object buffer, size_t size) except? NULL:
@@ -102,6 +131,10 @@ cdef int lay_out(Column* out, object column, size_t rows) except -1:
     if type(column) is Numbers:
         out.kind = WHOLES if column.values.format == "q" else REALS
         out.data = address_of(column.values, 8 * rows)
+        return 0
+    if type(column) is Encoded:
+        out.kind, out.size = ENCODINGS, column.width
+        out.data = address_of(column.data, rows * out.size)
         return 0
     out.kind, out.texts, out.size = TEXTS, rows, len(column.data)
     if column.codes is not None:
@@ -163,8 +196,7 @@ cdef class ColumnFeed:
                 pack(self.columns + i, column, start, stop)
             elif column is not None:
                 lay_out(self.columns + i, column, stop)
-            # A key that is a float travels with its original, which is an object.
-            self.needs_python |= self.columns[i].kind > (WHOLES if i < self.keys else MIXED)
+            self.needs_python |= self.columns[i].kind == OBJECTS
 
     def __dealloc__(self):
         for i in range(self.count):
@@ -223,14 +255,17 @@ cdef class ColumnFeed:
         for row in range(count):
             if not spec.has_field:  # a count of rows
                 out.kind = WHOLE
-            elif spec.reuses and (out - 1).kind <= REAL:
-                out[0] = (out - 1)[0]
             elif is_none(&column, at + row):
                 out.kind = NOTHING
+            elif column.kind == ENCODINGS:
+                if not self.intake.read_encoded(out, &spec, encoding_at(&column, at + row)):
+                    return row
             elif column.kind != TEXTS:
                 self.intake.read_number(
                     out, &spec, kind_at(&column, at + row), number_at(&column, at + row)
                 )
+            elif spec.reuses and is_reusable(out - 1):
+                out[0] = (out - 1)[0]
             elif not find_text(&column, at + row, LONG_TEXT, &text):
                 return row
             elif not (
@@ -259,6 +294,7 @@ cdef class ColumnFeed:
                 if not put_key_part(staged, self.columns, row):
                     return row - at
                 pair.key = staged.size - pair.offset
+                pair.lossy = IN_COLUMNS * is_lossy(&column, row)
                 self.table.summarise(pair)
             self.table.commit(pair)
             pair += 1
@@ -274,12 +310,23 @@ cdef class ColumnFeed:
             for i in range(self.keys):
                 if not put_key_part(staged, self.columns + i, self.at + row):
                     count = min(count, row)
+                if is_lossy(self.columns + i, self.at + row):
+                    pairs[row].lossy = IN_COLUMNS
             put_byte(staged, K_END)
             pairs[row].key = staged.size - pairs[row].offset
         for row in range(count):  # apart, as bytes that were just stored are slow to load as words
             self.table.summarise(pairs + row)
             self.table.commit(pairs + row)
         return count
+
+    cdef int put_original(self, Buffer* out, int index) except -1 nogil:
+        """The key of a row that has just been staged, as a value."""
+        cdef int i
+        if self.keys > 1:
+            put_head(out, V_TUPLE, self.keys)
+        for i in range(self.keys):
+            put_value_at(out, self.columns + i, self.at + index)
+        return 0
 
     cdef int stage_objects(self) except -1:
         cdef Addend* addends = self.table.addends + self.table.staged * self.intake.width
@@ -306,6 +353,8 @@ cdef class ColumnFeed:
                 return (<list>self.given[i])[self.at]
         if is_none(column, self.at):
             return None
+        if column.kind == ENCODINGS:
+            return decoded(encoding_at(column, self.at), column.size, self.intake.codec)
         if column.kind != TEXTS:
             return boxed(kind_at(column, self.at), number_at(column, self.at))
         if not find_text(column, self.at, column.size, &text):

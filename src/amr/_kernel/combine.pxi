@@ -2,12 +2,12 @@
 # interface. If any step declines, the fold gets all of that key's states as they were.
 
 cdef enum:
-    MANY = 1 << 28  # more items in one state than a cell can count
+    MANY = 1 << 27  # more items in one state than a cell can count
     MOST_GATHERED = 1 << 20  # bytes of a key's states, if they hold all its values
 
 
 cdef int skip_value(Span* span, int depth) except -1 nogil:
-    """Returns 1 if the value is, or holds, a pickle."""
+    """Returns 1 if the value is, or holds, a pickle or a Decimal that may be a NaN."""
     cdef uint8_t tag = read_byte(span)
     cdef uint64_t size, _
     cdef int pickled = tag == V_PICKLE
@@ -23,7 +23,10 @@ cdef int skip_value(Span* span, int depth) except -1 nogil:
         for _ in range(2 * size if tag == V_DICT else size):
             pickled |= skip_value(span, depth + 1)
     elif tag != V_INT:
-        read_bytes(span, size)
+        data = read_bytes(span, size)
+        if is_decimal_or_time(tag) and size < (2 if tag < V_DATE else 8):
+            damaged()
+        pickled |= tag == V_DECIMAL and data[0] == AS_TEXT
     return pickled
 
 
@@ -188,7 +191,7 @@ cdef class StateMerge:
                 put_bytes(out, merged.first.at, merged.first.end - merged.first.at)
             elif fold == MEAN:
                 put_head(out, V_TUPLE, 2)
-                put_native_number(out, kind_of(&merged.cell), merged.cell.state)
+                put_total(out, &merged.cell, &self.accumulators.arena)
                 put_whole(out, merged.count)
             else:
                 put_native_state(out, &merged.cell, self.specs + i, &self.accumulators.arena)
@@ -242,7 +245,7 @@ cdef class StateMerge:
         cdef size_t size = span.at - start
         if start[0] == V_PICKLE:  # which may also stand for a failure
             return size == self.no_state.size and memcmp(start, self.no_state.data, size) == 0
-        return spec.fold > MEAN and self.accumulators.add_encoded(cell, spec, start, size)
+        return self.accumulators.add_encoded(cell, spec, start, size)
 
     cdef int add_items(self, Cell* cell, Spec* spec, Span* span) except -1 nogil:
         """A state that is a list, a dict or a row of registers."""

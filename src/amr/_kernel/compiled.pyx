@@ -10,10 +10,24 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.datetime cimport (
     PyDate_CheckExact,
-    PyDateTime_GET_DAY,
-    PyDateTime_GET_MONTH,
-    PyDateTime_GET_YEAR,
+    PyDateTime_CheckExact,
+    PyDelta_CheckExact,
+    date_day,
+    date_month,
+    date_new,
+    date_year,
+    datetime_fold,
+    datetime_hour,
+    datetime_microsecond,
+    datetime_minute,
+    datetime_new,
+    datetime_second,
+    datetime_tzinfo,
     import_datetime,
+    timedelta_days,
+    timedelta_microseconds,
+    timedelta_new,
+    timedelta_seconds,
 )
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.float cimport PyFloat_AS_DOUBLE
@@ -23,40 +37,50 @@ from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.float cimport DBL_MIN
-from libc.math cimport frexp, isinf, isnan, ldexp
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.math cimport copysign, frexp, isinf, isnan, ldexp
+from libc.stdint cimport INT64_MIN, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, qsort, realloc, strtod
 from libc.string cimport memchr, memcmp, memcpy, memset, strchr, strstr
 
+import datetime as dates
+import decimal
 import os
 import pickle
-from itertools import chain
+from datetime import date, datetime, timedelta
+from itertools import chain, compress
 from math import nan
 from types import GeneratorType, SimpleNamespace
 
 from amr._kernel import complaints
 from amr._kernel.keys import encode_key as encode_rare_key
-from amr._model.columns import Numbers
+from amr._kernel.values import decode_decimal, encode_decimal, zone_name, zone_of
+from amr._model import numbers
+from amr._model.columns import Encoded, Numbers
 from amr._model.counters import add_counts
 from amr._model.errors import Halt
 from amr._model.fields import look_up
 from amr._model.fold_cells import SKIP, Row, cells_of
 
 import_datetime()
+cdef object Decimal = decimal.Decimal, Written = numbers.Written, UTC = dates.UTC
 
 include "buffer.pxi"
 include "keys.pxi"
 include "values.pxi"
 include "numbers.pxi"
+include "decimals.pxi"
+include "times.pxi"
 include "ordering.pxi"
 include "blocks.pxi"
 include "intake.pxi"
 include "cells.pxi"
+include "sums.pxi"
 include "states.pxi"
 include "sinks.pxi"
 include "sort.pxi"
 include "table.pxi"
 include "columns.pxi"
+include "encodings.pxi"
 include "merge.pxi"
 include "combine.pxi"
 include "select.pxi"

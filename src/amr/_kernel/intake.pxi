@@ -26,6 +26,11 @@ ctypedef struct Spec:
     bint reuses  # the number that that cell has read, as it would read the same
 
 
+cdef inline bint is_reusable(Addend* addend) noexcept nogil:
+    """Whether every cell that reads numbers makes this of the same text."""
+    return addend.kind == WHOLE or addend.kind == WRITTEN
+
+
 @cython.final
 cdef class Intake:
     cdef tuple cells, fields
@@ -46,7 +51,7 @@ cdef class Intake:
             if fold == TOP and cell.size > MAX_TOP:
                 fold = GENERIC
             self.specs[i] = Spec(
-                fold, cell.size if fold != GENERIC else 0, ord(cell.decimal),
+                fold, cell.size if fold != GENERIC else 0, ord(cell.decimal[0]),
                 cell.field is not None, cell.rank is not None,
                 cell.field is not None and cell.reads != "any",
                 i > 0 and cell.field == cells[i - 1].field, False,
@@ -82,7 +87,7 @@ cdef class Intake:
                 item = field_of(value, self.fields[i]) if spec.has_field else value
             if spec.has_rank:
                 self.hold(out + i, self.cells[i].read(value))
-            elif spec.reuses and type(item) is str and out[i - 1].kind <= REAL:
+            elif spec.reuses and type(item) is str and is_reusable(out + i - 1):
                 out[i] = out[i - 1]
             else:
                 self.read_item(out + i, i, item)
@@ -103,6 +108,8 @@ cdef class Intake:
                     out, spec, <uint8_t*>PyUnicode_DATA(item), PyUnicode_GET_LENGTH(item)
                 ):
                     return 0
+            elif self.read_decimal_or_time(out, spec, item):
+                return 0
         if item is None and spec.has_field:
             out.kind = NOTHING
         elif spec.fold == COUNT and not isinstance(item, str):
@@ -123,6 +130,8 @@ cdef class Intake:
             if as_int64(item, &out.value.whole):
                 out.kind = WHOLE
                 return 0
+        if type(item) is Written and self.read_decimal_or_time(out, spec, item):
+            return 0
         if not (
             spec.fold in (FIRST, LAST, COLLECT)
             or spec.fold in (MIN, MAX) and type(item) is str
@@ -132,6 +141,44 @@ cdef class Intake:
         cdef size_t start = self.data.size
         put_inner(&self.data, item, self.codec, STATE_DEPTH)
         return self.end_encoded(out, start)
+
+    cdef inline int read_decimal_or_time(self, Addend* out, Spec* spec, object item) except -1:
+        """Returns 0 if it is neither, or if Python must read it."""
+        cdef uint8_t[MAX_TIME] value
+        cdef Fixed number
+        if type(item) is Decimal or type(item) is Written:
+            if not fixed_of_decimal(item, &number):
+                return 0
+            write_decimal(value, number)
+        elif write_python_time(value, item) == NULL:
+            return 0
+        return self.read_encoded(out, spec, value)
+
+    cdef inline int read_encoded(
+        self, Addend* out, Spec* spec, const uint8_t* value
+    ) except -1 nogil:
+        """Read a time, or a decimal in the short layout. Returns 0 if Python must."""
+        cdef int fold = spec.fold
+        cdef size_t start = self.data.size, size = 2 + value[1]
+        cdef Fixed number
+        cdef bint is_float = STDEV <= fold <= VALUES
+        if fold == COUNT:
+            out.kind = WHOLE
+        elif (fold <= MEAN or is_float) and fixed_in(value, &number) and is_narrow(number.digits):
+            out[0] = addend_of(number)
+            if is_float:
+                round_to_real(out)
+        elif fold == HYPERLOGLOG:
+            self.scratch.size = 0
+            if not put_key_of(&self.scratch, value):
+                return 0
+            self.hash_scratch(out)
+        elif is_float or fold == TOP or fold == DISTINCT and may_repeat(value):
+            return 0
+        else:
+            put_bytes(&self.data, value, size)
+            self.end_encoded(out, start)
+        return 1
 
     cdef int hold(self, Addend* out, object item) except -1:
         """Stage an object, which later changes to the mapper's own cannot reach."""
@@ -182,6 +229,8 @@ cdef class Intake:
             put_head(&self.data, V_BYTES, size)
             put_bytes(&self.data, text, size)
             self.end_encoded(out, start)
+        elif spec.parses and is_marker(Span(text, text + size)):
+            out.kind = NOTHING
         elif spec.fold >= DISTINCT or spec.fold in (MIN, MAX) and (
             not spec.parses or is_plain_to_order(Span(text, text + size))
         ):
@@ -207,7 +256,10 @@ cdef class Intake:
             return self.objects[addend.value.whole]
         if addend.kind == ENCODED:
             return decoded(self.data.data + addend.value.whole, addend.size, self.codec)
-        return boxed(addend.kind, addend.value)
+        if addend.kind <= REAL:
+            return boxed(addend.kind, addend.value)
+        text = f"{'-' * addend.minus}{<uint64_t>addend.value.whole}E{-addend.scale}"
+        return Decimal(text) if addend.kind == DECIMAL else numbers.as_written(text)
 
 
 cdef int value_too_large() except -1 with gil:

@@ -3,6 +3,7 @@
 cdef enum:
     K_END, K_NONE, K_MINUS_INFINITY, K_NEGATIVE, K_ZERO, K_POSITIVE, K_INFINITY, K_NAN
     K_TEXT, K_BYTES, K_UNIQUE_ID, K_DATE, K_NAIVE_TIME, K_AWARE_TIME, K_TUPLE
+    K_NAIVE_CLOCK, K_AWARE_CLOCK, K_DURATION
     MAX_KEY_DEPTH = 100
 
 
@@ -46,7 +47,8 @@ cdef inline size_t short_ascii_key(object text, uint64_t* words) noexcept:
 cdef int put_other_key(Buffer* buffer, object key, int depth) except -1:
     cdef int lossy
     cdef int64_t whole
-    cdef uint8_t* out
+    cdef uint8_t[MAX_TIME] time
+    cdef Fixed number
     cdef Py_ssize_t i
     if isinstance(key, int):
         if as_int64(key, &whole):
@@ -72,18 +74,22 @@ cdef int put_other_key(Buffer* buffer, object key, int depth) except -1:
     elif isinstance(key, float):
         put_float_key(buffer, PyFloat_AS_DOUBLE(key))
         return 1
-    elif PyDate_CheckExact(key):
-        out = reserve(buffer, 5)
-        out[0] = K_DATE
-        out[1] = PyDateTime_GET_YEAR(key) >> 8
-        out[2] = PyDateTime_GET_YEAR(key) & 255
-        out[3] = PyDateTime_GET_MONTH(key)
-        out[4] = PyDateTime_GET_DAY(key)
-        buffer.size += 5
+    elif type(key) is Decimal:
+        if fixed_of_decimal(key, &number) and put_decimal_key(buffer, number):
+            return 1
+    elif write_python_time(time, key) != NULL and put_time_key(buffer, time):
         return 1
     encoded = encode_rare_key(key)
     put_bytes(buffer, PyBytes_AS_STRING(encoded), PyBytes_GET_SIZE(encoded))
     return 1
+
+
+cdef inline bint put_key_of(Buffer* buffer, const uint8_t* value) except -1 nogil:
+    """Append the key of an encoded value, if that is an ordinary decimal or time."""
+    cdef Fixed number
+    if fixed_in(value, &number):
+        return put_decimal_key(buffer, number)
+    return is_time(value[0]) and put_time_key(buffer, value)
 
 
 cdef inline int put_terminated(

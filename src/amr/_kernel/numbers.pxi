@@ -2,7 +2,9 @@
 # or plainly none is left to it.
 
 cdef enum:  # what a cell's state, or an addend, is
-    NOTHING, WHOLE, REAL, ENCODED, BLOCK, SKETCH, OBJECT, FAILED
+    NOTHING, WHOLE, REAL
+    WRITTEN, DECIMAL  # with a scale: a `Written` and a `Decimal`
+    ENCODED, BLOCK, SKETCH, OBJECT, FAILED
 
 ctypedef union Number:
     int64_t whole  # also an index into a list of objects, or an offset in a buffer
@@ -11,7 +13,9 @@ ctypedef union Number:
 ctypedef struct Addend:  # what a cell is given for one value
     Number value
     uint32_t size  # of an ENCODED one
-    int kind
+    int16_t scale  # one that has a scale is `value`, with no sign, over 10**scale
+    uint8_t minus
+    uint8_t kind
 
 cdef double[23] POWERS_OF_TEN = [
     1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16,
@@ -48,7 +52,7 @@ cdef inline bint is_digit(uint8_t byte) noexcept nogil:
 cdef inline bint parse_number(
     const uint8_t* at, const uint8_t* end, uint8_t point, Addend* out
 ) noexcept nogil:
-    """Read an int of 64 bits, or a float of up to 19 digits. The text is not empty."""
+    """Read an int of 64 bits, or a WRITTEN of up to 19 digits. The text is not empty."""
     while at + 1 < end and at[0] == c' ':
         at += 1
     cdef bint negative = at[0] == c'-', whole = True
@@ -83,15 +87,21 @@ cdef inline bint parse_number(
     if whole:
         out.kind, out.value.whole = WHOLE, <int64_t>(-digits if negative else digits)
         return digits >> 63 == 0
-    cdef double number
-    if digits >> 53 or not -22 <= scale <= 22:
-        number = scaled(digits, scale)
-    elif scale < 0:  # both are exact as floats, so the one operation rounds as it should
-        number = <double><int64_t>digits / POWERS_OF_TEN[-scale]
-    else:
-        number = <double><int64_t>digits * POWERS_OF_TEN[scale]
-    out.kind, out.value.real = REAL, -number if negative else number
+    out.kind, out.value.whole, out.scale, out.minus = WRITTEN, digits, -scale, negative
     return True
+
+
+cdef inline void round_to_real(Addend* addend) noexcept nogil:
+    """Make one that has a scale the nearest float."""
+    cdef uint64_t digits = addend.value.whole
+    cdef Number number
+    if digits >> 53 or not -22 <= addend.scale <= 22:
+        number.real = scaled(digits, -addend.scale)
+    elif addend.scale >= 0:  # both are exact as floats, so the one operation rounds as it should
+        number.real = <double><int64_t>digits / POWERS_OF_TEN[addend.scale]
+    else:
+        number.real = <double><int64_t>digits * POWERS_OF_TEN[-addend.scale]
+    addend.kind, addend.value.whole = REAL, number.whole | <uint64_t>addend.minus << 63
 
 
 cdef inline bint parse_short_number(
@@ -114,8 +124,7 @@ cdef inline bint parse_short_number(
     digits = digits * 100 + (digits >> 16) & 0x0000FFFF0000FFFFULL
     digits = digits * 10000 + (digits >> 32) & 0xFFFFFFFFULL
     if others:
-        out.kind, out.value.real = REAL, <double><int64_t>digits / POWERS_OF_TEN[7 - at // 8]
-        out.value.whole |= negative << 63
+        out.kind, out.value.whole, out.scale, out.minus = WRITTEN, digits, 7 - at // 8, negative
     else:
         out.kind, out.value.whole = WHOLE, (digits ^ -negative) + negative
     return True

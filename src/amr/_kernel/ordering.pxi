@@ -1,19 +1,29 @@
 # How Min and Max order a field's text. _model/ordering.py is the judge, and explains the rules.
 
 ctypedef struct Moment:
-    int64_t seconds
+    int64_t seconds  # from the start of the day whose ordinal is 0, in UTC if it is zoned
     int nanoseconds
     bint zoned
+    int offset  # in seconds
 
 
-cdef inline bint is_marker(Span text) noexcept nogil:
+cdef inline bint is_among(Span text, const char* words) noexcept nogil:
+    """The words have up to five letters, and a space on each side."""
     cdef size_t size = text.end - text.at
-    cdef char[7] word
-    if not 0 < size <= 4 or memchr(text.at, c' ', size) or memchr(text.at, 0, size):
+    cdef char[8] word
+    if not 0 < size <= 5 or memchr(text.at, c' ', size) or memchr(text.at, 0, size):
         return False
     word[0], word[size + 1], word[size + 2] = c' ', c' ', 0
     memcpy(word + 1, text.at, size)
-    return strstr(b" NA N/A n/a #N/A NULL null \\N - ", word) != NULL
+    return strstr(words, word) != NULL
+
+
+cdef bytes MARKER_WORDS = f" {' '.join(numbers.MARKERS)} ".encode()
+cdef const char* MARKERS = MARKER_WORDS
+
+
+cdef inline bint is_marker(Span text) noexcept nogil:
+    return is_among(text, MARKERS)
 
 
 cdef inline bint take_byte(Span* text, const char* choices) noexcept nogil:
@@ -45,9 +55,7 @@ cdef bint parse_moment(Span text, Moment* out) noexcept nogil:
     cdef int days = 28 + leap if month == 2 else 30 + (month + month // 8) % 2
     if not (year and month and 0 < day <= days):
         return False
-    year -= month < 3  # so that a leap day ends its year
-    day += 365 * year + year // 4 - year // 100 + year // 400 + (153 * ((month + 9) % 12) + 2) // 5
-    out[0] = Moment(<int64_t>day * 86400, 0, False)
+    out[0] = Moment(ordinal_of(year, month, day) * 86400, 0, False, 0)
     if text.at == text.end:
         return True
     if not (
@@ -72,7 +80,8 @@ cdef bint parse_moment(Span text, Moment* out) noexcept nogil:
             return False
         if not take_pair(&text, c':', 60, &minute):
             take_pair(&text, 0, 60, &minute)
-        out.seconds -= sign * (3600 * hour + 60 * minute)
+        out.offset = sign * (3600 * hour + 60 * minute)
+        out.seconds -= out.offset
     return text.at == text.end
 
 
@@ -83,7 +92,7 @@ cdef bint is_plain_to_order(Span text) noexcept nogil:
     cdef Moment moment
     if parse_moment(text, &moment):
         return True
-    if not is_no_number(text.at, size) or text.at[0] <= c' ' or text.end[-1] <= c' ':
+    if not is_no_number(text.at, size) or text.at[0] <= c' ' or (text.end - 1)[0] <= c' ':
         return False
     for i in range(size):
         digits |= is_digit(text.at[i])
@@ -100,6 +109,16 @@ cdef bint is_plain_to_order(Span text) noexcept nogil:
 
 cdef enum:
     UNORDERED = 2
+
+
+cdef inline int order_of_values(const uint8_t* a, const uint8_t* b) noexcept nogil:
+    """Of two encoded times or decimals: -1, 0 or 1; or `UNORDERED`."""
+    cdef Fixed x, y
+    if is_time(a[0]) and a[0] == b[0]:
+        return (number_in(a) > number_in(b)) - (number_in(a) < number_in(b))
+    if fixed_in(a, &x) and fixed_in(b, &y) and align(&x, &y):
+        return (x.digits > y.digits) - (x.digits < y.digits)
+    return UNORDERED
 
 
 cdef inline int order_of_texts(Span a, Span b, bint parses) noexcept nogil:

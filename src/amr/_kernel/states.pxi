@@ -12,11 +12,30 @@ cdef inline int put_whole(Buffer* buffer, int64_t whole) except -1 nogil:
     return put_native_number(buffer, WHOLE, number)
 
 
+cdef inline int put_total(Buffer* out, Cell* cell, Buffer* arena) except -1 nogil:
+    cdef Block* block
+    cdef uint8_t* end
+    if kind_of(cell) <= REAL:
+        return put_native_number(out, kind_of(cell), cell.state)
+    if kind_of(cell) == ENCODED:
+        block = block_at(arena, cell.state.whole)
+        return put_bytes(out, bytes_of(block), block.size)
+    end = write_decimal(reserve(out, MAX_DECIMAL), fixed_in_cell(cell))
+    out.size = end - out.data
+    return 0
+
+
 cdef int put_native_state(Buffer* out, Cell* cell, Spec* spec, Buffer* arena) except -1 nogil:
     """The cell is a count, or has had a value."""
     cdef int kind = kind_of(cell), fold = spec.fold
     cdef size_t i, count = count_of(cell)
     if fold == COUNT:
+        return put_whole(out, count)
+    if fold == SUM:
+        return put_total(out, cell, arena)
+    if fold == MEAN:
+        put_head(out, V_TUPLE, 2)
+        put_total(out, cell, arena)
         return put_whole(out, count)
     if kind > REAL:
         return put_block(out, block_at(arena, cell.state.whole), fold, kind, count, arena)
@@ -26,13 +45,9 @@ cdef int put_native_state(Buffer* out, Cell* cell, Spec* spec, Buffer* arena) ex
         for i in range(count):
             put_native_number(out, kind, cell.state)
         return 0
-    if fold == MEAN:
-        put_head(out, V_TUPLE, 2)
-    elif fold == DISTINCT:
+    if fold == DISTINCT:
         put_head(out, V_DICT, 1)
     put_native_number(out, kind, cell.state)
-    if fold == MEAN:
-        return put_whole(out, count)
     return put_byte(out, V_NONE) if fold == DISTINCT else 0
 
 

@@ -6,11 +6,12 @@
 
 cdef enum:
     BATCH = 32
+    IN_COLUMNS = 2
     INLINE = 16  # keys up to this long are compared in the slot
     SPARSE_SLOTS = 4096
     ENTRY_COST = 64  # what a key takes beside its slot and its name, draining included
     MAX_BUDGET = 1 << 30  # offsets are 32 bits wide
-    MAX_PAIRS = 1 << 28  # and so is a slot's count, with its kind
+    MAX_PAIRS = 1 << 27  # and so is a slot's count, with its kind
     LONGEST_STATE = 8 << 20  # a state is on one page, and a merge holds a page of each run
 
 cdef size_t MAX_HELD = <size_t>2 << 30  # with a full table, it stays within those offsets
@@ -25,7 +26,7 @@ ctypedef struct Staged:
     uint64_t[2] words  # as `a` and `b` in its slot
     uint64_t hash
     size_t offset, key, suffix  # the offset in `staged_keys`, which only a long key needs
-    bint lossy
+    int lossy  # if the key has an original: 1, or else `IN_COLUMNS`
 
 ctypedef struct Mark:  # how much was staged when a call began
     size_t staged, keys, log, data, objects, charged
@@ -68,6 +69,7 @@ cdef class Table(Sink):
     cdef size_t probed_bulk
     cdef Buffer staged_keys
     cdef list staged_originals
+    cdef ColumnFeed columns  # while it runs
 
     def __init__(self, output, codec, budget, partitions, partitioner, combiner, sort_key):
         self.writer, self.codec = Writer(output, codec), unshared(codec)
@@ -118,7 +120,11 @@ cdef class Table(Sink):
         return 0
 
     def feed_columns(self, keys, values, start, stop):
-        return ColumnFeed(self, keys, values, start, stop).run()
+        self.columns = ColumnFeed(self, keys, values, start, stop)
+        try:
+            return self.columns.run()
+        finally:
+            self.columns = None
 
     cdef int make_room(self, int room) except -1:
         self.room = min(self.room, room)
@@ -322,9 +328,11 @@ cdef class Table(Sink):
             put_bytes(&self.names, pair.words, size)
         else:
             put_bytes(&self.names, self.staged_keys.data + pair.offset, size)
-        if pair.lossy:
+        if pair.lossy == IN_COLUMNS:
+            self.columns.put_original(&self.names, index)
+        elif pair.lossy:
             self.put_original(index)
-            entry.original = self.names.size - entry.offset - size
+        entry.original = self.names.size - entry.offset - size
         if self.has_rows:
             memset(reserve(&self.rows, row_size), 0, row_size)
             self.rows.size += row_size

@@ -9,7 +9,7 @@ from amr._kernel.codec import Codec
 from amr._kernel.keys import encode_key, is_plain, partition_of
 from amr._kernel.sinks import Output, Sink, Writer
 from amr._kernel.values import encode_value, read_value
-from amr._model.columns import Column, Numbers
+from amr._model.columns import Column, Numbers, Text
 from amr._model.fold_cells import SKIP, Cell, Row, cells_of
 
 
@@ -143,5 +143,6 @@ def _value_at(column: Column, row: int) -> Any:
         return None
     if isinstance(column, Numbers):
         return column.values[row]
+    assert isinstance(column, Text)
     at = row if column.codes is None else column.codes[row]
     return str(column.data[column.starts[at] : column.ends[at]], "utf-8")

@@ -2,6 +2,7 @@
 
 from amr._kernel.cells import neighbours, stable_hash
 from amr._kernel.combine import StateMerge, copy_keys, sift
+from amr._kernel.encodings import decimal_column, time_column, typed_column
 from amr._kernel.keys import encode_key
 from amr._kernel.merge import Merge, Values
 from amr._kernel.sinks import Sink, Writer
@@ -17,9 +18,12 @@ __all__ = [
     "Writer",
     "copy_keys",
     "copy_value",
+    "decimal_column",
     "encode_key",
     "encode_value",
     "neighbours",
     "sift",
     "stable_hash",
+    "time_column",
+    "typed_column",
 ]

@@ -3,13 +3,21 @@
 cdef enum:
     V_NONE, V_FALSE, V_TRUE, V_INT, V_FLOAT, V_ASCII, V_TEXT, V_BYTES
     V_TUPLE, V_LIST, V_DICT, V_SET, V_PICKLE
+    V_DECIMAL, V_WRITTEN, V_DATE, V_NAIVE_TIME, V_AWARE_TIME, V_DURATION
     V_SMALL_INT = 32
     MAX_DEPTH = 32
+    AS_TEXT = 255
+    MAX_DECIMAL = 19  # bytes, in the short layout
+    MAX_TIME = 128
 
 
 cdef object unshared(object codec):
     """A handle of one's own. Without the GIL, cores would fight over one reference count."""
     return SimpleNamespace(dumps=codec.dumps, loads=codec.loads)
+
+
+cdef inline bint is_decimal_or_time(uint8_t tag) noexcept nogil:
+    return V_DECIMAL <= tag <= V_DURATION
 
 
 cdef inline int put_value(Buffer* buffer, object value, object codec) except -1:
@@ -83,6 +91,13 @@ cdef int put_nested(Buffer* buffer, object value, object codec, int depth) excep
         return put_sized(buffer, V_BYTES, value)
     elif type(value) is list or type(value) is set or type(value) is dict:
         return depth == MAX_DEPTH or put_mutable(buffer, value, codec, depth + 1)
+    elif type(value) is Decimal or type(value) is Written:
+        return put_decimal(buffer, value)
+    else:
+        end = write_python_time(reserve(buffer, MAX_TIME), value)
+        if end != NULL:
+            buffer.size = end - buffer.data
+            return 0
     return put_sized(buffer, V_PICKLE, codec.dumps(value))
 
 
@@ -152,6 +167,10 @@ cdef object read_value(Span* span, object codec, int depth):
         return ascii_text(data, size)
     if tag == V_TEXT:
         return utf8_text(data, size)
+    if tag == V_DECIMAL or tag == V_WRITTEN:
+        return read_decimal(tag, data, size)
+    if is_time(tag):
+        return read_time(tag, data, size)
     if tag != V_BYTES and tag != V_PICKLE:
         damaged()
     return as_bytes(data, size) if tag == V_BYTES else codec.loads(as_bytes(data, size))
@@ -198,6 +217,12 @@ cdef Py_ssize_t frozen_size(object value, int depth) noexcept:
         return 56 + PyUnicode_GET_LENGTH(value) * PyUnicode_KIND(value)
     if type(value) is bytes:
         return 40 + PyBytes_GET_SIZE(value)
+    if PyDate_CheckExact(value) or PyDelta_CheckExact(value):
+        return 40
+    if PyDateTime_CheckExact(value) and type(datetime_tzinfo(value)) in (type(None), type(UTC)):
+        return 48
+    if type(value) is Decimal and value.is_finite():  # a NaN is known by its identity
+        return value.__sizeof__()
     if type(value) is not tuple or depth == MAX_DEPTH:
         return -1
     for i in range(PyTuple_GET_SIZE(value)):

@@ -22,8 +22,17 @@ class Numbers(NamedTuple):
     valid: memoryview | None = None
 
 
+class Encoded(NamedTuple):
+    """Decimals or times. Row `i` is the value that starts at `data[i * width]`, as the kernel
+    stores values. Only the compiled kernel makes such a column, and only it takes one."""
+
+    data: bytes
+    width: int
+    valid: memoryview | None = None
+
+
 # None if no record of the block has the field. Buffers are contiguous, and may be read-only.
-Column = Text | Numbers | list[Any] | None
+Column = Text | Numbers | Encoded | list[Any] | None
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from amr._model.fields import Field, look_up
-from amr._model.numbers import SPACE, not_a_number, read_number
+from amr._model.numbers import MARKERS, SPACE, not_a_number, read_number
 from amr._model.ordering import read_ordered
 
 SKIP: Any = object()  # what is read from a value whose field is empty
@@ -26,7 +26,7 @@ class Cell:
     prepare: Callable[[Any], Any] | None = None
     rank: Field | None = None  # with one, `add` gets that field and the value, as a pair
     size: int = 0  # how many values it keeps, where that is limited
-    decimal: str = "."
+    decimal: str = "."  # the decimal mark, and then that of thousands if there is one
 
     def read(self, value: Any) -> Any:
         item = self.convert(value if self.field is None else look_up(self.field, value))
@@ -45,9 +45,10 @@ class Cell:
         if isinstance(item, str):
             if reads == "any":
                 return item or SKIP
-            if not item.strip(SPACE):
+            if not (bare := item.strip(SPACE)) or (reads == "number" and bare in MARKERS):
                 return SKIP
-            item = read_number(item, field, self.decimal, or_text=reads == "ordered")
+            exact, or_text = self.native in ("sum", "mean"), reads == "ordered"
+            item = read_number(item, field, self.decimal, exact, or_text)
             return read_ordered(item, field) if isinstance(item, str) else item
         if reads == "number" and isinstance(item, list | dict | bytes):
             raise not_a_number(item, field)

@@ -14,11 +14,11 @@ from datetime import datetime, timezone
 from typing import Any
 
 from amr._model.errors import BadRecord, brief
-from amr._model.numbers import SPACE, is_nan
+from amr._model.numbers import MARKERS, SPACE, is_nan
 
 Beats = Callable[[Any, Any], Any]
 
-_MARKERS = frozenset([b"NA", b"N/A", b"n/a", b"#N/A", b"NULL", b"null", b"\\N", b"-"])
+_MARKERS = frozenset(marker.encode() for marker in MARKERS if marker)
 _LONGEST = 64  # characters of an amount or a date
 
 _ISO = re.compile(

@@ -8,12 +8,12 @@ import re
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from amr._model.errors import BadRecord, brief
 from amr._model.functions import name_of
-from amr._model.numbers import SPACE
+from amr._model.numbers import MARKERS, SPACE, unmarked
 
 Kind = Callable[..., Any]  # one of `KINDS`, or the user's function
 Types = tuple[tuple[str, Kind], ...]
@@ -21,15 +21,11 @@ Types = tuple[tuple[str, Kind], ...]
 KINDS: dict[str, Kind] = {
     kind.__name__.lower(): kind for kind in (int, float, Decimal, bool, date, datetime, str)
 }
-MARKERS = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "-"])
 
 _BOOLS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0"], False),
 }
-_PLAIN = re.compile(
-    r"[+-]?+(?:(?:\d++\.?+\d*+|\.\d++)(?:e[+-]?+\d++)?+|nan|inf|infinity)", re.I | re.A
-)
 _WHOLE = re.compile(r"([+-]?+\d++)(?:\.0*+)?", re.A)  # pandas writes 3.0 in a column with gaps
 
 
@@ -85,9 +81,8 @@ class Schema(NamedTuple):
         return _text if kind is str else kind
 
     def _number(self, make: Callable[[str], Any], cell: Any) -> Any:
-        text = _text(cell).strip(SPACE)
-        if self.decimal != "." or not _PLAIN.fullmatch(text):
-            text = _unmarked(text, self.decimal, self.thousands)
+        if (text := unmarked(_text(cell), self.decimal, self.thousands)) is None:
+            raise ValueError("it is not a number")
         return make(text)
 
     def _why(self, kind: Kind, cell: Any, error: Exception) -> str:
@@ -121,25 +116,3 @@ def _whole(text: str) -> int:
     if (match := _WHOLE.fullmatch(text)) is None:
         raise ValueError("it is not a whole number")
     return int(match[1])
-
-
-@cache
-def _grouped(decimal: str, thousands: str | None) -> re.Pattern[str]:
-    """Without `thousands`, only what has one meaning: 1,234.5 and 1,234,567, but not 1,234."""
-    point, mark = re.escape(decimal), re.escape(thousands or ("," if decimal == "." else "."))
-    if thousands == " ":
-        mark = "[ \xa0\u202f]"
-    is_clear = "" if thousands else rf"(?=.*{point}|.*{mark}.*{mark})"
-    groups = (
-        rf"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+|[1-9]\d?(?:{mark}\d\d)+{mark}\d{{3}}"  # or in lakhs
-    )
-    return re.compile(rf"{is_clear}[+-]?(?:{groups})(?:{point}\d*)?", re.A)
-
-
-def _unmarked(text: str, decimal: str, thousands: str | None) -> str:
-    """The number as Python writes it."""
-    if _grouped(decimal, thousands).fullmatch(text):
-        return "".join(filter(f"+-0123456789{decimal}".__contains__, text)).replace(decimal, ".")
-    if "." in text or not _PLAIN.fullmatch(text := text.replace(decimal, ".")):
-        raise ValueError("it is not a number")
-    return text

@@ -49,6 +49,7 @@ class ColumnMapper:
         named = dict(zip(self._fields, block.columns, strict=True))
         keys = [self._by.as_keys(named[field]) for field in self._by.fields]
         values = [None if field is None else named[field] for field in self._values]
+        self._probe.note(field for field in self._probe.missing if named[field] is not None)
         guard, row = self._guard, 0
         for stop in *block.unusual, block.count:
             while row <= stop:
@@ -58,7 +59,6 @@ class ColumnMapper:
                 if row < block.count:
                     self._map_record(block, row)
                 row += 1
-        self._probe.note(field for field in self._probe.missing if named[field] is not None)
 
     def _map_record(self, block: Columns, row: int) -> None:
         try:

@@ -32,12 +32,13 @@ def gains_by_combining(reducer: object) -> bool:
     return type(reducer) is not Collect or reducer._arguments != (None,)
 
 
-def with_decimal(reducer: T, decimal: str) -> T:
-    """The reducer, reading numbers that have this decimal mark if it is a fold with fields."""
-    if decimal == "." or not isinstance(reducer, Fold) or layout_of(reducer) is not reducer.add:
+def with_decimal(reducer: T, decimal: str, thousands: str | None = None) -> T:
+    """The reducer, reading numbers that have these marks if it is a fold with fields."""
+    is_usual = decimal == "." and thousands is None
+    if is_usual or not isinstance(reducer, Fold) or layout_of(reducer) is not reducer.add:
         return reducer
     layout, fold = layout_of(reducer), copy(reducer)
-    cells = tuple(replace(cell, decimal=decimal) for cell in cells_of(layout))
+    cells = tuple(replace(cell, decimal=decimal + (thousands or "")) for cell in cells_of(layout))
     if isinstance(layout, Row):
         fold.add = row = Row(cells)
         fold.start, fold.merge = row.start, row.merge

@@ -5,6 +5,7 @@ import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import pairwise
+from typing import Any
 
 from amr._kernel.tokeniser import BETWEEN_ROWS, STATES
 from amr._model.columns import Columns
@@ -17,6 +18,7 @@ from amr._readers.blocks import LineAt, TextBlock
 from amr._readers.records import Chunk, Failed, Origin, number_of
 from amr._readers.splits import Piece, Survey, whole
 from amr._readers.text import tokeniser
+from amr._readers.typed import typed_columns
 from amr._readers.unreadable import Unreadable
 from amr._storage import InputFile, can_seek, compression_of, is_remote
 
@@ -167,7 +169,13 @@ class LineReader(Reader[TextBlock]):
         return chunk.located() if self.reading.located else chunk
 
     def columns(self, block: TextBlock, fields: Sequence[Field]) -> Columns | None:
-        return None if self.reading.schema else super().columns(block, fields)
+        if (schema := self.reading.schema) is None:
+            return super().columns(block, fields)
+        names: list[Any] = [*fields, *(name for name, _ in schema.types if name not in fields)]
+        found = super().columns(block, names)
+        if typed := found and typed_columns(found, names, schema):
+            del typed.columns[len(fields) :]
+        return typed
 
     def records(self, block: TextBlock, failed: Failed) -> Chunk:
         lines = self._text(block, failed)

@@ -4,17 +4,18 @@ import math
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, pairwise
 from typing import IO, Any, TypeVar
 
-from amr._model.columns import Column, Columns, Numbers, Text
+from amr._model.columns import Columns
 from amr._model.errors import Halt, Place, brief
-from amr._model.fields import Field, look_up
+from amr._model.fields import Field
 from amr._model.gauge import STOP, Gauge, count_read
+from amr._readers.arrow import NO_PYTHON_FORM, column_of, dicts_of
 from amr._readers.base import Reader
 from amr._readers.fetching import fetch, opened
 from amr._readers.lakes import refuse_logged_tables
-from amr._readers.records import Chunk, Failed, bad_record
+from amr._readers.records import Chunk, Failed, bad_record, fail
 from amr._readers.splits import Piece, whole
 from amr._readers.unreadable import Unreadable
 from amr._storage import InputFile, can_seek, reason
@@ -24,9 +25,6 @@ T = TypeVar("T")
 _BLOCK_BYTES = 2**20
 _ROWS = 2048  # at most, in a block that becomes dicts
 _ROWS_OF_COLUMNS = 65_536
-_STRINGS = "string", "large_string", "string_view"
-# A date beyond Python's, say, or a map whose keys repeat or are lists.
-_NO_PYTHON_FORM = ValueError, OverflowError, KeyError, TypeError
 
 
 @dataclass(slots=True)
@@ -162,15 +160,15 @@ class ParquetReader(Reader[ArrowBlock]):
 
     def records(self, block: ArrowBlock, failed: Failed) -> Chunk:
         try:
-            return Chunk(_dicts(block.batch), block.path, range(len(block)), block.first)
-        except _NO_PYTHON_FORM:
+            return Chunk(dicts_of(block.batch), block.path, range(len(block)), block.first)
+        except NO_PYTHON_FORM:
             pass  # find the rows at fault
         records, lines = [], []
         for row in range(len(block)):
             try:
-                records += _dicts(block.batch[row : row + 1])
+                records += dicts_of(block.batch[row : row + 1])
                 lines.append(row)
-            except _NO_PYTHON_FORM as error:
+            except NO_PYTHON_FORM as error:
                 problem = f"a value has no Python form ({error}); leave it out with columns="
                 failed(bad_record(problem, block.place(row), None, error))
         return Chunk(records, block.path, lines, block.first)
@@ -178,12 +176,14 @@ class ParquetReader(Reader[ArrowBlock]):
     def named_columns(self, block: ArrowBlock, names: list[str]) -> Columns | None:
         batch = block.batch
         try:
-            columns = [_column(batch, name) for name in names]
-        except _NO_PYTHON_FORM:
+            columns = [column_of(batch, name) for name in names]
+        except NO_PYTHON_FORM:
             return None
-        return Columns(
-            len(batch), columns, (), lambda row: _dicts(batch[row : row + 1])[0], block.place
-        )
+
+        def record(row: int) -> Any:
+            return self.records(block.part(row, row + 1), fail).records[0]
+
+        return Columns(len(batch), columns, (), record, block.place)
 
 
 def _open(raw: IO[bytes], **options: Any) -> Any:
@@ -284,76 +284,3 @@ def _exact(name: str | None, micros: Any, nanos: Any) -> Any:
             "1678 to 2261, and no type holds both; leave it out with columns="
         ) from None
     return nanos
-
-
-def _dicts(batch: Any) -> list[dict[str, Any]]:
-    rows = zip(*map(_values, batch.columns), strict=True)
-    return list(map(dict, map(zip, repeat(batch.schema.names), rows)))
-
-
-def _values(array: Any) -> list[Any]:
-    if array.type == "date32":  # which pyarrow is slow to convert, and which mostly repeat
-        coded = array.dictionary_encode(null_encoding="encode")
-        return list(map(coded.dictionary.to_pylist().__getitem__, coded.indices.to_pylist()))
-    kind = str(array.type)
-    if "time64[ns]" in kind:
-        _check_times_of_day(array)
-    values: list[Any] = array.to_pylist(maps_as_pydicts="strict" if "map<" in kind else None)
-    return values
-
-
-def _check_times_of_day(array: Any) -> None:
-    """Python's have no nanoseconds, which pyarrow would drop without a word."""
-    import pyarrow
-
-    if array.type == "time64[ns]":
-        array.cast("time64[us]")
-    elif pyarrow.types.is_struct(array.type):
-        for field in array.flatten():
-            _check_times_of_day(field)
-    elif pyarrow.types.is_nested(array.type):
-        _check_times_of_day(pyarrow.concat_arrays([array]).values)  # of this slice alone
-
-
-def _column(batch: Any, name: str) -> Column:
-    from pyarrow import types
-
-    head, dot, rest = name.partition(".")
-    if name not in batch.schema.names:
-        if not dot or head not in batch.schema.names:
-            return None
-        outer = _values(batch.column(head))
-        if all(look_up(rest, value, ...) is ... for value in outer):
-            return None
-        return [look_up(rest, value) for value in outer]
-    array = batch.column(name)
-    kind = array.type
-    valid = _view(array.is_valid().cast("uint8"), "B") if array.null_count else None
-    if str(kind) in _STRINGS:
-        return _text(array, valid, None)
-    if types.is_dictionary(kind) and str(kind.value_type) in _STRINGS:
-        codes = array.indices if kind.index_type == "int32" else array.indices.cast("int32")
-        return _text(array.dictionary, valid, _view(codes, "i"))
-    if types.is_integer(kind) and kind != "uint64":
-        return Numbers(_view(array if kind == "int64" else array.cast("int64"), "q"), valid)
-    if kind in ("float32", "float64"):
-        return Numbers(_view(array if kind == "float64" else array.cast("float64"), "d"), valid)
-    if types.is_date(kind):  # they repeat, and are slow to convert
-        coded = array.dictionary_encode(null_encoding="encode")
-        return list(map(_values(coded.dictionary).__getitem__, _view(coded.indices, "i")))
-    return _values(array)
-
-
-def _text(array: Any, valid: memoryview | None, codes: memoryview | None) -> Text:
-    array = array if array.type == "string" else array.cast("string")
-    array.validate(full=True)  # that it is UTF-8
-    offsets, data = array.buffers()[1:]
-    edges = memoryview(offsets).cast("i")[array.offset :][: len(array) + 1]
-    return Text(memoryview(data or b"").cast("B"), edges[:-1], edges[1:], valid, codes)
-
-
-def _view(array: Any, code: Any) -> memoryview:
-    width = array.type.bit_width // 8
-    data = memoryview(array.buffers()[1])[array.offset * width :][: len(array) * width]
-    view: memoryview = data.cast(code)
-    return view

@@ -1,0 +1,99 @@
+# Exact sums: the fast form of `plus` in _model/numbers.py.
+#
+# A total with a scale is kept in the cell itself while it fits, as its digits above five bits of
+# scale. After that it is an encoded value in a block. Past 38 digits the step declines.
+
+cdef enum:
+    SCALES = 32
+
+
+cdef inline bint add_in_place(Cell* cell, Addend* addend) noexcept nogil:
+    """The common step: both are of one kind, and the total has the longer fraction."""
+    cdef unsigned gap = (cell.state.whole & (SCALES - 1)) - addend.scale
+    cdef int64_t term, sign = -<int64_t>addend.minus
+    if gap > 17 or times_overflows(addend.value.whole, TENS[gap] * SCALES, &term):
+        return False
+    if add_overflows(cell.state.whole, (term ^ sign) - sign, &term):
+        return False
+    cell.state.whole = term
+    return True
+
+
+cdef inline Fixed fixed_in_cell(Cell* cell) noexcept nogil:
+    return Fixed(cell.state.whole >> 5, cell.state.whole & (SCALES - 1), kind_of(cell))
+
+
+cdef inline Fixed fixed_of(Addend* addend) noexcept nogil:
+    if addend.kind == WHOLE:
+        return Fixed(addend.value.whole, 0, WHOLE)
+    cdef int128_t digits = <uint64_t>addend.value.whole
+    return Fixed(-digits if addend.minus else digits, addend.scale, addend.kind)
+
+
+cdef inline Addend addend_of(Fixed number) noexcept nogil:
+    """Its digits must be narrow."""
+    cdef Number size
+    size.whole = -number.digits if number.digits < 0 else number.digits
+    return Addend(size, 0, number.scale, number.digits < 0, number.kind)
+
+
+cdef int add_exactly(Buffer* arena, Cell* cell, Fixed more) except -1 nogil:
+    """Returns 0 if it declines."""
+    cdef int kind = kind_of(cell)
+    cdef Fixed total = Fixed(cell.state.whole if kind == WHOLE else 0, 0, WHOLE)
+    if kind == WRITTEN or kind == DECIMAL:
+        total = fixed_in_cell(cell)
+    elif kind == ENCODED:
+        if not fixed_in(bytes_of(block_at(arena, cell.state.whole)), &total):
+            return 0
+    elif kind > WHOLE:
+        return 0
+    if not align(&total, &more) or total.scale >= AS_TEXT:
+        return 0
+    if wide_add_overflows(total.digits, more.digits, &total.digits):
+        return 0
+    total.kind = max(total.kind, more.kind)
+    if kind != ENCODED:
+        if total.scale < SCALES and is_narrow(total.digits) and is_narrow(total.digits * SCALES):
+            cell.state.whole = total.digits * SCALES + total.scale
+            set_kind(cell, total.kind)
+            return 1
+        cell.state.whole = new_block(arena, MAX_DECIMAL)
+        set_kind(cell, ENCODED)
+    cdef Block* block = block_at(arena, cell.state.whole)
+    block.size = write_decimal(bytes_of(block), total) - bytes_of(block)
+    return 1
+
+
+cdef int add_to_total(Buffer* arena, Cell* cell, Addend* addend) except -1 nogil:
+    """Add a number of any kind to a total of any kind. With a float, a WRITTEN is one too."""
+    cdef Addend total
+    if addend.kind != REAL and kind_of(cell) != REAL:
+        return add_exactly(arena, cell, fixed_of(addend))
+    if addend.kind == WRITTEN:
+        round_to_real(addend)
+    elif kind_of(cell) == WRITTEN:
+        total = addend_of(fixed_in_cell(cell))
+        round_to_real(&total)
+        start_with(cell, &total)
+    else:
+        return 0
+    return add_to_sum(cell, addend)
+
+
+cdef int add_encoded_to_total(Buffer* arena, Cell* cell, const uint8_t* value) except -1 nogil:
+    cdef Fixed number
+    cdef int64_t micros = 0
+    if fixed_in(value, &number):
+        return add_exactly(arena, cell, number)
+    if value[0] != V_DURATION or value[1] != 8 or kind_of(cell) not in (NOTHING, ENCODED):
+        return 0
+    if kind_of(cell) == NOTHING:
+        cell.state.whole = new_block(arena, 10)
+        set_kind(cell, ENCODED)
+        write_time(lengthen(arena, &cell.state.whole, 10), V_DURATION, 0)
+    cdef uint8_t* total = bytes_of(block_at(arena, cell.state.whole))
+    if total[0] != V_DURATION or add_overflows(number_in(total), number_in(value), &micros):
+        return 0
+    write_time(total, V_DURATION, micros)
+    return 1
