@@ -136,7 +136,7 @@ def test_text_is_read_as_python_reads_it(compiled):
     read = [fold.finish(next(states)) for _, states in runs]
     assert same(read, [int(t) if t.lstrip("-").isdigit() else float(t) + 0 for t in texts])
     for text in (
-        "-",
+        "+",
         ".",
         "e5",
         "1e",
