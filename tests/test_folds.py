@@ -393,7 +393,7 @@ async def test_text_that_is_no_number_fails_its_record(local_executor, file, opt
     fold = amr.Agg(n=amr.Count(), x=amr.Sum("x"), y=amr.Sum("y"))
     job = amr.Job(amr.csv(path), amr.by("k"), fold, executor=local_executor, **options)
     with pytest.raises(amr.InputError, match="line 3: the field 'y' holds 'oops', which is not a"):
-        await amr.run(job)
+        await amr.run(job, workers=1)
     result = await amr.run(job, max_errors=2)
     assert (result, result.stats.retried) == ({"a": {"n": 2, "x": 5, "y": 3}}, 0)
     assert [(error.path, error.line) for error in result.stats.errors] == [(path, 3), (path, 4)]
