@@ -139,7 +139,7 @@ cdef bint read_typed(uint8_t* out, Span text, int how, uint8_t point, uint8_t ma
         )
         return out[0]
     if mark and text.end - text.at <= 64 and memchr(text.at, mark, text.end - text.at):
-        text = Span(bare, without_marks(bare, text, point, mark))
+        text = Span(&bare[0], without_marks(bare, text, point, mark))
         if text.end == NULL:
             return False
     if how == AS_DECIMAL:
