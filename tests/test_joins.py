@@ -2,6 +2,8 @@
 
 import sys
 import sysconfig
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from types import SimpleNamespace
 
 import duckdb
@@ -29,8 +31,8 @@ def in_sql(how):
         database.register("b", pyarrow.Table.from_pylist(STAFF))
         found = database.sql(f"""
             select coalesce(a.shop, b."at") as k, a.id, a.note, b.note
-            from a {how.replace("outer", "full")} join b on a.shop is not distinct from b."at"
-            order by k nulls first, a.id, b.note[7:]::int
+            from a {how.replace("outer", "full")} join b on a.shop = b."at"
+            order by k nulls first, a.id nulls last, b.note[7:]::int
         """).fetchall()
     return [dict(zip(["shop", "id", "note", "note_2"], row, strict=True)) for row in found]
 
@@ -81,6 +83,50 @@ async def test_three_sides_with_any_mappers_and_uneven_columns(partitions):
         {"key": 3, "key_2": "z"},
     ]
     assert same(result.rows(), [empty | row for row in expected])
+
+
+def sides_with(*keys):
+    return [
+        amr.Job(amr.items([(key, {name: n}) for n, key in enumerate(some)]), itself)
+        for name, some in zip("abc", keys, strict=False)
+    ]
+
+
+@pytest.mark.parametrize("key", [None, "", b"", float("inf") * 0, ("x", None), ("", 1)], ids=repr)
+async def test_a_missing_key_matches_nothing(key):
+    async def cells(how):
+        result = await amr.run(amr.join(*sides_with([key] * 2, [key], [key]), how=how))
+        return [(row["a"], row["b"], row["c"]) for row in result.rows()]
+
+    assert await cells("inner") == []
+    assert await cells("left") == [(0, None, None), (1, None, None)]
+    assert await cells("outer") == [*await cells("left"), (None, 0, None), (None, None, 0)]
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        (["1", "", None], [1, None]),
+        ([date(2025, 1, 2)], [datetime(2025, 1, 2)]),
+        ([datetime(2025, 1, 2, tzinfo=UTC)], [datetime(2025, 1, 2)]),
+        ([("a", 1), ("b", "")], [("a", "1")]),
+        ([(1, 2)], [1]),
+    ],
+)
+async def test_keys_that_could_never_be_equal_are_refused(left, right):
+    with pytest.raises(amr.InputError, match=r"no keys .* side 1 .* side 2 .* types="):
+        await amr.run(amr.join(*sides_with(left, right), how="left"))
+
+
+async def test_keys_that_could_be_equal_are_not_refused(executor):
+    for left, right, count in [
+        ([-1, 2], [Decimal(2), 0.0], 1),
+        (["a", 1], [3], 0),
+        ([None, ""], [1], 0),
+        ([()], [(), ()], 2),
+    ]:
+        result = await amr.run(amr.join(*sides_with(left, right)), executor=executor)
+        assert len(result.rows()) == count
 
 
 def test_a_join_that_makes_no_sense_is_refused():

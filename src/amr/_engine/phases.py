@@ -15,7 +15,7 @@ from amr._model.fields import check_found
 from amr._model.pairing import Pairing
 from amr._model.sources import FileSource, ItemSource
 from amr._operators.folding import wanted_fields
-from amr._operators.joining import names_in_order
+from amr._operators.joining import columns_of
 from amr._operators.task import (
     Action,
     Flow,
@@ -121,8 +121,7 @@ async def reduce_phase(
         if pairing and filled:
             # A partition that lacks a side must still know that side's columns.
             tasks = [task_over(stage, SurveySides(), runs) for runs in filled.values()]
-            surveys = zip(*await workers.gather(stage, tasks), strict=True)
-            action = partial(Pair, columns=pairing.columns(map(names_in_order, surveys)))
+            action = partial(Pair, columns=columns_of(pairing, await workers.gather(stage, tasks)))
         tasks = [task_over(stage, action(i), runs) for i, runs in filled.items()]
         await workers.run(stage, tasks, _runs_to(receive))
 

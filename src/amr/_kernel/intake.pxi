@@ -270,7 +270,7 @@ cdef inline object field_of(object record, object field):
     cdef PyObject* found
     if type(record) is dict:
         found = PyDict_GetItemWithError(record, field)
-        if found != NULL:
+        if found != NULL and (<object>found is None or found.ob_type.tp_name[0] != c'N'):  # NA, NaT
             return <object>found
     return look_up(field, record)
 

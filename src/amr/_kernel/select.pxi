@@ -1,10 +1,12 @@
-# Finding a quantile among blocks of floats, with no copy and no sort. See `neighbours` in cells.py.
+# Finding a quantile among blocks of floats, with no sort. See `neighbours` in cells.py.
 #
 # Each pass counts the values of a range into bins, and narrows the range to the least and greatest
-# value in the bin that has the wanted rank. Three or four passes usually leave one value.
+# value in the bin that has the wanted rank. Once few values are left, they are copied out, so two
+# or three passes over all the blocks are usually enough.
 
 cdef enum:
     BIN_BITS = 10
+    FEW_VALUES = 1 << 18
 
 ctypedef struct Bin:
     uint64_t count, least, most
@@ -33,10 +35,26 @@ cdef void count_into(Bin* bins, Span block, Bin within, int shift) noexcept nogi
             bin.most, bin.count = max(bin.most, key), bin.count + 1
 
 
+cdef bytes values_within(blocks, Bin within):
+    cdef bytes found = PyBytes_FromStringAndSize(NULL, 8 * within.count)
+    cdef Span span, out = span_of(found)
+    cdef uint64_t bits
+    for block in blocks:
+        span = span_of(block)
+        with nogil:
+            while span.end - span.at >= 8 and out.at < out.end:
+                memcpy(&bits, span.at, 8)
+                span.at += 8
+                if in_order(bits) - within.least <= within.most - within.least:
+                    memcpy(<uint8_t*>out.at, &bits, 8)
+                    out.at += 8
+    return found
+
+
 def neighbours(blocks, double q):
     cdef Bin[1 << BIN_BITS] bins
     cdef Bin within = Bin(0, 0, ~<uint64_t>0)
-    cdef uint64_t rank = 0, above = 0, total = 0
+    cdef uint64_t rank = 0, above = 0, total = 0, left = 0
     cdef double place = 0
     cdef int at, shift, bits = 4  # few bins at first, since most keys have few values
     cdef Span span
@@ -55,7 +73,7 @@ def neighbours(blocks, double q):
                 total += bins[at].count
             if not total:
                 return None
-            place = (total - 1) * q
+            place, left = (total - 1) * q, total
             rank = <uint64_t>place
         at = 0
         while rank >= bins[at].count and at + 1 < 1 << bits:
@@ -65,6 +83,8 @@ def neighbours(blocks, double q):
             if bins[at].count:
                 above = bins[at].least
                 break
+        if within.count <= FEW_VALUES < left and within.least < within.most:
+            blocks, left = [values_within(blocks, within)], within.count
         bits = BIN_BITS if within.count > 64 else 4
     if rank + 1 < within.count or not above:
         above = within.least

@@ -34,7 +34,10 @@ _AMOUNT = re.compile(
     rf"|{_DIGITS}(?:{_SIGN}|\s(?:{_CODES}|kr|zł)))\)?|\({_DIGITS}\)"
 )
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-_NAME = rf"{_MONTH}(?:[a-z]{{0,4}}(?:ary|ch|il|e|y|ust|t|ber))?\.?"
+_NAME = (
+    rf"(?:january|february|march|april|june|july|august|sept(?:ember)?|october|november|december"
+    rf"|{_MONTH})\.?"
+)
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
     r"(?:\d\d?([-/.])\d\d?\1(?:\d\d){1,2}|\d{4}([-/.])\d\d?\2\d\d?|\d\d?/\d{4}"

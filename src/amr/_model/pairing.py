@@ -31,9 +31,20 @@ class Pairing:
     def by(self) -> tuple[str, ...] | None:
         return key_names(self.fields)
 
-    def keeps(self, sides: Sequence[Any]) -> bool:
-        """Whether a key has rows, given each side's values, which are false if there are none."""
-        return all(sides) if self.how == "inner" else self.how == "outer" or bool(sides[0])
+    def matches(self, sides: Sequence[Any], is_missing: bool) -> list[Sequence[Any]]:
+        """What to pair up, given each side's values for a key, which are false if there are none.
+
+        A key that is missing matches nothing, so each side that keeps its rows stands alone.
+        """
+        if is_missing:
+            kept = {"inner": 0, "left": 1, "outer": len(sides)}[self.how]
+            return [
+                [values if at == alone else () for at, values in enumerate(sides)]
+                for alone in range(kept)
+                if sides[alone]
+            ]
+        keeps = all(sides) if self.how == "inner" else self.how == "outer" or bool(sides[0])
+        return [sides] if keeps else []
 
     def columns(self, names: Iterable[Iterable[Any]]) -> list[dict[str, Any]]:
         """From the names that each side has: for each, its columns and the names that fill them."""

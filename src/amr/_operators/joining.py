@@ -1,11 +1,13 @@
-"""The tasks of a join with no reducer: find each side's columns, and then pair up its rows."""
+"""The tasks of a join with no reducer: survey each side's columns and keys, then pair its rows."""
 
-from collections.abc import Container, Iterable, Iterator
-from itertools import chain, islice
-from typing import Any
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, combinations, islice
+from typing import Any, NamedTuple
 
 from amr._kernel import kernel
-from amr._model.errors import Halt
+from amr._kernel.keys import INFINITY, NAN, NONE, TUPLE, ZERO
+from amr._model.errors import Halt, InputError, brief
 from amr._model.gauge import RECORDS, STOP, new_gauge
 from amr._model.pairing import Pairing
 from amr._model.rows import Row, cells_of, key_cells, value_name
@@ -16,30 +18,82 @@ from amr._runs.runs import Space, Spool, delete, files_of
 
 # Where each name first comes: under which encoded key, and after how many other names.
 Firsts = dict[Any, tuple[bytes, int]]
+# For a whole key, or the part at an index: each kind that it has, with an example.
+Kinds = dict[int | None, dict[object, Any]]
 
 _ROWS_AT_ONCE = 32
 _HELD_IN_MEMORY = 256 * 1024
 
 
+class SideSurvey(NamedTuple):
+    firsts: Firsts
+    kinds: Kinds
+
+
 def run_survey_sides(task: Task, space: Space, guard: Guard) -> Outcome:
-    sides: list[Firsts] = []
+    sides: list[SideSurvey] = []
     for merge, fields in zip(_merges(task, space, guard), _pairing(guard).fields, strict=True):
         firsts: Firsts = {}
+        kinds: Kinds = {}
         whole = value_name(fields)
         while (encoded := merge.peek()) is not None:
-            for value in next(merge)[1]:
+            key, values = next(merge)
+            _note_kinds(kinds, None, key, encoded[0])
+            for value in values:
                 cells = value if type(value) is dict else cells_of(value, whole)
                 if not cells.keys() <= firsts.keys():
                     for name in cells:
                         firsts.setdefault(name, (encoded, len(firsts)))
-        sides.append(firsts)
+        sides.append(SideSurvey(firsts, kinds))
     return Outcome(guard.tally, [], sides)
 
 
-def names_in_order(surveys: Iterable[Firsts]) -> list[Any]:
-    """One side's names as they first come in key order, however it was partitioned."""
-    found = sorted(chain.from_iterable(map(dict.items, surveys)), key=lambda item: item[1])
-    return list(dict(found))
+def _note_kinds(kinds: Kinds, place: int | None, key: Any, tag: int) -> None:
+    """Keys can be equal only if their encodings have the same tag, or both are numbers."""
+    if tag == TUPLE and place is None:
+        kinds.setdefault(None, {}).setdefault((tag, len(key)), key)
+        for index, part in enumerate(key):
+            _note_kinds(kinds, index, part, kernel.encode_key(part)[0])
+    elif not _is_missing(key):
+        kinds.setdefault(place, {}).setdefault(ZERO if tag <= INFINITY else tag, key)
+
+
+def _is_missing(key: Any) -> bool:
+    if isinstance(key, tuple):
+        return any(map(_is_missing, key))
+    if isinstance(key, str | bytes):
+        return not key
+    return type(key) is not int and kernel.encode_key(key)[0] in (NONE, NAN)
+
+
+def columns_of(pairing: Pairing, surveys: Iterable[list[SideSurvey]]) -> list[dict[str, Any]]:
+    """From each partition's surveys. Sides whose keys could never be equal are refused."""
+    names, kinds = [], []
+    for side in zip(*surveys, strict=True):
+        firsts = chain.from_iterable(survey.firsts.items() for survey in side)
+        names.append(list(dict(sorted(firsts, key=lambda item: item[1]))))
+        merged: Kinds = {}
+        for place, found in chain.from_iterable(survey.kinds.items() for survey in side):
+            merged[place] = found | merged.get(place, {})
+        kinds.append(merged)
+    for (first, ours), (second, theirs) in combinations(enumerate(kinds), 2):
+        for place in ours:
+            if place in theirs and ours[place].keys().isdisjoint(theirs[place]):
+                raise InputError(
+                    f"no keys of this join can match: {_example(pairing, first, place, ours)}, and "
+                    f"{_example(pairing, second, place, theirs)}; "
+                    "read both as one type, with types= on the source"
+                )
+    return pairing.columns(names)
+
+
+def _example(pairing: Pairing, side: int, place: int | None, kinds: Kinds) -> str:
+    fields, value = pairing.fields[side] or (), next(iter(kinds[place].values()))
+    if len(fields) == 1 or (fields and place is not None):
+        name = f"the field {fields[0 if len(fields) == 1 else place or 0]!r}"
+    else:
+        name = "the key" if place is None else f"part {place + 1} of the key"
+    return f"{name} of side {side + 1} is like the {type(value).__name__} {brief(value)}"
 
 
 def run_pair(task: Task, action: Pair, space: Space, guard: Guard) -> Outcome:
@@ -49,13 +103,18 @@ def run_pair(task: Task, action: Pair, space: Space, guard: Guard) -> Outcome:
     first, *others = (
         _Side(*side, space, guard) for side in zip(action.columns, pairing.fields, strict=True)
     )
-    for leader, key, sides in groups(_merges(task, space, guard)):
-        if not pairing.keeps(sides):
-            continue
-        start = key_cells(names, key)
+
+    def paired(start: Row, sides: Sequence[Any]) -> Iterator[Row]:
         rows: Iterator[Row] = (start | cells for cells in first.rows_of(sides[0]))
         for side, values in zip(others, sides[1:], strict=True):
             rows = side.beside(rows, values)
+        return rows
+
+    for leader, key, sides in groups(_merges(task, space, guard)):
+        matches = pairing.matches(sides, _is_missing(key))
+        if not matches:
+            continue
+        rows = chain.from_iterable(map(partial(paired, key_cells(names, key)), matches))
         # A result in several entries can be written without ever being whole in memory.
         while part := list(islice(rows, _ROWS_AT_ONCE)):
             if gauge[STOP]:
