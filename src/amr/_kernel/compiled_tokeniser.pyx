@@ -20,6 +20,7 @@ ctypedef const uint8_t* Bytes
 
 include "tokeniser_lines.pxi"
 include "tokeniser_rows.pxi"
+include "tokeniser_header.pxi"
 include "tokeniser_sheet.pxi"
 include "tokeniser_json.pxi"
 
@@ -88,7 +89,8 @@ cdef str unescaped(const Cell* cell, const Marks* marks):
     return text_of(text, size)
 
 
-def rows(bytes data not None, dialect, names, bint ragged):
+def rows(bytes data not None, dialect, names, bint ragged, header=()):
+    cdef Names known = Names(header)
     cdef Marks marks = marks_of(dialect)
     cdef tuple keys = tuple(names)
     cdef Memory cells = Memory(len(keys) * sizeof(Cell))
@@ -105,6 +107,8 @@ def rows(bytes data not None, dialect, names, bint ragged):
         if verdict != FITS and verdict != BLANK:
             odd.append((line, at - start, after - start, verdict))
         if verdict == FITS or verdict == SPANS_LINES:
+            if known.may_be(&row):
+                odd.append((line, at - start, after - start, LIKE_HEADER))
             record = PyDict_Copy(blank)
             for i in range(min(row.count, row.width)):
                 cell = row.cells + i
@@ -124,7 +128,7 @@ def rows(bytes data not None, dialect, names, bint ragged):
     return records, range(count) if lines is None else lines, odd
 
 
-def spans(bytes data not None, dialect, Py_ssize_t width, bint ragged, wanted):
+def spans(bytes data not None, dialect, Py_ssize_t width, bint ragged, wanted, header=()):
     if len(data) >= 2**31 - 1:
         return None
     cdef Marks marks = marks_of(dialect)
@@ -139,6 +143,7 @@ def spans(bytes data not None, dialect, Py_ssize_t width, bint ragged, wanted):
     with nogil:
         most = line_ends(start, end) + 1
     cdef Sheet sheet = Sheet(most, asked)
+    cdef Names known = Names(header)
     cdef bint is_unusual
     cdef list odd = []
     cdef Row row
@@ -153,6 +158,9 @@ def spans(bytes data not None, dialect, Py_ssize_t width, bint ragged, wanted):
                     odd.append((line, at - start, after - start, verdict))
             if verdict != BLANK:
                 is_unusual = verdict != FITS and verdict != SPANS_LINES
+                if not is_unusual and known.may_be(&row):
+                    with gil:
+                        odd.append((line, at - start, after - start, LIKE_HEADER))
                 for i in range(asked):
                     if columns[i] < row.count:
                         cell = row.cells + columns[i]

@@ -21,6 +21,7 @@ BETWEEN_ROWS, IN_QUOTES, AFTER_ESCAPE = STATES = range(3)
 BAD_QUOTE = -1  # text follows a closing quote; the next line is the next row
 BROKEN = -2  # there is no telling where the next row starts
 SPANS_LINES = -3  # a tab-separated row that was read, but takes several lines
+LIKE_HEADER = -5  # a row that was read, but whose cells may all be names of columns
 
 Odd = tuple[int, int, int, int]  # first line from 0, start, end, and the above or the cells
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
@@ -127,10 +128,19 @@ def scan(data: Bytes, dialect: Dialect, state: int, first: bool = False) -> tupl
             return end, BETWEEN_ROWS
 
 
+def bare(name: str) -> bytes:
+    """What a name has in common with its repeat in a later header."""
+    return name.removeprefix("\ufeff").strip(' \t"').encode("utf-8", "surrogatepass").lower()
+
+
 def rows(
-    data: bytes, dialect: Dialect, names: Sequence[str], ragged: bool
+    data: bytes, dialect: Dialect, names: Sequence[str], ragged: bool, header: Sequence[str] = ()
 ) -> tuple[list[dict[str, Any]], Sequence[int], list[Odd]]:
-    """The rows that fit the names, the line of each from 0, and the odd ones. None is blank."""
+    """The rows that fit the names, the line of each from 0, and the odd ones. None is blank.
+
+    A row that has only names from `header` is `LIKE_HEADER`, as a few more are when compiled.
+    """
+    known = {b"", *map(bare, header)}
     lines, width = data.splitlines(keepends=True), len(names)
     texts = (line.decode("utf-8", "surrogatepass") for line in lines)
     reader = _reader(texts, dialect)
@@ -155,12 +165,19 @@ def rows(
                 numbers.append(line)
                 if dialect.delimiter == "\t" and reader.line_num > line + 1:
                     odd.append((line, start, end, SPANS_LINES))
+                if header and all(bare(cell) in known for cell in row):
+                    odd.append((line, start, end, LIKE_HEADER))
         line, start = reader.line_num, end
     return records, numbers, odd
 
 
 def spans(
-    data: bytes, dialect: Dialect, width: int, ragged: bool, wanted: Sequence[int]
+    data: bytes,
+    dialect: Dialect,
+    width: int,
+    ragged: bool,
+    wanted: Sequence[int],
+    header: Sequence[str] = (),
 ) -> Spans | None:
     """Only the compiled form gains by leaving cells as bytes."""
     return None

@@ -7,6 +7,7 @@ cdef enum:  # as in tokeniser.py
     BAD_QUOTE = -1
     BROKEN = -2
     SPANS_LINES = -3
+    LIKE_HEADER = -5
 
 cdef enum:
     FITS = 0

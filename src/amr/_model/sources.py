@@ -51,6 +51,15 @@ class Reading(NamedTuple):
     missing: tuple[str, ...] = ()
     thousands: str | None = None
     footer: int | None = None
+    named: tuple[str, ...] = ()  # the fields that `amr.by` and its folds take; set by the plan
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """The columns that the job names. `day.year` names `day`, if that has a type."""
+        typed = dict(self.types)
+        heads = ((name, name.partition(".")[0]) for name in self.named)
+        named = [name for name, head in heads if head not in typed]
+        return tuple(dict.fromkeys([*self.called, *named, *typed, *(self.columns or ())]))
 
     @property
     def schema(self) -> Schema | None:
@@ -163,7 +172,7 @@ def csv(
     The delimiter comes from each file's header unless given. `skip` and `footer` count the lines
     above the header and below the table, and `names` stands in for a header that the files lack.
     With `quoting=False` a quote is text like any other. After the `escape` character, so is
-    whatever follows. `ragged=True` fills a short row, or a column that a file lacks, with `None`.
+    whatever follows. `ragged=True` fills a short row with `None`, and lets a file lack a column.
     """
     _check_mark("delimiter", delimiter, ";")
     _check_mark("escape", escape, "\\")
@@ -201,14 +210,18 @@ def parquet(
     paths: Inputs,
     columns: Sequence[str] | None = None,
     *,
+    types: Mapping[str, Kind] | None = None,
     located: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Source:
     """Each row, as a dict of Python values: of all its columns, or only of `columns`.
 
-    It needs the extra `[arrow]`. A row's `line` is its number in its file, from 1.
+    It needs the extra `[arrow]`. A row's `line` is its number in its file, from 1. `types` is as
+    for `csv`, and serves for the columns of `name=value` folders too.
     """
-    reading = Reading("parquet", storage_options=storage_options, located=located)
+    reading = _typed(
+        Reading("parquet", storage_options=storage_options, located=located), types, ()
+    )
     return FileSource(_inputs(paths), reading=reading._replace(columns=_names("columns", columns)))
 
 

@@ -4,12 +4,14 @@ import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Container, Generator, Iterable, Sequence
 from functools import cache
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from amr._model.columns import Columns
+from amr._model.errors import Error
 from amr._model.fields import Field
 from amr._model.gauge import Gauge
 from amr._model.sources import Reading
+from amr._readers.folders import filler, folder_columns, refuse_mixed, with_folders
 from amr._readers.records import Block, Chunk, Failed
 from amr._readers.splits import Piece, Survey, whole
 from amr._storage import InputFile, can_seek
@@ -20,11 +22,15 @@ B = TypeVar("B", bound=Block)
 class Reader(ABC, Generic[B]):
     """A format needs `read` and `records`. The rest is for those that can be cut, or be quicker."""
 
+    has_fields = False  # whether its records are dicts, and its blocks have a `path`
+
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
 
     def check(self, files: list[InputFile], named: Container[object]) -> None:
         """Refuse, before any work, what only all the files together show. Some were `named`."""
+        if self.has_fields:
+            refuse_mixed((file.name for file in files), self.reading)
 
     def can_cut(self, file: InputFile, tolerant: bool = False) -> bool:
         """Whether tasks should read it themselves. If not, one reader can pass its blocks on."""
@@ -61,7 +67,16 @@ class Reader(ABC, Generic[B]):
 
     def parse(self, block: B, failed: Failed) -> Chunk:
         """The records as the mapper gets them. Each that cannot be parsed goes to `failed`."""
-        chunk = self.records(block, failed)
+        errors: list[Error] = []
+        try:
+            chunk = self.records(block, errors.append)
+            if folders := self._folders(block):
+                chunk.records = list(map(filler(folders), chunk.records))
+            if schema := self.reading.schema:
+                chunk = chunk.typed(schema, errors.append)
+        finally:
+            for error in sorted(errors, key=lambda error: error.line or 0):
+                failed(error)
         return chunk.located() if self.reading.located else chunk
 
     def columns(self, block: B, fields: Sequence[Field]) -> Columns | None:
@@ -69,7 +84,11 @@ class Reader(ABC, Generic[B]):
         names = [field for field in fields if isinstance(field, str)]
         if self.reading.located or len(names) < len(fields):
             return None
-        return self.named_columns(block, names)
+        found = self.named_columns(block, names)
+        return found and with_folders(found, names, self._folders(block))
+
+    def _folders(self, block: Any) -> dict[str, Any]:
+        return folder_columns(block.path, self.reading) if self.has_fields else {}
 
     def named_columns(self, block: B, names: list[str]) -> Columns | None:
         return None

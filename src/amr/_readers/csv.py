@@ -12,6 +12,7 @@ from amr._kernel.tokeniser import (
     BETWEEN_ROWS,
     BROKEN,
     IN_QUOTES,
+    LIKE_HEADER,
     SPANS_LINES,
     Dialect,
 )
@@ -19,9 +20,11 @@ from amr._model.columns import Column, Columns, Text
 from amr._model.gauge import new_gauge
 from amr._readers import text
 from amr._readers.blocks import TextBlock
+from amr._readers.folders import folder_columns
 from amr._readers.footer import footer_of, refuse_total, without_footer
-from amr._readers.header import SKIP, Header, Top, as_called, read_header, tokeniser_for
+from amr._readers.header import SKIP, Header, Top, is_repeat, read_header, tokeniser_for
 from amr._readers.lines import LineReader
+from amr._readers.names import as_named, no_column
 from amr._readers.records import Chunk, Failed, Origin, bad_record, fail, number_of
 from amr._readers.splits import Piece
 from amr._readers.text import tokeniser
@@ -32,6 +35,7 @@ _BAD_QUOTE = (
     'a quote in this row is not closed, or text follows it; write one inside quotes as "", or '
     'pass escape= if it is written \\", or quoting=False if quotes are text, and check delimiter='
 )
+_LACKING = "pass ragged=True if some files lack it, or skip= if lines stand above the header; "
 _ESCAPED_END = "the file ends with the escape character; check escape="
 _AMBIGUOUS = (
     "a quote in this row spans lines that would each be a whole row; pass quoting=False if quotes "
@@ -40,6 +44,8 @@ _AMBIGUOUS = (
 
 
 class CsvReader(LineReader):
+    has_fields = True
+
     def needs_survey(self, tolerant: bool) -> bool:
         return True
 
@@ -130,32 +136,57 @@ class CsvReader(LineReader):
         return text.whole(closed(), self.reading, last_end, first_end, fix)
 
     def records(self, block: TextBlock, failed: Failed) -> Chunk:
-        return self._rows(self._as_utf8(block, failed), block, failed)
+        return self._rows(self._as_utf8(block, failed), self._names(block), block, failed)
 
-    def _rows(self, data: bytes, block: TextBlock, failed: Failed) -> Chunk:
+    def _names(self, block: TextBlock) -> tuple[str, ...]:
+        """The header's, as the job spells them. A file with rows must have all that it names."""
         assert block.header is not None
-        names, dialect = block.header
-        records, lines, odd = tokeniser_for(dialect).rows(data, dialect, names, self.reading.ragged)
+        try:
+            names = as_named(block.header.names, self.reading)
+            folders = folder_columns(block.path, self.reading)
+            for name in () if self.reading.ragged else self.reading.wanted:
+                if name not in names and name not in folders:
+                    raise no_column(name, [*names, *folders], _LACKING)
+        except Unreadable as error:
+            raise error.at(block.path, None) from None
+        return names
+
+    def _own_header(self, header: Header) -> tuple[str, ...]:
+        """Names that were given stand for no row, so no row repeats them."""
+        return () if self.reading.names else header.names
+
+    def _rows(self, data: bytes, names: tuple[str, ...], block: TextBlock, failed: Failed) -> Chunk:
+        header, repeats = block.header, set()
+        assert header is not None
+        records, lines, odd = tokeniser_for(header.dialect).rows(
+            data, header.dialect, names, self.reading.ragged, self._own_header(header)
+        )
         for line, start, end, kind in odd:
             row = data[start:end].decode("utf-8", "surrogatepass").rstrip("\r\n")
-            if fatal := self._fatal(data[start:end], kind, block.header):
-                halt = Unreadable(fatal).at(*block.place(line)[:2])
+            try:
+                if self._repeats(data[start:end], kind, header):
+                    repeats.add(line)
+            except Unreadable as error:
+                halt = error.at(*block.place(line)[:2])
                 halt.error.record = row
-                raise halt
-            if kind != SPANS_LINES:
-                failed(bad_record(self._problem(kind, block.header), block.place(line), row))
-        return Chunk(records, block.path, lines, number_of(block.origin) + block.first)
+                raise halt from None
+            if kind not in (SPANS_LINES, LIKE_HEADER):
+                failed(bad_record(self._problem(kind, header), block.place(line), row))
+        chunk = Chunk(records, block.path, lines, number_of(block.origin) + block.first)
+        if repeats:
+            return chunk.only([at for at, line in enumerate(lines) if line not in repeats])
+        return chunk
 
-    def _fatal(self, row: bytes, kind: int, header: Header) -> str | None:
-        """Why the rows after an odd one cannot be trusted, if they cannot."""
+    def _repeats(self, row: bytes, kind: int, header: Header) -> bool:
+        """Whether an odd row is the header again. Raises if those after it cannot be trusted."""
         if kind == BROKEN:
-            return _BAD_QUOTE
+            raise Unreadable(_BAD_QUOTE)
         if kind == SPANS_LINES and self.reading.quoting is None:
             unquoted = header.dialect._replace(quoting=False)
             rows, _, odd = twin.rows(row, unquoted, header.names, False)
             if rows[1:] and all(other[3] == SPANS_LINES for other in odd):
-                return _AMBIGUOUS
-        return None
+                raise Unreadable(_AMBIGUOUS)
+        return kind == LIKE_HEADER and is_repeat(row.decode("utf-8", "surrogatepass"), header)
 
     def _problem(self, kind: int, header: Header) -> str:
         if kind == BAD_QUOTE:
@@ -173,14 +204,18 @@ class CsvReader(LineReader):
         header, data = block.header, self._strict_utf8(block)
         if header is None or data is None:
             return None
-        present = [name for name in names if name in header.names]
-        wanted = [header.names.index(name) for name in present]
+        own = self._names(block)
+        present = [name for name in names if name in own]
+        wanted = list(map(own.index, present))
         spans = tokeniser_for(header.dialect).spans(
-            data, header.dialect, len(header.names), self.reading.ragged, wanted
+            data, header.dialect, len(own), self.reading.ragged, wanted, self._own_header(header)
         )
-        if spans is None or any(
-            self._fatal(data[start:end], kind, header) for _, start, end, kind in spans.odd
-        ):
+        try:
+            if spans is None or any(
+                self._repeats(data[start:end], kind, header) for _, start, end, kind in spans.odd
+            ):
+                return None
+        except Unreadable:
             return None
         found = {name: Text(data, *cells) for name, cells in zip(present, spans.cells, strict=True)}
         columns: list[Column] = [found.get(name) for name in names]
@@ -189,7 +224,7 @@ class CsvReader(LineReader):
         def record(row: int) -> Any:
             end = spans.offsets[row + 1] if row + 1 < count else None
             within = replace(block, first=block.first + spans.lines[row])
-            return self._rows(data[spans.offsets[row] : end], within, fail).records[0]
+            return self._rows(data[spans.offsets[row] : end], own, within, fail).records[0]
 
         return Columns(
             count, columns, spans.unusual, record, lambda row: block.place(spans.lines[row])
@@ -198,7 +233,6 @@ class CsvReader(LineReader):
 
 def _header(top: Top, file: InputFile) -> Header | None:
     try:
-        header = read_header(top, file.name)
-        return header and header._replace(names=as_called(header.names, top.reading.called))
+        return read_header(top, file.name)
     except Unreadable as error:
         raise error.at(file.name, top.line + 1) from error.__cause__

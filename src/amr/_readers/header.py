@@ -21,6 +21,7 @@ SKIP = "if lines stand above the header, pass skip= their number"
 NAMES = "if the file has no header, pass names="
 
 _DELIMITERS = ",;\t|"
+_MOST_COLUMNS = 1_000_000
 _ROWS_SEEN = 40  # below a header of one column, for a table that it may be the title of
 _NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
 
@@ -121,21 +122,16 @@ def read_header(top: Top, path: str) -> Header | None:
     return Header(names, dialect)
 
 
-def as_called(names: tuple[str, ...], called: tuple[str, ...]) -> tuple[str, ...]:
-    """A column may be called by its position from 1, or in another case or spacing."""
-    own = list(names)
-    for name in called:
-        if name in own:
-            continue
-        bare = name.strip().casefold()
-        alike = [at for at, other in enumerate(names) if other.strip().casefold() == bare]
-        if name.isdecimal() and int(name) <= len(names):
-            alike = [int(name) - 1]
-        if len(alike) == 1:
-            if own[alike[0]] in called:
-                raise Unreadable(f"{own[alike[0]]!r} and {name!r} are one column; use one name")
-            own[alike[0]] = name
-    return tuple(own)
+def is_repeat(row: str, header: Header) -> bool:
+    """Whether a row is the header again, as where files were joined with `cat`."""
+    cells = _numbered(_unpadded(twin.cells(row.removeprefix("\ufeff"), header.dialect)))
+    again, names = list(map(twin.bare, cells)), list(map(twin.bare, header.names))
+    if again != names and sorted(again) == sorted(names):
+        raise Unreadable(
+            "this row is a header with the columns in another order; read each table from a file "
+            "of its own or, if it is a record, pass names= and skip=1"
+        )
+    return again == names
 
 
 def _is_blank(line: bytes, dialects: list[Dialect]) -> bool:
@@ -179,7 +175,13 @@ def _ambiguous(what: str, dialects: list[Dialect]) -> Unreadable:
 
 def _dialect_of_header(top: Top, dialects: list[Dialect], path: str) -> tuple[Dialect, bytes]:
     """The delimiter that gives the most columns, unless the suffix or the first row says no."""
-    names = {dialect: top.cells(next(top.rows(dialect), b""), dialect) for dialect in dialects}
+    rows = {dialect: next(top.rows(dialect), b"") for dialect in dialects}
+    if any(row.count(it.delimiter.encode()) >= _MOST_COLUMNS for it, row in rows.items()):
+        raise Unreadable(
+            f"the header is over the limit of {_MOST_COLUMNS:,} columns; check the file's line "
+            "ends, or read it with amr.lines"
+        )
+    names = {dialect: top.cells(row, dialect) for dialect, row in rows.items()}
     ranked = sorted(dialects, key=lambda dialect: -len(names[dialect]))
     if not names[best := ranked[0]]:
         raise top.fault or Unreadable(
@@ -235,7 +237,6 @@ def _unpadded(cells: list[str]) -> list[str]:
 
 
 def _own_names(names: list[str]) -> tuple[str, ...]:
-    """A different name for each column."""
     counts = Counter(names)
     if not names:
         raise Unreadable(f"the header names no column; {SKIP}")
@@ -248,7 +249,12 @@ def _own_names(names: list[str]) -> tuple[str, ...]:
     for name, times in counts.items():
         if times > 1 and _NUMBER.fullmatch(name):
             raise Unreadable(f"{times} columns of the header are called {brief(name)}; {NAMES}")
-    taken, own = set(names), list(names)
+    return _numbered(names)
+
+
+def _numbered(names: list[str]) -> tuple[str, ...]:
+    """A different name for each column."""
+    counts, taken, own = Counter(names), set(names), list(names)
     numbers: dict[str, Iterator[int]] = {}
     for at, name in enumerate(names):
         if not name and counts[name] > 1:

@@ -33,6 +33,8 @@ def _refusals() -> tuple[type[Exception], ...]:
 
 
 class JsonReader(LineReader):
+    has_fields = True
+
     def records(self, block: TextBlock, failed: Failed) -> Chunk:
         data = self._as_utf8(block, failed)
         lines: Sequence[int] = range(block.first, block.first + block.count)
@@ -99,6 +101,7 @@ def _one_by_one(data: bytes, block: TextBlock, failed: Failed) -> tuple[list[Any
 
 
 def _as_json_does(line: str, place: Callable[[int], Place], at: int, failed: Failed) -> Any:
+    line = line.lstrip("\ufeff")  # the BOM of a file that was joined on with `cat`
     if not line.strip():
         return _NO_RECORD
     try:

@@ -59,7 +59,6 @@ class Chunk:
 
     def typed(self, schema: Schema, failed: Failed) -> "Chunk":
         """Its records are converted in place. Those with a cell that does not fit are left out."""
-        assert self.lines is not None
         convert, kept = schema.converter(), []
         for at, record in enumerate(self.records):
             try:
@@ -68,8 +67,10 @@ class Chunk:
                 failed(bad_record(str(error), self.place(at), record, error.__cause__))
             else:
                 kept.append(at)
-        if len(kept) == len(self.records):
-            return self
+        return self if len(kept) == len(self.records) else self.only(kept)
+
+    def only(self, kept: Sequence[int]) -> "Chunk":
+        assert self.lines is not None
         records, lines = [self.records[at] for at in kept], [self.lines[at] for at in kept]
         return replace(self, records=records, lines=lines)
 
