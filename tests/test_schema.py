@@ -1,9 +1,13 @@
 """What cells mean: `types=`, `missing=`, `thousands=`, and the rows that are no records."""
 
 import gzip
+import io
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import amr
@@ -97,3 +101,98 @@ async def test_a_total_is_refused_until_footer_settles_it(file, split_size, name
     assert await sums(footer=1) == {"Total": 1, "a": 20}
     assert await sums(footer=13) == {"Total": 1, "a": 8}
     assert await sums(footer=99) == {}
+
+
+async def test_decimals_in_json_keep_their_digits(file):
+    path = file('{"a": {"p": 0.10}}\n\ufeff{"a": {"p": 12345678901234567.89}}\n')
+    result = await amr.run(amr.jsonl(path, types={"a.p": Decimal}), amr.by(), amr.Sum("a.p"))
+    assert result == {(): Decimal("12345678901234567.99")}
+
+
+async def by_both_routes(source, key, field, **options):
+    """Sums by key. `Collect` of whole records keeps a job off the column path."""
+    sums = await amr.run(source, amr.by(key), amr.Sum(field), **options)
+    both = amr.Agg(sum=amr.Sum(field), all=amr.Collect())
+    again = await amr.run(source, amr.by(key), both, **options)
+    assert same(sums.items(), [(key, row["sum"]) for key, row in again.items()])
+    return sums
+
+
+@pytest.mark.parametrize("split_size", SPLITS)
+async def test_names_match_whatever_their_case_and_outer_spaces(file, split_size):
+    paths = [file("shop,amount\n" + "a,1\n" * 200, "1.csv"), file('" Amount",SHOP\n5,a\n', "2.csv")]
+    for types in {}, {"amount": int}:
+        source = amr.csv(paths, types=types)
+        assert await by_both_routes(source, "shop", "amount", split_size=split_size) == {"a": 205}
+
+
+async def test_a_file_that_lacks_a_named_column_is_refused(file):
+    paths = [file("shop,amount\na,1\n", "1.csv"), file("shop,amounts\na,5\n", "2.csv")]
+    for source in amr.csv(paths), amr.csv(paths, located=True):
+        prefix = "record." * source.reading.located
+        with pytest.raises(amr.InputError, match=r"2\.csv: .*is it 'amounts'.*ragged=True"):
+            await amr.run(source, amr.by(prefix + "shop"), amr.Sum(prefix + "amount"))
+    with pytest.raises(amr.InputError, match="no column 'amount'"):
+        await records_of(amr.csv(paths, types={"amount": int}))
+    assert await by_both_routes(amr.csv(paths, ragged=True), "shop", "amount") == {"a": 1}
+    no_rows = [paths[0], file("other\n", "3.csv")]
+    assert await by_both_routes(amr.csv(no_rows), "shop", "amount") == {"a": 1}
+    with pytest.raises(amr.InputError, match="could be 'N' or ' n'"):
+        await by_both_routes(amr.csv(file('k,N," n"\na,1,2\n'), ragged=True), "k", "n")
+
+
+@pytest.mark.parametrize("split_size", SPLITS)
+@pytest.mark.parametrize("again", ["k,,,n,n", '\ufeff"k","","","n","n"', "K,,, N,n\r"])
+async def test_a_row_that_repeats_the_header_is_no_record(file, split_size, again):
+    rows = "a,,,1,\n" * 110 + "k,,,2,n\n"
+    data = f"k,,,n,n\n{rows}{again}\n{rows}{again}"
+    sums = await by_both_routes(amr.csv(file(data)), "k", "n", split_size=split_size)
+    assert sums == {"a": 220, "k": 4}
+    assert len(await records_of(amr.csv(io.BytesIO(data.encode())))) == 222
+
+
+async def test_a_header_in_another_order_is_refused(file):
+    path = file("from,to\n" + "a,b\n" * 200 + "to,from\nb,a\n")
+    with pytest.raises(amr.InputError, match=r"line 202: .*another order.*names="):
+        await amr.run(amr.csv(path), amr.by("from"), amr.Count(), max_errors=None)
+    source = amr.csv(path, names=["from", "to"], skip=1)
+    assert await amr.run(source, amr.by("from"), amr.Count()) == {"a": 200, "to": 1, "b": 1}
+
+
+async def test_a_header_has_a_limit(file):
+    with pytest.raises(amr.InputError, match="line 1: the header is over the limit of 1,000,000"):
+        await records_of(amr.csv(file("a," * 3_000_000 + "\n1\n")))
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+async def test_folders_are_columns(file, tmp_path, kind):
+    def add(folder):
+        text = "n\n" + "1\n" * 150 if kind == "csv" else '{"n": 1}\n' * 150
+        path = file(text, f"t/{folder}/0")
+        if kind == "parquet":
+            pq.write_table(pa.table({"N": [1] * 150}), path)
+
+    add("Town=Le%20Mans/month=01")
+    add("Town=__HIVE_DEFAULT_PARTITION__/month=12/n=9")
+    read = partial(getattr(amr, kind), tmp_path / "t")
+    months = ["01", "12"] if kind == "csv" else [1, 12]
+    assert await by_both_routes(read(), "town", "n") == {"Le Mans": 150, None: 150}
+    assert await by_both_routes(read(), "month", "n") == dict.fromkeys(months, 150)
+    assert await by_both_routes(read(types={"month": int}), "month", "month") == {1: 150, 12: 1800}
+    if kind == "parquet":
+        assert (await records_of(read(columns=["month"])))[0] == {"month": 1}
+    add("month=other")
+    if kind != "csv":
+        with pytest.raises(amr.InputError, match=r"types=\{'month': str\}"):
+            await records_of(read())
+    counts = await amr.run(read(types={"month": str}), amr.by("month"), amr.Count())
+    assert counts == {"01": 150, "12": 150, "other": 150}
+
+
+async def test_followed_files(file):
+    path = file("k,N\na,1\nk,N\nTotal,NA\n", "day=7/a.csv")
+    source = amr.csv(path, types={"n": int, "day": int}, follow=True)
+    async with amr.stream(source, lambda row: [(row["k"], (row["n"], row["day"]))]) as pairs:
+        assert [await anext(pairs), await anext(pairs)] == [("a", (1, 7)), ("Total", (None, 7))]
+    with pytest.raises(ValueError, match="no footer="):
+        amr.csv(path, footer=1, follow=True)

@@ -115,7 +115,7 @@ def as_json_reads(data):
     records, bad = [], []
     for number, line in enumerate(map(bytes.decode, data.splitlines()), 1):
         try:
-            records += [(number, json.loads(line))] if line.strip() else []
+            records += [(number, json.loads(line.lstrip("\ufeff")))] if line.strip() else []
         except ValueError:
             bad.append(number)
     return records, bad

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import IO, Any
 
+from amr._model.fields import By
 from amr._model.fold import Fold
 from amr._model.functions import is_async, name_of
 from amr._model.job import Job, JobSource, JoinSource
@@ -13,7 +14,7 @@ from amr._model.options import Settings
 from amr._model.sources import FileSource, ItemSource, Source
 from amr._model.tree import Tree
 from amr._model.window import Window
-from amr._operators.folding import gains_by_combining, with_decimal
+from amr._operators.folding import gains_by_combining, wanted_fields, with_decimal
 from amr._operators.program import Step
 from amr._operators.task import Flow
 from amr._readers.followable import check_can_follow
@@ -136,7 +137,7 @@ def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -
         reducer=reducer,
         combiner=reducer if combines and isinstance(reducer, Fold) else None,
         tree=tree,
-        reading=job.source.reading,
+        reading=job.source.reading._replace(named=_named_fields(job, reducer)),
         batch=job.source.batch,
         keyed=keyed,
         partitions=(settings.partitions or 0) if keyed else 1,
@@ -163,6 +164,15 @@ def _closes_early(source: Source, window: Window | None) -> bool:
 
 def _is_pipe(file: IO[bytes]) -> bool:
     return not (hasattr(file, "seekable") and file.seekable())
+
+
+def _named_fields(job: Job[Any, Any], reducer: object) -> tuple[str, ...]:
+    """The fields that records must have. Only `by` is known to pass its records on to a fold."""
+    if not isinstance(job.mapper, By) or job.source.batch:
+        return ()
+    prefix = "record." * job.source.reading.located
+    names = (field for field in wanted_fields(job.mapper, reducer) if isinstance(field, str))
+    return tuple(name.removeprefix(prefix) for name in names if name.startswith(prefix))
 
 
 def _check(stage: Stage, place: str) -> None:

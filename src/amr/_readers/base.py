@@ -3,6 +3,7 @@
 import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Container, Generator, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +15,7 @@ from amr._model.sources import Reading
 from amr._readers.folders import filler, folder_columns, refuse_mixed, with_folders
 from amr._readers.records import Block, Chunk, Failed
 from amr._readers.splits import Piece, Survey, whole
+from amr._readers.typed import typed_columns
 from amr._storage import InputFile, can_seek
 
 B = TypeVar("B", bound=Block)
@@ -22,14 +24,14 @@ B = TypeVar("B", bound=Block)
 class Reader(ABC, Generic[B]):
     """A format needs `read` and `records`. The rest is for those that can be cut, or be quicker."""
 
-    has_fields = False  # whether its records are dicts, and its blocks have a `path`
+    adds_folders = False  # whether to add `name=value` folders, from a block's `path`, to its dicts
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
 
     def check(self, files: list[InputFile], named: Container[object]) -> None:
         """Refuse, before any work, what only all the files together show. Some were `named`."""
-        if self.has_fields:
+        if self.adds_folders:
             refuse_mixed((file.name for file in files), self.reading)
 
     def can_cut(self, file: InputFile, tolerant: bool = False) -> bool:
@@ -84,11 +86,15 @@ class Reader(ABC, Generic[B]):
         names = [field for field in fields if isinstance(field, str)]
         if self.reading.located or len(names) < len(fields):
             return None
+        names += [name for name, _ in self.reading.types if name not in names]
         found = self.named_columns(block, names)
-        return found and with_folders(found, names, self._folders(block))
+        found = found and with_folders(found, names, self._folders(block))
+        if found and (schema := self.reading.schema):
+            found = typed_columns(found, names, schema)
+        return found and replace(found, columns=found.columns[: len(fields)])
 
     def _folders(self, block: Any) -> dict[str, Any]:
-        return folder_columns(block.path, self.reading) if self.has_fields else {}
+        return folder_columns(block.path, self.reading) if self.adds_folders else {}
 
     def named_columns(self, block: B, names: list[str]) -> Columns | None:
         return None

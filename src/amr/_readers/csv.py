@@ -44,7 +44,7 @@ _AMBIGUOUS = (
 
 
 class CsvReader(LineReader):
-    has_fields = True
+    adds_folders = True
 
     def needs_survey(self, tolerant: bool) -> bool:
         return True

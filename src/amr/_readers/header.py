@@ -124,8 +124,11 @@ def read_header(top: Top, path: str) -> Header | None:
 
 def is_repeat(row: str, header: Header) -> bool:
     """Whether a row is the header again, as where files were joined with `cat`."""
-    cells = _numbered(_unpadded(twin.cells(row.removeprefix("\ufeff"), header.dialect)))
-    again, names = list(map(twin.bare, cells)), list(map(twin.bare, header.names))
+    cells = _unpadded(twin.cells(row.removeprefix("\ufeff"), header.dialect))
+    again, names = (
+        _numbered([twin.bare(name).decode("latin-1") for name in each])
+        for each in (cells, header.names)
+    )
     if again != names and sorted(again) == sorted(names):
         raise Unreadable(
             "this row is a header with the columns in another order; read each table from a file "

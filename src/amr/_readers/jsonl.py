@@ -1,12 +1,16 @@
 """`amr.jsonl`. A line means what `json.loads` makes of it, and msgspec reads those that it can."""
 
+import codecs
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
 from amr._model.columns import Column, Columns, Text
 from amr._model.errors import Place
+from amr._model.fields import look_up
 from amr._readers.blocks import TextBlock
 from amr._readers.lines import LineReader
 from amr._readers.records import Chunk, Failed, bad_record, fail
@@ -33,13 +37,19 @@ def _refusals() -> tuple[type[Exception], ...]:
 
 
 class JsonReader(LineReader):
-    has_fields = True
+    adds_folders = True
 
     def records(self, block: TextBlock, failed: Failed) -> Chunk:
-        data = self._as_utf8(block, failed)
+        return self._values(self._as_utf8(block, failed), block, failed)
+
+    def _values(self, data: bytes, block: TextBlock, failed: Failed) -> Chunk:
         lines: Sequence[int] = range(block.first, block.first + block.count)
         if (records := _all_at_once(data, block.count)) is None:
             records, lines = _one_by_one(data, block, failed)
+        if exact := [name for name, kind in self.reading.types if kind is Decimal]:
+            texts = data.splitlines()
+            for record, line in zip(records, lines, strict=True):
+                _keep_digits(record, exact, texts[line - block.first])
         return Chunk(records, block.path, lines, block.origin)
 
     def named_columns(self, block: TextBlock, names: list[str]) -> Columns | None:
@@ -54,8 +64,9 @@ class JsonReader(LineReader):
 
         def record(row: int) -> Any:
             rest = memoryview(data)[spans.offsets[row] :]
-            line = str(rest[: tokeniser.skip_lines(rest, 1)], "utf-8").rstrip("\r\n")
-            return _as_json_does(line, place, row, fail)
+            line = bytes(rest[: tokeniser.skip_lines(rest, 1)])
+            within = replace(block, data=line, count=1, first=block.first + spans.lines[row])
+            return self._values(line, within, fail).records[0]
 
         columns = [_column(data, cells) for cells in spans.cells]
         return Columns(len(spans.lines), columns, spans.unusual, record, place)
@@ -69,6 +80,19 @@ def _column(data: bytes, cells: Any) -> Column:
     except _refusals():
         values = json.loads(cells.decode())
     return values
+
+
+def _keep_digits(record: Any, names: list[str], line: bytes) -> None:
+    """Put back the text of each float that is to be a Decimal, which may have more digits."""
+    spelt = None
+    for name in names:
+        if type(look_up(name, record)) is float:
+            spelt = spelt or json.loads(line.removeprefix(codecs.BOM_UTF8), parse_float=str)
+            inner, path = record, name
+            while path not in inner:
+                head, _, path = path.partition(".")
+                inner = inner[head]
+            inner[path] = look_up(name, spelt)
 
 
 def _all_at_once(data: bytes, count: int) -> list[Any] | None:

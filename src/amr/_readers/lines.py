@@ -5,11 +5,9 @@ import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import pairwise
-from typing import Any
 
 from amr._kernel.tokeniser import BETWEEN_ROWS, STATES
-from amr._model.columns import Columns
-from amr._model.errors import Error, Halt
+from amr._model.errors import Halt
 from amr._model.fields import Field
 from amr._model.gauge import STOP, Gauge, new_gauge
 from amr._readers import text
@@ -18,7 +16,6 @@ from amr._readers.blocks import LineAt, TextBlock
 from amr._readers.records import Chunk, Failed, Origin, number_of
 from amr._readers.splits import Piece, Survey, whole
 from amr._readers.text import tokeniser
-from amr._readers.typed import typed_columns
 from amr._readers.unreadable import Unreadable
 from amr._storage import InputFile, can_seek, compression_of, is_remote
 
@@ -156,26 +153,6 @@ class LineReader(Reader[TextBlock]):
                     line += count
         except Unreadable as error:
             raise error.at(piece.file.name, number_of(origin) + line) from error.__cause__
-
-    def parse(self, block: TextBlock, failed: Failed) -> Chunk:
-        errors: list[Error] = []
-        try:
-            chunk = self.records(block, errors.append)
-            if schema := self.reading.schema:
-                chunk = chunk.typed(schema, errors.append)
-        finally:
-            for error in sorted(errors, key=lambda error: error.line or 0):
-                failed(error)
-        return chunk.located() if self.reading.located else chunk
-
-    def columns(self, block: TextBlock, fields: Sequence[Field]) -> Columns | None:
-        if (schema := self.reading.schema) is None:
-            return super().columns(block, fields)
-        names: list[Any] = [*fields, *(name for name, _ in schema.types if name not in fields)]
-        found = super().columns(block, names)
-        if typed := found and typed_columns(found, names, schema):
-            del typed.columns[len(fields) :]
-        return typed
 
     def records(self, block: TextBlock, failed: Failed) -> Chunk:
         lines = self._text(block, failed)

@@ -14,7 +14,9 @@ from amr._model.gauge import STOP, Gauge, count_read
 from amr._readers.arrow import NO_PYTHON_FORM, column_of, dicts_of
 from amr._readers.base import Reader
 from amr._readers.fetching import fetch, opened
+from amr._readers.folders import folder_columns, refuse_mixed
 from amr._readers.lakes import refuse_logged_tables
+from amr._readers.names import as_named, no_column
 from amr._readers.records import Chunk, Failed, bad_record, fail
 from amr._readers.splits import Piece, whole
 from amr._readers.unreadable import Unreadable
@@ -61,14 +63,19 @@ class ParquetReader(Reader[ArrowBlock]):
     def check(self, files: list[InputFile], named: Container[object]) -> None:
         options = self.reading.storage_options
         refuse_logged_tables([f for f in files if f.location and f.name not in named], options)
-        missing = list(self.reading.columns or ())
+        refuse_mixed((file.name for file in files), self.reading)
+        typed = [name for name, _ in self.reading.types if "." not in name]
+        missing = [*(self.reading.columns or ()), *typed]
         if not missing or not all(map(can_seek, files)):  # `read` holds those to every column
             return
         for file in reversed(files):  # a table gains columns, so the last most often has them all
-            present = self._from_footer(file, lambda table: table.schema_arrow.names)
-            if not (missing := [name for name in missing if _stored_as(name, present) is None]):
+            present = self._from_footer(
+                file, lambda table: as_named(table.schema_arrow.names, self.reading)
+            )
+            present += tuple(folder_columns(file.name, self.reading))
+            if not (missing := [name for name in missing if name not in present]):
                 return
-        raise _no_column(missing[0], present).at(files[0].name, None).error
+        raise no_column(missing[0], present).at(files[0].name, None).error
 
     def cut(self, file: InputFile, size: int) -> list[Piece]:
         if file.size is None or file.size <= size or not can_seek(file):
@@ -121,7 +128,8 @@ class ParquetReader(Reader[ArrowBlock]):
         try:
             with self._seekable(file, gauge) as raw:
                 table = _open(raw)
-                metadata, names = table.metadata, self._names(file, table.schema_arrow, fields)
+                metadata, folders = table.metadata, folder_columns(file.name, self.reading)
+                names = self._names(file, table.schema_arrow, folders, fields)
                 coded = _coded(metadata, names.values()) if fields else None
                 tables = [
                     _open(raw, metadata=metadata, read_dictionary=coded, **unit)
@@ -133,7 +141,7 @@ class ParquetReader(Reader[ArrowBlock]):
                     if piece.end is not None and not piece.start <= start < piece.end:
                         row += group.num_rows
                         continue
-                    for batch in _batches(tables, number, names, bool(fields)):
+                    for batch in _batches(tables, number, names, folders, bool(fields)):
                         if gauge[STOP]:
                             raise Halt
                         yield ArrowBlock(batch, file.name, row)
@@ -143,19 +151,22 @@ class ParquetReader(Reader[ArrowBlock]):
             raise error.at(file.name, row) from error.__cause__
 
     def _names(
-        self, file: InputFile, schema: Any, fields: Sequence[Field]
+        self, file: InputFile, schema: Any, folders: dict[str, Any], fields: Sequence[Field]
     ) -> dict[str, str | None]:
         """The columns to read, each with its name in this file, if the file has it."""
-        present = schema.names
-        names = {name: _stored_as(name, present) for name in self.reading.columns or present}
-        for name, stored in names.items():
-            if stored is None and not can_seek(file):
-                raise _no_column(name, present)
-            if stored is not None and schema.get_field_index(stored) < 0:
+        stored = dict(zip(as_named(schema.names, self.reading), schema.names, strict=True))
+        names = {name: stored.get(name) for name in self.reading.columns or stored | folders}
+        for name, own in names.items():
+            if own is None and name not in folders and not can_seek(file):
+                raise no_column(name, stored | folders)
+            if own is not None and schema.get_field_index(own) < 0:
                 raise Unreadable(f"two columns are called {brief(name)}; pass columns= without it")
-        needed = [field if field in names else str(field).partition(".")[0] for field in fields]
+        needed = [
+            field if field in names else str(field).partition(".")[0]
+            for field in (*fields, *dict(self.reading.types))
+        ]
         if fields and set(needed) <= set(names) and not self.reading.located:
-            return {name: stored for name, stored in names.items() if name in needed}
+            return {name: own for name, own in names.items() if name in needed}
         return names  # also so that the error for a missing field can list them
 
     def records(self, block: ArrowBlock, failed: Failed) -> Chunk:
@@ -214,18 +225,6 @@ def _shares(metadata: Any, size: int) -> list[int]:
     return [before * size // total for before in accumulate(rows, initial=0)]
 
 
-def _stored_as(name: str, present: list[str]) -> str | None:
-    """Hive writes in lower case the names that Spark keeps as they were."""
-    if name in present:
-        return name
-    return next((at for at in present if at.strip().casefold() == name.strip().casefold()), None)
-
-
-def _no_column(name: str, present: list[str]) -> Unreadable:
-    listed = ", ".join(map(brief, present[:60]))
-    return Unreadable(f"there is no column {name!r}; the columns are: {listed}")
-
-
 def _coded(metadata: Any, names: Container[str | None]) -> list[str]:
     """Columns of text so repetitive that it pays to keep them as codes."""
     groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
@@ -249,7 +248,11 @@ def _time_units(metadata: Any) -> list[dict[str, str]]:
 
 
 def _batches(
-    tables: list[Any], number: int, names: dict[str, str | None], as_columns: bool
+    tables: list[Any],
+    number: int,
+    names: dict[str, str | None],
+    folders: dict[str, Any],
+    as_columns: bool,
 ) -> Iterator[Any]:
     import pyarrow
 
@@ -268,8 +271,11 @@ def _batches(
             if int96:
                 nanos = next(in_nanos)
                 arrays |= {name: _exact(name, arrays[name], nanos.column(name)) for name in int96}
-            arrays[None] = pyarrow.nulls(len(batch))
-            yield pyarrow.record_batch([arrays[name] for name in names.values()], list(names))
+            columns = [
+                pyarrow.repeat(folders.get(name), len(batch)) if own is None else arrays[own]
+                for name, own in names.items()
+            ]
+            yield pyarrow.record_batch(columns, list(names))
 
 
 def _exact(name: str | None, micros: Any, nanos: Any) -> Any:

@@ -59,7 +59,7 @@ def options_of(reading: Reading) -> dict[str, Any]:
     return {
         name: value
         for name, value in reading._asdict().items()
-        if name != "storage_options" and value != Reading._field_defaults[name]
+        if name not in ("storage_options", "named") and value != Reading._field_defaults[name]
     }
 
 
