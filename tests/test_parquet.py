@@ -134,8 +134,8 @@ async def test_bad_files(file, numbered):
                 await records_of(source, split_size=9000)
     with pytest.raises(amr.InputError, match="no column 'm'; the columns are: 'n', 'kind', 'in'"):
         await records_of(amr.parquet(numbered, ["m"]))
-    with pytest.raises(amr.InputError, match=r"no record has the field 'KIND' \(is it 'kind'"):
-        await amr.run(amr.parquet(numbered), amr.by("KIND"), amr.Count())
+    with pytest.raises(amr.InputError, match=r"no record has the field 'kinds' \(is it 'kind'"):
+        await amr.run(amr.parquet(numbered), amr.by("kinds"), amr.Count())
 
 
 async def test_without_pyarrow_the_error_names_the_extra(numbered, monkeypatch):

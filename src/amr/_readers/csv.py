@@ -145,7 +145,7 @@ class CsvReader(LineReader):
             names = as_named(block.header.names, self.reading)
             folders = folder_columns(block.path, self.reading)
             for name in () if self.reading.ragged else self.reading.wanted:
-                if name not in names and name not in folders:
+                if name not in (*names, *folders, *self.reading.called):
                     raise no_column(name, [*names, *folders], _LACKING)
         except Unreadable as error:
             raise error.at(block.path, None) from None
