@@ -109,14 +109,29 @@ cdef int put_mutable(Buffer* buffer, object value, object codec, int depth) exce
             if put_nested(buffer, key, codec, depth) or put_nested(buffer, item, codec, depth):
                 return 1
             left -= 1
+    elif type(value) is set:
+        return put_set(buffer, list(value), codec, depth)
     else:
-        put_head(buffer, V_LIST if type(value) is list else V_SET, left)
+        put_head(buffer, V_LIST, left)
         for item in value:
             if put_nested(buffer, item, codec, depth):
                 return 1
             left -= 1
     if left:  # another thread, or a `__reduce__`, got at it: the count written above is wrong
         raise RuntimeError("a value changed size while it was being copied")
+    return 0
+
+
+cdef int put_set(Buffer* buffer, list items, object codec, int depth) except -1:
+    put_head(buffer, V_SET, len(items))
+    cdef size_t start = buffer.size
+    for at in range(len(items)):
+        if put_nested(buffer, items[at], codec, depth):
+            return 1
+        items[at], buffer.size = as_bytes(buffer.data + start, buffer.size - start), start
+    items.sort()
+    cdef bytes body = b"".join(items)
+    put_bytes(buffer, PyBytes_AS_STRING(body), len(body))
     return 0
 
 

@@ -89,7 +89,8 @@ def _encode(value: Any, codec: Codec, depth: int) -> bytes:
     if depth == MAX_DEPTH:
         raise _TooDeep
     items = chain.from_iterable(value.items()) if kind is dict else value
-    body = b"".join(_encode(item, codec, depth + 1) for item in items)
+    parts = [_encode(item, codec, depth + 1) for item in items]
+    body = b"".join(sorted(parts) if kind is set else parts)  # its own order differs by process
     return bytes([_CONTAINERS[kind]]) + varint(len(value)) + body
 
 
