@@ -18,7 +18,6 @@ import amr
 
 PROMPT = "Summarise this part of {book} in one paragraph."
 CONTEXT, ANSWER = 8000, 400  # tokens of text in a call, and in its answer
-PASSING = openai.RateLimitError, openai.InternalServerError, openai.APIConnectionError
 
 
 def tokens(text: str) -> int:
@@ -57,7 +56,7 @@ async def main(given: argparse.Namespace) -> None:
             paragraphs,
             amr.Tree(partial(summarise, client, given.model, budget), limit=CONTEXT, size=tokens),
             concurrency=given.concurrency or "auto",
-            retries=amr.Retry(8, on=PASSING, backoff=0.25),
+            retries=amr.Retry(8, on=amr.is_transient, backoff=0.25),
             checkpoint=amr.Checkpoint(given.checkpoint, version=given.url),
             progress=True,
         )

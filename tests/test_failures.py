@@ -12,7 +12,7 @@ from collections import Counter
 import pytest
 
 import amr
-from tests.support import first_time, itself, listed, reference, words
+from tests.support import first_time, itself, listed, records_of, reference, words
 
 
 def die():
@@ -202,3 +202,41 @@ def test_a_backup_overtakes_a_straggler(request, file, tmp_path, place):
     job = amr.Job(file("0\n1\n2\n3\n"), mapper, amr.Sum(), split_size=2, speculate=True)
     result = asyncio.run(amr.run(job, executor=request.getfixturevalue(place)))
     assert (result, result.stats.counters) == (dict.fromkeys("0123", 1), {"calls": 4})
+
+
+async def test_a_job_in_which_everything_failed_is_an_error(executor, file):
+    def refuse(*_):
+        raise PermissionError("the key has expired")
+
+    async def refuse_later(*_):
+        refuse()
+
+    async def streamed(job):
+        async with amr.stream(job) as results:
+            return [pair async for pair in results]
+
+    async def watched(job):
+        async with amr.live(job) as view:
+            await view.result()
+
+    def written(job):
+        return amr.write(job, to=path, overwrite=True)
+
+    path, letters = file("earlier", "out.jsonl"), amr.items("abc")
+    options = {"max_errors": None, "executor": executor}
+    for what, verbs, *job in [
+        ("record", [amr.run, streamed, watched], letters, refuse, amr.Sum()),
+        ("record", [written, streamed], letters.batched(2), refuse_later),
+        ("record", [written], amr.jsonl(file("{\n}\n", "bad")), amr.by(), amr.Count()),
+        ("record", [written], amr.jsonl(file('{"n": "a"}\n{\n', "n")), amr.by(), amr.Sum("n")),
+        ("record", [written], amr.Job(letters, refuse, max_errors=3), itself),
+        ("key", [written], letters, words, refuse),
+        ("key", [streamed], letters, words, refuse_later),
+    ]:
+        for verb in verbs:
+            with pytest.raises(amr.Error) as caught:
+                await verb(amr.Job(*job, **options))
+            assert f"Every {what} failed" in caught.value.__notes__[-1]
+    assert await records_of(path) == ["earlier"]
+    filtered = await amr.run(amr.jsonl(file("{\n{\n1\n")), lambda _: [], amr.Sum(), **options)
+    assert (filtered, filtered.stats.failed) == ({}, 2)

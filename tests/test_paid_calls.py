@@ -2,8 +2,10 @@
 
 import asyncio
 import random
+import socket
 import time
 import urllib.request
+from contextlib import closing
 from email.utils import formatdate
 from functools import partial
 from types import SimpleNamespace
@@ -35,10 +37,11 @@ def kind(request):
 
 async def test_a_predicate_picks_the_errors_to_retry(executor, kind):
     def mapper(status):
-        raise Refused(status)
+        if status != 200:
+            raise Refused(status)
 
     retry = amr.Retry(2, on=lambda error: error.status >= 500)
-    job = amr.Job(amr.items([404, 503]), kind(mapper), listed, retries=retry, max_errors=2)
+    job = amr.Job(amr.items([404, 503, 200]), kind(mapper), listed, retries=retry, max_errors=2)
     stats = (await amr.run(job, executor=executor)).stats
     assert (stats.retried, stats.failed) == (2, 2)
 
@@ -91,7 +94,18 @@ def by_urllib(library, url):
         raise RuntimeError("wrapped") from error
 
 
+def by_botocore(session, url):
+    from botocore.config import Config
+
+    keys = {"aws_access_key_id": "none", "aws_secret_access_key": "none", "region_name": "none"}
+    config = Config(retries={"total_max_attempts": 1})
+    client = session.Session().create_client("lambda", endpoint_url=url, config=config, **keys)
+    with closing(client):
+        client.list_functions()
+
+
 CLIENTS = {
+    "botocore.session": by_botocore,
     "httpx": lambda httpx, url: httpx.get(url).raise_for_status(),
     "requests": lambda requests, url: requests.get(url).raise_for_status(),
     "aiohttp": by_aiohttp,
@@ -111,6 +125,41 @@ def test_retry_after_from_real_clients(library):
         ):
             CLIENTS[library](module, url)
         assert wait_after(caught.value) == pytest.approx(90, abs=2)
+
+
+@pytest.fixture(autouse=True)
+def no_cloud_metadata(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@pytest.mark.parametrize("library", CLIENTS)
+def test_which_errors_of_real_clients_are_transient(library):
+    def is_transient(url):
+        with pytest.raises(Exception) as caught:
+            CLIENTS[library](pytest.importorskip(library), url)
+        return amr.is_transient(caught.value)
+
+    statuses = [401, 429, 503]
+    with json_api(lambda *_: (statuses.pop(0), {}, {})) as url:
+        assert [is_transient(url) for _ in range(3)] == [False, True, True]
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert is_transient(f"http://127.0.0.1:{deaf.getsockname()[1]}")
+
+
+def test_a_group_of_errors():
+    busy = [Refused(429, {"Retry-After": "3"}), Refused(503, {"Retry-After": "7"}), TimeoutError()]
+    group = ExceptionGroup("", [ExceptionGroup("", busy)])
+    assert (wait_after(group), amr.is_transient(group)) == (7, True)
+    assert not amr.is_transient(ExceptionGroup("", [*busy, FileNotFoundError()]))
+
+
+def test_the_delay_that_gemini_asks_for():
+    details = [{"@type": "Help"}, {"@type": "RetryInfo", "retryDelay": "2.5s"}]
+    error = pytest.importorskip("google.genai.errors").ClientError(
+        429, {"error": {"details": details}}
+    )
+    assert (wait_after(error), amr.is_transient(error)) == (2.5, True)
 
 
 SENT = "Sun, 06 Nov 1994 08:49:37 GMT"

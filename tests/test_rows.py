@@ -9,7 +9,7 @@ import polars
 import pytest
 
 import amr
-from tests.support import itself, same
+from tests.support import itself, records_of, same
 from tests.written import as_text, read
 
 SALES = [
@@ -163,3 +163,15 @@ async def test_a_cell_with_no_text_form_names_its_key(tmp_path):
     pairs = [(n, {"raw": b"" if n == 5 else None}) for n in range(9)]
     with pytest.raises(amr.TaskError, match=r"key 5: .*bytes has no text form"):
         await amr.write(amr.items(pairs), itself, to=tmp_path / "o.csv", key_columns=[])
+
+
+async def test_a_pydantic_model_is_a_row(local_executor, tmp_path):
+    pydantic = pytest.importorskip("pydantic")
+    Source = pydantic.create_model("Source", url=pydantic.HttpUrl)
+    Answer = pydantic.create_model("Answer", day=date, sources=list[Source])
+    row = {"day": date(2026, 1, 2), "sources": [{"url": "http://a.example/"}]}
+    job = amr.Job(amr.items([row]), lambda row: [(1, Answer(**row))], executor=local_executor)
+    await amr.write(job, to=tmp_path / "o.parquet")
+    assert await records_of(amr.parquet(tmp_path / "o.parquet")) == [{"key": 1, **row}]
+    await amr.write(job, to=tmp_path / "o.jsonl")
+    assert read(tmp_path / "o.jsonl") == [{"key": 1, "value": row | {"day": "2026-01-02"}}]

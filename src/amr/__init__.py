@@ -23,6 +23,7 @@ from amr._model.errors import Error, InputError, TaskError
 from amr._model.fields import by
 from amr._model.fold import Fold
 from amr._model.job import Job, join
+from amr._model.refusals import is_transient
 from amr._model.result import Result
 from amr._model.retry import Retry
 from amr._model.sources import Located, Source, csv, files, items, jsonl, lines, parquet
@@ -73,6 +74,7 @@ __all__ = [
     "csv",
     "files",
     "increment",
+    "is_transient",
     "items",
     "join",
     "jsonl",

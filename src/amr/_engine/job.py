@@ -11,8 +11,10 @@ from amr._engine.resources import resources
 from amr._model.errors import Error
 from amr._model.functions import name_of
 from amr._observers.ledger import Ledger
+from amr._operators.policy import check_some_succeeded
 from amr._operators.tally import Tally
 from amr._plan.plan import Plan, Stage
+from amr._waiting import in_thread
 
 
 async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
@@ -37,6 +39,8 @@ async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
                     for _, read in inputs:
                         await read.release()
                     inputs = [(stage, made)]
+                if (tally := ledger.tallies[stage.number]).failures.count:
+                    await in_thread(check_some_succeeded, stage.step, tally, ledger.codec)
             if not last.eager:
                 await output.deliver(held[last.number])
             if output.counts:

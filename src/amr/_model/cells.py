@@ -75,6 +75,10 @@ def simpler(value: Any) -> Any:
             return convert(value)
     if isinstance(value, (Fraction, os.PathLike)) or is_a(value, "uuid", "UUID"):
         return str(value)
+    if is_a(value, "pydantic.networks", "AnyUrl"):
+        return str(value)
+    if is_model(value):
+        return simpler(value.model_dump())
     if isinstance(value, (set, frozenset)):
         try:
             return sorted(value)
@@ -90,6 +94,10 @@ def simpler(value: Any) -> Any:
         return _from_numpy(value)
     pandas = sys.modules.get("pandas")
     return None if pandas and (value is pandas.NaT or value is pandas.NA) else value
+
+
+def is_model(value: Any) -> bool:
+    return is_a(value, "pydantic.main", "BaseModel")
 
 
 def is_numpy(value: Any) -> bool:

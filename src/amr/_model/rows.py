@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple, Self
 
-from amr._model.cells import named, unused
+from amr._model.cells import is_model, named, unused
 from amr._model.errors import Error, brief
 from amr._model.fields import labels_of, none_if_na
 
@@ -89,6 +89,8 @@ def value_name(by: Container[Any] | None) -> str:
 
 
 def cells_of(value: Any, name: str = "value") -> Row:
+    if is_model(value):
+        value = value.model_dump()
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, tuple) and hasattr(value, "_fields"):

@@ -1,13 +1,14 @@
 """The one policy for calls of user code, plain or async: `retries` and `max_errors`."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from amr._kernel.codec import Codec
 from amr._model.errors import BadRecord, Error, Halt, InputError, Place
+from amr._model.refusals import retry_after, strain
 from amr._model.retry import backoff, covers
 from amr._operators.blame import blame
 from amr._operators.program import Step
-from amr._operators.refusals import retry_after, strain
 from amr._operators.tally import Tally
 
 
@@ -70,6 +71,27 @@ def one_too_many(error: Error, max_errors: int) -> Halt:
     if max_errors:
         error.add_note(f"That is one failure more than max_errors={max_errors} allows.")
     return Halt(error)
+
+
+def check_some_succeeded(step: Step, tally: Tally, codec: Codec) -> None:
+    """Whatever `max_errors` allows, nothing but failures must not pass for an empty result."""
+    if not tally.failures.count or (tally.keys if step.keyed else tally.pairs):
+        return
+    what = "key" if tally.pairs or step.mapper is None else "record"
+    errors = partial(tally.failures.unpack, codec)
+    if what == "record" and sum(_records_lost(step, error) for error in errors()) < tally.records:
+        return
+    error = next(errors())
+    error.add_note(f"Every {what} failed, so the job does too, whatever max_errors allows.")
+    raise error
+
+
+def _records_lost(step: Step, error: Error) -> int:
+    """Of those that the mapper was given, which text that could not be parsed never was."""
+    is_text = isinstance(error.record, str | bytes | None)
+    if type(error) is InputError and is_text and step.reading.format not in ("lines", "objects"):
+        return 0
+    return len(error.record) if step.batch and isinstance(error.record, list) else 1
 
 
 def out_of_time(seconds: float | None) -> TimeoutError:
