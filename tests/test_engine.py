@@ -155,11 +155,13 @@ class Local(Exception):
 
 async def test_many_tolerated_errors_come_back_whole(executor):
     def picky(n):
+        if n == 700:
+            return []
         error = Local(n)
         error.held = threading.Lock() if n == 500 else None
         raise error
 
-    result = await amr.run(amr.items(range(700)), picky, listed, executor=executor, max_errors=None)
+    result = await amr.run(amr.items(range(701)), picky, listed, executor=executor, max_errors=None)
     stats = result.stats
     assert stats.failed == 700
     assert [(error.line, error.record) for error in stats.errors] == [
@@ -186,7 +188,7 @@ def test_tolerated_errors_take_little_memory(tmp_path, place):
         import asyncio, sys, psutil, amr
 
         def size_after(count):
-            job = amr.Job(amr.items(["?"] * count), lambda text: [(int(text), 1)], amr.Sum())
+            job = amr.Job(amr.items(["?"] * count + ["1"]), lambda text: [(int(text), 1)], amr.Sum())
             result = asyncio.run(amr.run(job, max_errors=None, executor=sys.argv[1]))
             assert result.stats.failed == count
             return psutil.Process().memory_info().rss

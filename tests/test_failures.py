@@ -134,9 +134,9 @@ async def test_parser_mapper_and_reducer_failures_are_all_listed(executor, file)
 async def test_failures_are_listed_by_place_whichever_task_ends_first(executor, file):
     def mapper(line):
         time.sleep(0.2 if line == "slow" else 0)
-        raise ValueError(line)
+        return [(int(line), 1)]
 
-    path = file("slow\n" + "fast\n" * 11)
+    path = file("slow\n" + "fast\n" * 11 + "1")
     options = {"executor": executor, "max_errors": None, "split_size": 5}
     result = await amr.run(path, mapper, listed, **options)
     assert [error.line for error in result.stats.errors] == list(range(1, 13))

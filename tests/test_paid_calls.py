@@ -353,14 +353,14 @@ async def test_an_error_has_the_whole_record_though_only_fields_are_read(executo
 async def test_an_error_has_its_record_after_a_timeout_or_a_refused_pair(pool):
     def plain(n):
         time.sleep(60 * (n == 0))
-        yield {}, n
+        yield {} if n == 1 else n, n
 
     async def on_loop(n):
         await asyncio.sleep(60 * (n == 0))
-        yield {}, n
+        yield {} if n == 1 else n, n
 
     for mapper in plain, on_loop:
-        job = amr.Job(amr.items([0, 1]), mapper, amr.Sum(), timeout=0.2, max_errors=2)
+        job = amr.Job(amr.items([0, 1, 2]), mapper, amr.Sum(), timeout=0.2, max_errors=2)
         assert [error.record for error in (await amr.run(job, executor=pool)).stats.errors] == [
             0,
             1,

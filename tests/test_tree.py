@@ -197,8 +197,8 @@ async def test_a_tree_that_cannot_be_finished(values, answer, size, message, pai
     with pytest.raises(amr.TaskError, match=f"key 'k': .*{message}"):
         await amr.run(amr.items(values), under_one_key, tree)
     assert len(calls) == paid
-    result = await amr.run(amr.items(values), under_one_key, tree, max_errors=1)
-    assert (result, result.stats.failed) == ({}, 1)
+    with pytest.raises(amr.TaskError, match="Every key failed"):
+        await amr.run(amr.items(values), under_one_key, tree, max_errors=1)
 
 
 @pytest.mark.parametrize("ordered", [True, False])
