@@ -102,3 +102,16 @@ async def test_sorted_values_under_keys_of_every_short_length(local_executor):
     job = amr.Job(amr.items([3, 1, 2, 0]), lambda n: [(key, n) for key in keys], listed)
     result = await amr.run(job, sort_values=True, executor=local_executor)
     assert result == {key: [0, 1, 2, 3] for key in keys}
+
+
+async def test_a_chain_has_a_limit():
+    jobs = [amr.Job(amr.items([(0, 1)]), lambda pair: [pair])]
+    for _ in range(5000):
+        jobs.append(amr.Job(jobs[-1], lambda pair: [pair]))
+    assert await amr.run(jobs[498], lambda pair: [pair], amr.Sum()) == {0: 1}
+    doubled = jobs[0]
+    for _ in range(200):
+        doubled = amr.Job(amr.join(doubled, doubled), lambda pair: [pair])
+    for job in jobs[500], jobs[-1], doubled:
+        with pytest.raises(ValueError, match="at most 500 jobs"):
+            await amr.run(job)

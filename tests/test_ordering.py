@@ -149,6 +149,14 @@ async def test_rows_of_pandas_and_numpy(local_executor):
         await amr.run(amr.items(series), amr.by("shape"), amr.Count())
 
 
+def test_a_frame_is_no_iterable_of_rows():
+    pandas, arrow = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
+    for frame in pandas.DataFrame({"k": [1]}), arrow.table({"k": [1]}):
+        with pytest.raises(TypeError, match=r'to_dict\("records"\)'):
+            amr.items(frame)
+    amr.items(pandas.Series([1]))
+
+
 async def test_narrow_floats_are_widened():
     values = pytest.importorskip("numpy").full(1000, 100, "float16")
     fold = amr.Agg(sum=amr.Sum(), mean=amr.Mean())

@@ -237,6 +237,12 @@ def files(
 
 def items(iterable: Iterable[Any] | AsyncIterable[Any]) -> Source:
     """Each item of a sync or async iterable, pulled as the job needs it."""
+    if all(hasattr(type(iterable), name) for name in ("columns", "shape")):
+        raise TypeError(
+            f"amr.items would not get the rows of a {type(iterable).__name__}; pass "
+            'frame.to_dict("records") for pandas, frame.iter_rows(named=True) for Polars, '
+            "or table.to_pylist() for Arrow"
+        )
     if not isinstance(iterable, Iterable | AsyncIterable):
         hint = "; call the function" if callable(iterable) else ""
         raise TypeError(f"amr.items takes an iterable, not {brief(iterable)}{hint}")

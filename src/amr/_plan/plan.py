@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import count
 from typing import IO, Any
 
 from amr._model.fields import By
@@ -22,6 +23,7 @@ from amr._runs.runs import Run
 
 BULK = Flow(eager=False, in_order=False)
 EAGER = Flow(eager=True, in_order=True)
+_MOST_STAGES = 500
 _PARTITION_SIZE = 10**9
 _MOST_FOR_A_WORKER = 16  # partitions
 _CHECKPOINT_PARTITIONS = 16  # the same on any machine, since saved runs are partitioned
@@ -79,8 +81,14 @@ def default_partitions(settings: Settings, workers: int, size: int = 0) -> int:
 
 def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
     stages: list[Stage] = []
+    begun = count(1)
 
     def add(job: Job[Any, Any], wanted: Wanted, join: Mapping[str, Any] | None = None) -> int:
+        if next(begun) > _MOST_STAGES:
+            raise ValueError(
+                f"a chain may have at most {_MOST_STAGES} jobs, counting each use of one; "
+                "run a part of it, and pass its Result as the source of the rest"
+            )
         options, parents = _options_of(job, join), []
         if isinstance(job.source, JobSource):
             parents = [add(job.source.job, Wanted.AT_THE_END)]
