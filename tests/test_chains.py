@@ -112,6 +112,6 @@ async def test_a_chain_has_a_limit():
     doubled = jobs[0]
     for _ in range(200):
         doubled = amr.Job(amr.join(doubled, doubled), lambda pair: [pair])
-    for job in jobs[500], jobs[-1], doubled:
+    for job in jobs[499], jobs[-1], doubled:
         with pytest.raises(ValueError, match="at most 500 jobs"):
-            await amr.run(job)
+            await amr.run(job, lambda pair: [pair], amr.Sum())
