@@ -394,7 +394,11 @@ def test_windows(amr):
     asked = "count", "--window", "10", "--time", "1", "--executor", "threads"
     done = amr(*asked, "--field", "2", "--top", "1", input=log)
     assert done.stdout == "0\ta\t2\n10\ta\t1\n20\tc\t1\n" and "late" not in done.stderr
-    assert amr(*asked, "--lateness", "5", input=log).stdout == "0\t4\n10\t1\n20\t1\n"
+    assert amr(*asked, "--step", "5", input="7 a\n12 b\n").stdout == "0\t1\n5\t2\n10\t1\n"
+    backwards = "".join(f"{time}\n" for time in range(4999, -1, -1))
+    assert amr(*asked, input=backwards).stdout == "".join(f"{n}\t10\n" for n in range(0, 5000, 10))
+    days = "count", "--window", "86400", "--time", "1", "--zone", "Asia/Tokyo"
+    assert amr(*days, input="2024-05-01T16:00:00Z\n").stdout == "2024-05-02T00:00:00+09:00\t1\n"
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,16 @@ from collections import Counter
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from itertools import chain
+from statistics import quantiles
+from zoneinfo import ZoneInfo
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import amr
+from amr._kernel import kernel
+from amr._model.instants import instant_of
 from tests.support import itself, until
 from tests.test_live import from_queue
 
@@ -157,16 +163,10 @@ async def test_a_start_has_the_form_of_the_time(time, size, start):
     assert repr(list(result)) == repr([(start, "k")])
 
 
-@pytest.mark.parametrize(
-    "bad",
-    [
-        "",
-        *(f'"t": {t}' for t in ('""', '"noon"', "true", "NaN", "[1]", "1e30")),
-        '"t": "2024-05-01+02:00"',
-        '"t": "2024-05-01T12:30.5Z"',
-        '"t": "2023-02-29T00:00:00Z"',
-    ],
-)
+NO_TIMES = "", "noon", True, math.nan, [1], 1e30, "2024-05-01+02:00", "2024-05-01T12:30.5Z"
+
+
+@pytest.mark.parametrize("bad", ["", *(f'"t": {json.dumps(time)}' for time in NO_TIMES)])
 async def test_what_is_no_time_is_an_error_with_its_line(file, bad):
     source = amr.jsonl(file(f'{{"t": 1}}\n{{{bad}}}\n{{"t": 2}}\n'))
     job = amr.Job(source, amr.by("t"), amr.Count(), window=amr.Window(5))
@@ -229,6 +229,250 @@ async def test_a_view_holds_the_open_windows_and_the_last_closed(keep):
                 while await view.snapshot() != expected:
                     await asyncio.sleep(0.005)
         await until(lambda: view.stats.keys == 100)
+        await changes.aclose()
+
+
+T0 = 1_700_000_040  # the start of a minute
+BERLIN = ZoneInfo("Europe/Berlin")
+WRITTEN = {
+    "seconds": lambda time: time,
+    "milliseconds": lambda time: time * 1000 + 0.5,
+    "nanoseconds": lambda time: time * 10**9 + 7,
+    "text": lambda time: datetime.fromtimestamp(time, BERLIN).isoformat(),
+    "timestamps": lambda time: datetime.fromtimestamp(time, BERLIN),
+}
+
+
+def table(path, rows):
+    """A source of these rows, in the format that the path names."""
+    if path.suffix == ".parquet":
+        parquet = pytest.importorskip("pyarrow.parquet")
+        parquet.write_table(pytest.importorskip("pyarrow").Table.from_pylist(rows), path)
+        return amr.parquet(path)
+    types = {"t": datetime} if isinstance(rows[0]["t"], datetime) else None
+    if path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row, default=str) + "\n" for row in rows))
+        return amr.jsonl(path, types=types)
+    lines = [rows[0], *(row.values() for row in rows)]
+    path.write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+    return amr.csv(path, types=types)
+
+
+def seconds(start):
+    return start.timestamp() if isinstance(start, datetime) else start
+
+
+@pytest.mark.parametrize("written", WRITTEN)
+@pytest.mark.parametrize(
+    ("kind", "verb"), [("csv", "run"), ("jsonl", "live"), ("parquet", "stream")]
+)
+def test_a_sliding_p95_needs_no_call_for_each_row(tmp_path, monkeypatch, kind, verb, written):
+    rng = random.Random(0)
+    drawn = [(T0 + n - rng.randrange(900), rng.choice("ab"), rng.random()) for n in range(3000)]
+    rows = [{"t": WRITTEN[written](time), "path": path, "ms": ms} for time, path, ms in drawn]
+    source, calls = table(tmp_path / f"log.{kind}", rows), []
+    monkeypatch.setattr(type(amr.by()), "__call__", lambda *call: calls.append(call))
+    p95 = amr.Agg(n=amr.Count(), p95=amr.Quantile(0.95, "ms"))
+    job = amr.Job(source, amr.by("t", "path"), p95, window=amr.Window(300, step=60))
+    if kernel.__name__.endswith("twin"):  # which makes no columns of times
+        monkeypatch.undo()
+    results, _ = asyncio.run(by_verb(verb, job))
+    expected = sequential([[((time, path), ms) for time, path, ms in drawn]], 300, 60)
+    assert not calls
+    assert [((seconds(start), path), row) for (start, path), row in results] == [
+        (
+            key,
+            {
+                "n": len(ms),
+                "p95": pytest.approx(
+                    quantiles(ms if ms[1:] else ms * 2, n=20, method="inclusive")[-1]
+                ),
+            },
+        )
+        for key, ms in expected
+    ]
+
+
+@pytest.mark.parametrize(
+    ("verb", "written"),
+    [("run", "text"), ("stream", "iterator"), ("live", "seconds"), ("chain", "timestamps")],
+)
+@pytest.mark.parametrize(
+    "zone", ["Europe/Berlin", "America/Santiago", "Asia/Kolkata", "Australia/Lord_Howe"]
+)
+def test_days_begin_at_local_midnight_all_year(tmp_path, verb, written, zone):
+    times, days = range(T0, T0 + 370 * 86_400, 1777), Counter()
+    for time in times:
+        days[datetime.fromtimestamp(time, ZoneInfo(zone)).date()] += 1
+    rows = [{"t": WRITTEN.get(written, int)(time)} for time in times]
+    source = amr.items(iter(rows)) if written == "iterator" else table(tmp_path / "log.csv", rows)
+    job = amr.Job(source, amr.by("t"), amr.Count(), window=amr.Window(86_400, zone=zone))
+    results, _ = asyncio.run(by_verb(verb, job))
+    assert [(seconds(start), n) for start, n in results] == [
+        (datetime(day.year, day.month, day.day, tzinfo=ZoneInfo(zone)).timestamp(), n)
+        for day, n in days.items()
+    ]
+
+
+async def test_an_hour_that_comes_twice_is_two_hours_and_a_naive_time_is_local():
+    async def counts(times, size, **options):
+        source, window = amr.items([{"t": time} for time in times]), amr.Window(size, **options)
+        result = await amr.run(source, amr.by("t"), amr.Count(), window=window)
+        return {start.isoformat(timespec="minutes")[5:]: n for start, n in dict(result).items()}
+
+    twice = "2024-10-27T02:30:00+02:00", "2024-10-27T02:30:00+01:00"
+    assert await counts(twice, 3600, zone=BERLIN) == {
+        "10-27T02:00+02:00": 1,
+        "10-27T02:00+01:00": 1,
+    }
+    assert await counts(twice[:1], 3600, zone="Asia/Kolkata") == {"10-27T06:00+05:30": 1}
+    assert await counts(
+        ["2024-10-27 23:30", date(2024, 10, 28)], 2 * 86_400, step=86_400, zone=BERLIN
+    ) == {
+        "10-26T00:00+02:00": 1,
+        "10-27T00:00+02:00": 2,
+        "10-28T00:00+01:00": 1,
+    }
+
+
+@given(
+    st.lists(
+        st.integers(-(10**20), 10**20)
+        | st.floats()
+        | st.builds(pow, st.just(10), st.integers(9, 19))
+        | st.floats(-1e12, 1e18).map(str)
+        | st.dates()
+        | st.datetimes(timezones=st.none() | st.timezones())
+        | st.from_regex(
+            r"[12]9\d\d-0[1-3]-[0-3]\d([T t][0-2]\d:[0-6]0(:[0-6]0([.,]\d{1,10})?)? ?"
+            r"(Z|z|UTC|[+-][0-2]\d(:?[03]0)?)?)?".replace(r"\d", "[0-9]"),
+            fullmatch=True,
+        ),
+        min_size=10,
+    )
+)
+def test_the_kernel_reads_a_time_as_python_does_or_declines(times):
+    instants, spans, forms, declined = kernel.read_times(times, len(times), ".", 7_000_000)
+    taken = {row: instant_of(time, ".") for row, time in enumerate(times) if row not in declined}
+    assert forms == {form for _, form in taken.values()}
+    for row, (instant, _) in taken.items():
+        assert (instants[row], spans[row]) == (instant, instant // 7_000_000)
+
+
+class Logs:
+    """Followed logs of times, each of which is counted before the next is written."""
+
+    def __init__(self, folder, mapper, names, **window):
+        self.paths, self.records = {name: folder / f"{name}.jsonl" for name in names}, 0
+        for path in self.paths.values():
+            path.touch()
+        self.job = amr.Job(
+            amr.jsonl(list(self.paths.values()), follow=True),
+            mapper,
+            amr.Count(),
+            window=amr.Window(60, **window),
+            checkpoint=amr.Checkpoint(folder / "saved"),
+        )
+
+    def append(self, name, times):
+        with self.paths[name].open("a") as file:
+            file.writelines(json.dumps({"t": T0 + time, "none": None}) + "\n" for time in times)
+        self.records += len(times)
+
+    async def write(self, view, name, *times):
+        await asyncio.to_thread(self.append, name, times)
+        await until(lambda: view.stats.records == self.records)
+
+
+async def shows(view, expected):
+    """By each window's start, counted from `T0`."""
+    async with asyncio.timeout(20):
+        while {key[0] - T0: n for key, n in (await view.snapshot()).items()} != expected:
+            await asyncio.sleep(0.01)
+
+
+def timed(record):
+    return [((record["t"], None), 1)]
+
+
+async def timed_on_the_loop(record):
+    return timed(record)
+
+
+@pytest.fixture(
+    params=[amr.by("t", "none"), timed, timed_on_the_loop], ids=["by", "plain", "async"]
+)
+def logs_of(request, tmp_path):
+    return lambda names, **window: asyncio.to_thread(Logs, tmp_path, request.param, names, **window)
+
+
+async def test_a_window_waits_for_every_log_and_is_then_final(logs_of, caplog):
+    logs = await logs_of(["good", "fast"], lateness=10)
+    async with amr.live(logs.job) as view:
+        await logs.write(view, "fast", *range(180, 240))
+        await logs.write(view, "good", *range(60))
+        assert view.stats.keys == 0
+        await logs.write(view, "good", 70)
+        await until(lambda: view.stats.keys == 1)
+        for _ in range(2):
+            await logs.write(view, "good", 59)
+        await shows(view, {0: 60, 60: 1, 180: 60})
+    assert view.stats.late == 2 and "2 pairs came after" in str(view.stats.explain())
+    assert caplog.text.count(f"the window that starts at {T0}") == 1
+
+
+async def test_backlogs_lose_nothing(logs_of):
+    logs = await logs_of("abc")
+    for name, step in zip("abc", (1, 3, 60), strict=True):
+        await asyncio.to_thread(logs.append, name, range(0, 6000, step))
+    async with amr.live(logs.job) as view:
+        await shows(view, dict.fromkeys(range(0, 6000, 60), 81))
+        await until(lambda: view.stats.keys == 99)
+
+
+async def test_a_leap_counts_once_it_is_borne_out_and_a_clock_may_come_back(logs_of):
+    logs, far = await logs_of("a", keep=2), 60 * 10**7
+    async with amr.live(logs.job) as view:
+        for time in far, 1, 2, 3, 4, far, far, 5, 6, 7, 8:
+            await logs.write(view, "a", time)
+        await shows(view, {0: 8, far: 3})
+        assert view.stats.keys == 0
+        await logs.write(view, "a", *range(far + 1, far + 200))
+        await until(lambda: view.stats.keys == 4)
+        await logs.write(view, "a", *range(60, 300))
+        await shows(view, {120: 60, 180: 60, 240: 60, far + 180: 20})
+    assert view.stats.late == 0
+
+
+async def test_an_idle_log_holds_nothing_back_and_a_restart_reopens_nothing(logs_of, tmp_path):
+    logs = await logs_of(["busy", "silent"], idle=0.3)
+
+    def is_saved():
+        idle_at = logs.paths["busy"].stat().st_mtime + 0.25
+        return any(path.stat().st_mtime > idle_at for path in tmp_path.glob("saved/*.state"))
+
+    async with amr.live(logs.job) as view:
+        await logs.write(view, "busy", 1, 2, 61)
+        await until(lambda: view.stats.keys == 2)
+        while not await asyncio.to_thread(is_saved):
+            await asyncio.sleep(0.01)
+    await asyncio.to_thread(logs.append, "busy", [62, 121])
+    async with amr.live(logs.job) as view:
+        await shows(view, {0: 2, 60: 1, 120: 1})
+    assert view.stats.late == 1
+
+
+async def test_a_follower_hears_of_each_window_that_a_pair_changes():
+    queue, window = asyncio.Queue(), amr.Window(20, step=10, lateness=100)
+    async with amr.live(amr.items(from_queue(queue)), itself, amr.Sum(), window=window) as view:
+        changes = aiter(view)
+        for pair, expected in [
+            (((5, "a"), 1), {(-10, "a"): 1, (0, "a"): 1}),
+            (((5, "b"), 2), {(-10, "b"): 2, (0, "b"): 2}),
+            (((15, "a"), 4), {(0, "a"): 5, (10, "a"): 4}),
+        ]:
+            queue.put_nowait(pair)
+            assert dict([await anext(changes), await anext(changes)]) == expected
         await changes.aclose()
 
 

@@ -153,8 +153,10 @@ def _add_time(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("time").add_argument
     add("-f", "--follow", action="store_true", help="go on reading, as tail -F does")
     add("--window", type=float, metavar="SECONDS", help="group by time as well")
-    add("--time", metavar="FIELD", help="for --window: seconds, or ISO 8601")
-    add("--lateness", type=float, metavar="SECONDS", help="how long a window stays open after")
+    add("--time", metavar="FIELD", help="for --window: an epoch number, or RFC 3339")
+    add("--step", type=float, metavar="SECONDS", help="between the starts of windows that overlap")
+    add("--zone", metavar="NAME", help="where days begin at midnight, such as Europe/Berlin")
+    add("--lateness", type=float, metavar="SECONDS", help="with --follow, how long a window waits")
     add("--idle", type=float, metavar="SECONDS", help="with no input, after which windows close")
 
 

@@ -1,5 +1,6 @@
 """`amr count` and `amr stats`: from fields and aggregates to a job."""
 
+import math
 import re
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -9,7 +10,7 @@ from typing import Any
 
 from amr._cli import mappers
 from amr._cli.arguments import listed
-from amr._cli.inputs import executor_for, files_of, kind_of, source_of
+from amr._cli.inputs import executor_for, files_of, kind_of, paths_of, source_of
 from amr._cli.question import Question
 from amr._folds.agg import Agg
 from amr._folds.basic import Count, First, Last, Mean, Sum
@@ -100,11 +101,14 @@ def _rows(
 
 
 def _window(given: dict[str, Any]) -> Window | None:
-    if not given.keys() & {"window", "time", "lateness", "idle"}:
+    if not given.keys() & {"window", "time", "lateness", "idle", "step", "zone"}:
         return None
     if not given.keys() >= {"window", "time"}:
         raise ValueError("a window needs both --window SECONDS and --time FIELD")
-    return Window(given["window"], given.get("lateness", 0), given.get("idle"))
+    options = {name: given[name] for name in ("lateness", "idle", "step", "zone") if name in given}
+    if "-" in paths_of(given) and not given.keys() & {"follow", "idle"}:
+        options["lateness"] = math.inf  # the pipe is taken to have an end
+    return Window(given["window"], **options)
 
 
 def _job(
@@ -138,6 +142,6 @@ def _job(
     if kind == "csv":
         source = replace(source, reading=source.reading._replace(called=tuple(wanted)))
     window = _window(given)
-    in_kernel = isinstance(mapper, By) and not window and "sort_values" not in given
+    in_kernel = isinstance(mapper, By) and "sort_values" not in given
     job = Job(source, mapper, fold, executor=executor_for(files, given, in_kernel))
     return as_job(job, None, None, {"window": window} if window else {})

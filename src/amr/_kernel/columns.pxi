@@ -177,14 +177,15 @@ cdef class ColumnFeed:
     cdef Column* columns
     cdef int keys, count
     cdef size_t at, stop
-    cdef bint needs_python
+    cdef bint needs_python, is_bare
 
-    def __init__(self, Table table, keys, values, size_t start, size_t stop):
+    def __init__(self, Table table, keys, values, size_t start, size_t stop, bint in_tuple):
         cdef int i
         if len(values) != table.intake.width or table.collects or table.sort_key is not None:
             raise ValueError("these columns are not for this table")
         self.table, self.intake, self.at, self.stop = table, table.intake, start, stop
         self.given, self.keys = (*keys, *values), len(keys)
+        self.is_bare = self.keys == 1 and not in_tuple
         self.columns = <Column*>allocate(len(self.given), sizeof(Column))
         self.count = len(self.given)
         for i in range(self.count):
@@ -234,7 +235,7 @@ cdef class ColumnFeed:
             count = wanted = min(stop - self.at, <size_t>ROWS)
             for i in range(self.intake.width):
                 count = self.stage_addends(i, count)
-            count = self.stage_key(count) if self.keys == 1 else self.stage_tuple(count)
+            count = self.stage_key(count) if self.is_bare else self.stage_tuple(count)
             self.table.probe_batch()
             self.table.pairs += count
             self.at += count
@@ -322,7 +323,7 @@ cdef class ColumnFeed:
     cdef int put_original(self, Buffer* out, int index) except -1 nogil:
         """The key of a row that has just been staged, as a value."""
         cdef int i
-        if self.keys > 1:
+        if not self.is_bare:
             put_head(out, V_TUPLE, self.keys)
         for i in range(self.keys):
             put_value_at(out, self.columns + i, self.at + index)
@@ -331,7 +332,7 @@ cdef class ColumnFeed:
     cdef int stage_objects(self) except -1:
         cdef Addend* addends = self.table.addends + self.table.staged * self.intake.width
         cdef int i
-        if self.keys == 1:
+        if self.is_bare:
             key = self.object_at(0)
         else:
             key = PyTuple_New(self.keys)

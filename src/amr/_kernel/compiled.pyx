@@ -35,9 +35,9 @@ from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE, PyList_New, PyList_S
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
-from cpython.unicode cimport PyUnicode_DecodeUTF8
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.float cimport DBL_MIN
-from libc.math cimport copysign, frexp, isinf, isnan, ldexp
+from libc.math cimport copysign, fabs, frexp, isinf, isnan, ldexp, rint
 from libc.stdint cimport INT64_MIN, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, qsort, realloc, strtod
 from libc.string cimport memchr, memcmp, memcpy, memset, strchr, strstr
@@ -60,6 +60,7 @@ from amr._model.counters import add_counts
 from amr._model.errors import Halt
 from amr._model.fields import look_up
 from amr._model.fold_cells import SKIP, Row, cells_of
+from amr._model.instants import FORMS
 
 import_datetime()
 cdef object Decimal = decimal.Decimal, Written = numbers.Written, UTC = dates.UTC
@@ -81,6 +82,7 @@ include "sort.pxi"
 include "table.pxi"
 include "columns.pxi"
 include "encodings.pxi"
+include "instants.pxi"
 include "merge.pxi"
 include "combine.pxi"
 include "select.pxi"

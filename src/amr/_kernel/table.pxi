@@ -119,8 +119,8 @@ cdef class Table(Sink):
             self.make_room(2 * self.room)
         return 0
 
-    def feed_columns(self, keys, values, start, stop):
-        self.columns = ColumnFeed(self, keys, values, start, stop)
+    def feed_columns(self, keys, values, start, stop, in_tuple=False):
+        self.columns = ColumnFeed(self, keys, values, start, stop, in_tuple)
         try:
             return self.columns.run()
         finally:

@@ -56,20 +56,26 @@ class Table(Sink):
         return key, encoded, suffix, data
 
     def feed_columns(
-        self, keys: Sequence[Column], values: Sequence[Column], start: int, stop: int
+        self,
+        keys: Sequence[Column],
+        values: Sequence[Column],
+        start: int,
+        stop: int,
+        in_tuple: bool = False,
     ) -> int:
         """Take rows as `amr.by` would give them, with a column of `values` for each cell.
 
+        One column of `keys` is the key itself, unless it is to be `in_tuple`.
         Returns `stop`, or the first row that it cannot take, which then leaves no trace.
         """
         for row in range(start, stop):
-            key = tuple(_value_at(column, row) for column in keys)
+            key = tuple(value_at(column, row) for column in keys)
             record = {
-                cell.field: _value_at(column, row)
+                cell.field: value_at(column, row)
                 for cell, column in zip(self._cells, values, strict=True)
             }
             try:
-                staged = self._stage(key[0] if len(key) == 1 else key, record)
+                staged = self._stage(key[0] if len(key) == 1 and not in_tuple else key, record)
             except Exception:
                 return row
             self._keep_all([staged])
@@ -136,7 +142,7 @@ class Table(Sink):
             self._writer.entry(encoded, suffix, original, value)
 
 
-def _value_at(column: Column, row: int) -> Any:
+def value_at(column: Column, row: int) -> Any:
     if isinstance(column, list):
         return column[row]
     if column is None or (column.valid is not None and not column.valid[row]):

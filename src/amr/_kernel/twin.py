@@ -3,6 +3,7 @@
 from amr._kernel.cells import neighbours, stable_hash
 from amr._kernel.combine import StateMerge, copy_keys, sift
 from amr._kernel.encodings import decimal_column, time_column, typed_column
+from amr._kernel.instants import read_times, renumber
 from amr._kernel.keys import encode_key
 from amr._kernel.merge import Merge, Values
 from amr._kernel.sinks import Sink, Writer
@@ -22,6 +23,8 @@ __all__ = [
     "encode_key",
     "encode_value",
     "neighbours",
+    "read_times",
+    "renumber",
     "sift",
     "stable_hash",
     "time_column",

@@ -18,9 +18,10 @@ MICROSECOND = timedelta.resolution
 _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
 _MOST_SECONDS = 10**11  # that is the year 5138, or 1973 in milliseconds
 # `fromisoformat` alone would take the offset of a date for a time of day, and half a minute for
-# half a second. The group is the 60 of a leap second.
+# half a second. The groups are the 60 of a leap second, and the offset.
 _TEXT = re.compile(
-    r"\d{4}-?\d\d-?\d\d(?:[T ]\d\d(?::?\d\d(?::?(?:(60)|\d\d)(?:[.,]\d+)?)?)? ?(?:Z|[+-][\d:]+)?)?"
+    r"\d{4}-?\d\d-?\d\d"
+    r"(?:[T ]\d\d(?::?\d\d(?::?(?:(60)|\d\d)(?:[.,]\d+)?)?)?( ?(?:Z|UTC|[+-][\d:]+))?)?"
 )
 
 
@@ -60,6 +61,8 @@ def _parsed(text: str, decimal: str) -> float | datetime | None:
     if text[4:5] != "-" and (number := parse_number(text, decimal)) is not None:
         return number
     if match := _TEXT.fullmatch(text := text.strip().upper()):
+        if offset := match[2]:
+            text = text.removesuffix(offset) + offset.lstrip().replace("UTC", "Z")
         if match[1]:
             text = f"{text[: match.start(1)]}59{text[match.end(1) :]}"
         with suppress(ValueError):

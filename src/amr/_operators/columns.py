@@ -10,7 +10,8 @@ from amr._model.fields import By, Probe
 from amr._model.gauge import RECORDS, STOP
 from amr._operators.folding import cells_in
 from amr._operators.guard import Guard
-from amr._operators.records import Calls
+from amr._operators.records import Calls, log_of
+from amr._operators.windowing import Windowing
 from amr._readers.reader import reader_for
 from amr._readers.records import Block, Chunk
 
@@ -21,13 +22,18 @@ class ColumnMapper:
     """Whatever the kernel does not take goes to `call`, in its turn, as any record would."""
 
     def __init__(
-        self, table: kernel.Table, probe: Probe, guard: Guard, call: Callable[[Calls], None]
+        self,
+        table: kernel.Table,
+        probe: Probe,
+        windows: Windowing | None,
+        guard: Guard,
+        call: Callable[[Calls], None],
     ) -> None:
         step = guard.step
         assert isinstance(step.mapper, By) and step.fields is not None
         self._table, self._probe, self._guard, self._call = table, probe, guard, call
         self._reader, self._fields = reader_for(step.reading), step.fields
-        self._by = step.mapper
+        self._by, self._windows = step.mapper, windows
         self._values = [cell.field for cell in cells_in(step.combiner)]
 
     def leftovers(self, blocks: Iterable[Chunk | Block]) -> Iterator[Chunk | Block]:
@@ -36,37 +42,47 @@ class ColumnMapper:
             if self._guard.gauge[STOP]:
                 raise Halt
             found = None if isinstance(block, Chunk) else self._reader.columns(block, self._fields)
-            if found is not None and self._suits(found):
-                self._map(found)
-            else:
+            if found is None or not self._map(found, log_of(block)):
                 yield block
 
-    def _suits(self, block: Columns) -> bool:
-        is_usual = len(block.unusual) <= 1 + block.count // _FEW
-        return is_usual and all(map(self._by.takes, block.columns))
-
-    def _map(self, block: Columns) -> None:
+    def _map(self, block: Columns, log: int | None) -> bool:
+        """Or say that its rows are better mapped as records."""
+        if not all(map(self._by.takes, block.columns)):
+            return False
         named = dict(zip(self._fields, block.columns, strict=True))
         keys = [self._by.as_keys(named[field]) for field in self._by.fields]
         values = [None if field is None else named[field] for field in self._values]
+        windows, panes, unusual = self._windows, None, block.unusual
+        if windows:
+            if not keys or (panes := windows.pane_column(keys[0], block.count)) is None:
+                return False
+            keys[0], unusual = panes.numbers, sorted({*unusual, *panes.declined})
+        if len(unusual) > 1 + block.count // _FEW:
+            return False
         self._probe.note(field for field in self._probe.missing if named[field] is not None)
         guard, row = self._guard, 0
-        for stop in *block.unusual, block.count:
+        for stop in *unusual, block.count:
             while row <= stop:
                 if row < stop and not self._probe.is_listing:
-                    start, row = row, self._table.feed_columns(keys, values, row, stop)
+                    start, row = (
+                        row,
+                        self._table.feed_columns(keys, values, row, stop, bool(windows)),
+                    )
+                    if windows and panes:
+                        windows.took(panes, start, row, log)
                     guard.gauge[RECORDS] = guard.tally.records = guard.tally.records + row - start
                 if row < block.count:
-                    self._map_record(block, row)
+                    self._map_record(block, row, log)
                 row += 1
+        return True
 
-    def _map_record(self, block: Columns, row: int) -> None:
+    def _map_record(self, block: Columns, row: int, log: int | None) -> None:
         try:
             record = block.record(row)
         except InputError as error:
             self._guard.tolerate(error.with_traceback(None))
         else:
-            self._call(Calls([record], partial(_place, block, row), 1))
+            self._call(Calls([record], partial(_place, block, row), 1, log))
 
 
 def _place(block: Columns, row: int, index: int) -> Place:

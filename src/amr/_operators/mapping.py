@@ -35,7 +35,9 @@ def run_map(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
     with closing(read_chunks(task, step, runtime.codec, gauge)) as chunks:
         rest: Iterable[Chunk | Block] = chunks
         if step.fields is not None and isinstance(pairs.sink, kernel.Table):
-            rest = ColumnMapper(pairs.sink, pairs.probe, guard, call).leftovers(chunks)
+            rest = ColumnMapper(pairs.sink, pairs.probe, pairs.windows, guard, call).leftovers(
+                chunks
+            )
         for calls in as_calls(rest, step, guard.tolerate):
             call(calls)
     pairs.flush()

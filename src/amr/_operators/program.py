@@ -49,7 +49,7 @@ class Step(NamedTuple):
     @property
     def fields(self) -> tuple[Field, ...] | None:
         """The fields that can stand for a record, if the kernel needs no more of one."""
-        if self.batch or self.sort_key or self.window:
+        if self.batch or self.sort_key:
             return None
         return sufficient_fields(self.mapper, self.combiner)
 

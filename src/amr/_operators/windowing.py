@@ -4,24 +4,29 @@ A map task puts the number of a pane in place of each key's time, and then group
 they are reduced, the states of panes become those of windows, under each window's start.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache, reduce
 from itertools import groupby
 from types import GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from amr._kernel import complaints, kernel
 from amr._kernel.codec import Codec
+from amr._model.columns import Column, Numbers
 from amr._model.errors import BadRecord, brief
 from amr._model.fields import Grouping
 from amr._model.fold_cells import layout_of
 from amr._model.gauge import Gauge
 from amr._model.instants import Form, instant_of, joint_form
 from amr._model.panes import Panes
+from amr._model.window import HOUR
 from amr._operators.program import Step
-from amr._operators.tally import Times
+from amr._operators.tally import RECENT, Times
 from amr._runs.merging import merge_of, narrowed
 from amr._runs.runs import Run, Space
 
+_OFFSET_UNIT = HOUR // 4  # of time zones
 _END = b"\xff"  # above every key
 
 _Entries = Iterator[tuple[Any, Iterable[Any]]]  # keys, each with its states
@@ -55,6 +60,15 @@ def shown_key(step: Step, form: Form | None, key: tuple[Any, ...]) -> Any:
 def partition_without_time(partitions: int, key: tuple[Any, ...]) -> int:
     """So that the panes of a window meet."""
     return kernel.stable_hash(key[1:]) % partitions
+
+
+class PaneColumn(NamedTuple):
+    """What stands for a column of times."""
+
+    numbers: Numbers  # of the rows' panes
+    declined: list[int]  # the rows that must go as records
+    instants: memoryview  # as `instant_of` gives them
+    form: Form | None
 
 
 class Windowing:
@@ -96,6 +110,39 @@ class Windowing:
         # The kernel has taken every pair, so the call has succeeded and its time counts.
         if numbers:  # a record has one time, so that it cannot bear itself out
             self._times.note(log, numbers, instants if step.batch else [max(instants)])
+
+    def pane_column(self, times: Column, rows: int) -> PaneColumn | None:
+        """Or `None`, if the rows must all go as records."""
+        panes = self.panes
+        length = math.gcd(panes.length, _OFFSET_UNIT) if panes.zone else panes.length
+        instants, numbers, forms, declined = kernel.read_times(
+            times, rows, self._step.reading.decimal, min(length, 2**62)
+        )
+        form = reduce(joint_form, forms, None)
+
+        @cache
+        def pane_of(span: int) -> int:
+            assert form is not None
+            ends = span * length, (span + 1) * length - 1
+            (pane,) = {panes.pane_at(panes.instant(end, form)) for end in ends}
+            return pane
+
+        if panes.zone and form:
+            if "naive" in forms and len(forms) > 1:
+                return None
+            try:
+                numbers = kernel.renumber(numbers, pane_of)
+            except ValueError:  # a span lies in two panes, as with the offsets of a century ago
+                return None
+        return PaneColumn(Numbers(numbers), declined, instants, form)
+
+    def took(self, column: PaneColumn, start: int, stop: int, log: int | None) -> None:
+        """The table has taken these rows."""
+        self.form = joint_form(self.form, column.form)
+        if self._step.endless and column.form and start < stop:
+            last = column.instants[start:stop][-RECENT:]
+            instants = [self.panes.instant(time, column.form) for time in last]
+            self._times.note(log, column.numbers.values[start:stop], instants)
 
     def _no_time(self, value: Any) -> BadRecord:
         mapper = self._step.mapper
