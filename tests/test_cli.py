@@ -122,9 +122,21 @@ def test_count(amr, file):
         assert amr("count", "--field", field, "a.csv").stdout == "Oslo\t2\n"
     assert amr("count", "--field", "user.id", "a.jsonl").stdout == "1\t1\ntrue\t1\n"
     assert amr("count", "--field", "2", "-", input="a  b\n\nc b\n").stdout == "b\t2\n"
-    assert amr("count", "--field", "town", "a.csv", code=1).stderr == (
-        "amr: no record has the field 'town'; the fields are: 'city', 'name'\n"
+    refusal = amr("count", "--field", "town", "a.csv", code=1).stderr
+    assert re.fullmatch(
+        r"amr: a\.csv: there is no column 'town'.*--ragged.*'name', 'city'\n", refusal
     )
+
+
+def test_flags_for_what_cells_mean(amr, file):
+    file('shop,price\nnorth,"1,200"\nnorth,?\nshop,price\nnorth,0.10\nTotal,"1,200.10"\n', "a.csv")
+    ask = ["stats", "--by", "1", "--field", "price", "--agg", "sum", "a.csv", "--workers", "1"]
+    for flags in ["--footer", "1"], ["--thousands", ","], ["--missing", "?"]:
+        assert flags[0] in amr(*ask, "--split-size", "20", code=1).stderr
+        ask += flags
+    assert amr(*ask, "--type", "price=Decimal").stdout == "1\tprice_sum\nnorth\t1200.10\n"
+    assert "check --type, " in amr(*ask, "--type", "price=bool", code=1).stderr
+    assert "the kinds are int, " in amr(*ask, "--type", "price", code=2).stderr
 
 
 def test_count_tells_a_missing_field_from_null(amr, file):

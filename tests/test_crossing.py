@@ -226,6 +226,7 @@ def source_for(case, folder):
     """Record n is on line n + 1 or, under a header, n + 2."""
 
     def saved(name, lines, encode=bytes):
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(encode("".join(f"{line}\n" for line in lines).encode()))
         return folder / name
 
@@ -253,7 +254,11 @@ def source_for(case, folder):
         "gzip": lambda: saved("in.gz", numbers, gzip.compress),
         "open": lambda: io.BytesIO(saved("in.txt", numbers).read_bytes()),
         "jsonl": lambda: amr.jsonl(saved("in.jsonl", map(json.dumps, rows))),
-        "csv": lambda: amr.csv(saved("in.csv", table)),
+        "csv": lambda: amr.csv(
+            saved("day=1/in.csv", [*table, table[0], "Total,9"]),
+            types={"note": lambda text: text, "day": int},
+            footer=1,
+        ),
         "parquet": parquet,
     }[case.source]()
 

@@ -49,6 +49,11 @@ async def test_marks_in_numbers(file, cell, options, value):
     assert same(await records_of(source), [{"a": "x", "n": Decimal(value)}])
 
 
+async def test_folds_read_the_marks_in_a_column_that_has_no_type(file):
+    source = amr.csv(file("k;n\n" + "a;1.200\n" * 150 + "a;0,5\n"), decimal=",", thousands=".")
+    assert await by_both_routes(source, "k", "n") == {"a": 180_000.5}
+
+
 @pytest.mark.parametrize(
     ("kind", "cell", "advice"),
     [

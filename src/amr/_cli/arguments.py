@@ -5,6 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from amr._kernel import KERNEL_NAME
+from amr._model.schema import KINDS, Kind
 from amr._model.version import __version__
 
 # Flags that are passed on, under the same name, to the verb or to the source.
@@ -13,7 +14,11 @@ JOB_OPTIONS = (
     *("temp_dir", "concurrency", "retries", "timeout", "max_errors", "speculate"),
 )
 TEXT_OPTIONS = "encoding", "errors", "max_record"
-CSV_OPTIONS = "delimiter", "skip", "names", "quoting", "escape", "ragged", "decimal"
+CSV_OPTIONS = (
+    *("delimiter", "skip", "footer", "names", "quoting", "escape", "ragged"),
+    *("decimal", "thousands"),
+)
+SCHEMA_OPTIONS = "types", "missing"
 
 
 class _Help(NamedTuple):
@@ -180,13 +185,18 @@ def _add_input(parser: argparse.ArgumentParser, reads_tables: bool) -> None:
         return
     add("--input", choices=["lines", "csv", "jsonl", "parquet"], help="default: by suffix")
     add("--delimiter", type=_delimiter, metavar="CHAR", help=r"between fields; \t is a tab")
+    typed: dict[str, Any] = {"dest": "types", "action": "extend", "type": _types}
+    add("--type", **typed, metavar="NAME=KIND", help=f"read a field as {', '.join(KINDS)}")
+    add("--missing", action="append", metavar="TEXT", help="it means no value; may be repeated")
     add = parser.add_argument_group("CSV").add_argument
     add("--skip", type=int, metavar="N", help="lines above the header")
+    add("--footer", type=int, metavar="N", help="lines below the table, such as a total")
     add("--names", action="extend", type=listed, metavar="A,B", help="if there is no header")
     add("--quoting", action=argparse.BooleanOptionalAction, help="whether quotes enclose cells")
     add("--escape", metavar="CHAR", help="it makes the next character text")
-    add("--ragged", action="store_true", help="allow short rows")
+    add("--ragged", action="store_true", help="allow short rows, and files that lack a column")
     add("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark: . or ,")
+    add("--thousands", metavar="CHAR", help="the mark between thousands")
 
 
 def _add_running(parser: argparse.ArgumentParser, runs_python: bool) -> None:
@@ -220,6 +230,15 @@ def _add_running(parser: argparse.ArgumentParser, runs_python: bool) -> None:
 def listed(text: str) -> list[str]:
     r"""`\,` is a comma in a name."""
     return [name.replace(r"\,", ",") for name in re.split(r"(?<!\\),", text)]
+
+
+def _types(text: str) -> list[tuple[str, Kind]]:
+    pairs = [part.rpartition("=") for part in listed(text)]
+    if not all(name and kind.lower() in KINDS for name, _, kind in pairs):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not like price=decimal; the kinds are {', '.join(KINDS)}"
+        )
+    return [(name, KINDS[kind.lower()]) for name, _, kind in pairs]
 
 
 def _positive(text: str) -> int:

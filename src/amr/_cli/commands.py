@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from amr._cli import grouping, mappers
-from amr._cli.arguments import CSV_OPTIONS, TEXT_OPTIONS
+from amr._cli.arguments import CSV_OPTIONS, SCHEMA_OPTIONS, TEXT_OPTIONS
 from amr._cli.inputs import executor_for, files_of, kind_of, paths_of, source_of
 from amr._cli.question import Question
 from amr._folds.basic import Distinct, Sum
@@ -51,13 +51,18 @@ def _run(given: dict[str, Any]) -> Question:
 def _with_input(job: Job[Any, Any], given: dict[str, Any]) -> Job[Any, Any]:
     """The paths and flags replace the job's own. How it reads them stays."""
     own = job.source
-    if not given.keys() & {"paths", "input", *TEXT_OPTIONS, *CSV_OPTIONS}:
+    if not given.keys() & {"paths", "input", *TEXT_OPTIONS, *CSV_OPTIONS, *SCHEMA_OPTIONS}:
         return job
     if not isinstance(own, FileSource) or job.mapper is None:
         raise ValueError("this job does not read files, so it takes no PATH or input flags")
     kind = given.get("input", own.reading.format)
     text = ["located", "follow", *TEXT_OPTIONS]
-    kept = {"files": [], "parquet": ["located", "columns"], "csv": [*text, *CSV_OPTIONS]}
+    kept = {
+        "files": [],
+        "parquet": ["located", "columns", "types"],
+        "jsonl": [*text, *SCHEMA_OPTIONS],
+        "csv": [*text, *SCHEMA_OPTIONS, *CSV_OPTIONS],
+    }
     options = {
         name: getattr(own.reading, name) for name in ["storage_options", *kept.get(kind, text)]
     }

@@ -10,8 +10,12 @@ from amr._model.seeing.words import visible
 from amr._model.stats import Stats
 
 _ERRORS_SHOWN = 3
-_OPTIONS = "|".join([*JOB_OPTIONS, *TEXT_OPTIONS, *CSV_OPTIONS, "overwrite", "format", "follow"])
+_OPTIONS = "|".join(
+    [*JOB_OPTIONS, *TEXT_OPTIONS, *CSV_OPTIONS, "missing", "overwrite", "format", "follow"]
+)
 _OPTION = re.compile(rf'\b({_OPTIONS})=(?:(False)|True|"([\w,.-]+)"(?: to amr\.csv)?|(?=(\d)))?')
+# Only Python can give `types=` a function, so such advice stays as it is.
+_TYPES = re.compile(r"\btypes=(?:\{'(.*?)': (?!function)(\w+)\}|(?!\{| a function))")
 
 
 def conclude(stats: Stats, seconds: float, given: dict[str, Any]) -> None:
@@ -59,7 +63,8 @@ def as_flags(message: str) -> str:
         value = f" {match[3]}" if match[3] else " " if match[4] else ""
         return f"--{'no-' if match[2] else ''}{match[1].replace('_', '-')}{value}"
 
-    return _OPTION.sub(flag, message)
+    message = _TYPES.sub(lambda it: f"--type {it[1]}={it[2]}" if it[1] else "--type", message)
+    return _OPTION.sub(flag, message).replace("give amr.csv --", "pass --")
 
 
 def _say(message: str) -> None:

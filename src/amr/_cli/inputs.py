@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO, Any, Literal
 
-from amr._cli.arguments import CSV_OPTIONS, TEXT_OPTIONS
+from amr._cli.arguments import CSV_OPTIONS, SCHEMA_OPTIONS, TEXT_OPTIONS
 from amr._model import sources
 from amr._model.errors import InputError
 from amr._model.sources import FileSource
@@ -63,6 +63,14 @@ def source_of(kind: str, given: dict[str, Any], **own: Any) -> FileSource:
             raise ValueError(f"{flag} is for CSV; add --input csv")
         if kind == "parquet":
             raise ValueError(f"{flag} is for text, not for Parquet")
+    if kind in ("lines", "files") and given.keys() & SCHEMA_OPTIONS:
+        raise ValueError("--type and --missing are for named fields; add --input csv or jsonl")
+    if "missing" in given:
+        if kind == "parquet":
+            raise ValueError("--missing is for text, not for Parquet")
+        flags["missing"] = given["missing"]
+    if types := dict([*own.pop("types", ()), *given.get("types", ())]):
+        flags["types"] = types
     if "follow" in given and paths_of(given) != ["-"]:  # a pipe is read as it comes in any case
         if kind == "parquet":
             raise ValueError("--follow is for text, not for Parquet")

@@ -91,7 +91,8 @@ def read_number(
         raise not_a_number(text, field, f"; {fix}")
     if or_text:
         return text
-    raise not_a_number(text, field)
+    fix = "; give the source missing= if it means no value, or types= a function that reads it"
+    raise not_a_number(text, field, fix)
 
 
 def plus(a: Any, b: Any) -> Any:

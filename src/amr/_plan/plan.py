@@ -136,7 +136,8 @@ def _flows(
 
 def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -> Step:
     tree = job.reducer if isinstance(job.reducer, Tree) else None
-    reducer = tree.combine if tree else with_decimal(job.reducer, job.source.reading.decimal)
+    marks = job.source.reading.decimal, job.source.reading.thousands
+    reducer = tree.combine if tree else with_decimal(job.reducer, *marks)
     # Sorted values cannot be combined before all are there.
     worth_combining = gains_by_combining(reducer) and settings.sort_key is None
     combines = wanted is Wanted.STATES or settings.window or worth_combining

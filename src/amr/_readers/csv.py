@@ -56,7 +56,7 @@ class CsvReader(LineReader):
         with closing(blocks):
             top = Top(blocks, self.reading)
             header = _header(top, file)
-        if header and self.reading.footer is None:
+        if header and self.reading.footer is None and not self.reading.follow:
             start, line = self._footer(file, header)
             with self._reading_at(file, start):
                 refuse_total(line if start >= top.size else b"", header.dialect)
@@ -145,7 +145,7 @@ class CsvReader(LineReader):
             names = as_named(block.header.names, self.reading)
             folders = folder_columns(block.path, self.reading)
             for name in () if self.reading.ragged else self.reading.wanted:
-                if name not in (*names, *folders, *self.reading.called):
+                if name not in names and name not in folders:
                     raise no_column(name, [*names, *folders], _LACKING)
         except Unreadable as error:
             raise error.at(block.path, None) from None
@@ -197,7 +197,7 @@ class CsvReader(LineReader):
         return (
             f"the row has {kind} cells but {against} {width}, split on "
             f"{header.dialect.delimiter!r}; {short}check delimiter=, escape= and the row's quotes "
-            f"or, {SKIP}"
+            f"or, {SKIP}, or footer= for those below the table"
         )
 
     def named_columns(self, block: TextBlock, names: list[str]) -> Columns | None:

@@ -68,16 +68,17 @@ def _last_lines(data: bytes, count: int, dialect: Dialect) -> int:
     """Where the last `count` lines that are not blank start, or 0 if there are no more."""
     blank, start = b' \t\r\n"' + dialect.delimiter.encode(dialect.encoding, "ignore"), len(data)
     while start and count:
-        end = start
-        start = data.rfind(b"\n", 0, end - 1) + 1
-        start = data.rfind(b"\r", start, end - 1) + 1 or start
-        count -= bool(data[start:end].strip(blank))
+        low = max(start - _LONGEST_TOTAL, 0)  # so as not to copy all the data
+        start = low + len(data[low:start].rstrip(blank))
+        if start > low:
+            line = data.rfind(b"\n", 0, start) + 1
+            start, count = data.rfind(b"\r", line, start) + 1 or line, count - 1
     return start
 
 
 def _total_in(lines: bytes, dialect: Dialect) -> str | None:
-    """The first cell that is filled, if it is such a label and the row has other cells."""
+    """The first cell that is filled, if it is such a label, and not all that the row says."""
     line = lines[:_LONGEST_TOTAL].decode(dialect.encoding, "replace")
     cells = twin.cells(line, dialect) if _TOTAL.search(line) else []
     label = next(filter(None, map(str.strip, cells)), "")
-    return label if cells[1:] and _TOTAL.fullmatch(label) else None
+    return label if (cells[1:] or ":" in label) and _TOTAL.fullmatch(label) else None
