@@ -188,7 +188,7 @@ def test_tolerated_errors_take_little_memory(tmp_path, place):
         import asyncio, sys, psutil, amr
 
         def size_after(count):
-            job = amr.Job(amr.items(["?"] * count + ["1"]), lambda text: [(int(text), 1)], amr.Sum())
+            job = amr.Job(amr.items("?" * count + "1"), lambda text: [(int(text), 1)], amr.Sum())
             result = asyncio.run(amr.run(job, max_errors=None, executor=sys.argv[1]))
             assert result.stats.failed == count
             return psutil.Process().memory_info().rss

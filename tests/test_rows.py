@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import duckdb
+import pandas  # noqa: F401  # pyarrow would import it, which blocks, in the middle of a test
 import polars
 import pytest
 

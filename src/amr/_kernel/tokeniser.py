@@ -154,10 +154,13 @@ def rows(
             row, fault = [], BROKEN if lost else BAD_QUOTE
         end = start + sum(map(len, lines[line : reader.line_num]))
         opening = lines[line].lstrip(b" " * dialect.spaced)
-        lone = len(row) == width == 1 and dialect.quoting and opening.startswith(b'"')
+        # `"",,` is a row of empty cells, unless its writer merely quotes every cell.
+        meant = len(row) == width and dialect.quoting and opening.startswith(b'"')
+        if meant and width > 1 and not row[-1]:
+            meant = not data[start:end].rstrip(b"\r\n").endswith(b'"')
         if fault:
             odd.append((line, start, end, fault))
-        elif lone or "".join(row).strip():
+        elif meant or "".join(row).strip():
             if any(row[width:]) or (len(row) < width and not ragged):
                 odd.append((line, start, end, len(row)))
             else:

@@ -147,8 +147,10 @@ cdef inline Py_ssize_t judge(const Row* row, const Marks* marks, bint ragged) no
 
 cdef bint is_blank(const Row* row, const Marks* marks) noexcept nogil:
     cdef Py_ssize_t i
-    if row.count == row.width == 1 and row.cells[0].quoted:
-        return False  # this is how a table of one column has to write an empty cell
+    cdef const Cell* last = row.cells + row.width - 1
+    if row.count == row.width and row.cells[0].quoted:  # as `rows` in tokeniser.py explains
+        if row.width == 1 or not last.quoted or last.end > last.start:
+            return False
     for i in range(min(row.count, row.width)):
         if has_text(row.cells + i, marks):
             return False

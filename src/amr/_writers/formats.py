@@ -19,6 +19,7 @@ from amr._storage import compression_of
 Line = Callable[[Any, Any], str]
 
 _TSV_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+_MISLEADING = re.compile(r"[,;|\t]|^[\s\ufeff]")  # like another delimiter, padding or a BOM
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NEGATIVE_NUMBER = re.compile(r"-(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _SUFFIXES = {
@@ -52,22 +53,32 @@ class Format(NamedTuple):
 
     def heading(self, columns: Sequence[str]) -> bytes:
         """What comes before rows."""
-        if self.name == "jsonl" or not columns:
-            return b""
-        return self._table([columns])
+        return b"" if self.name == "jsonl" or not columns else self._table([columns], guarded=True)
 
     def rows(self, columns: Sequence[str], rows: list[Row]) -> bytes:
         if self.name == "jsonl":
             return _json_lines(rows, spaced=False)
-        return self._table((map(row.get, columns) for row in rows))
+        return self._table((map(row.get, columns) for row in rows), guarded=len(columns) == 1)
 
-    def _table(self, rows: Iterable[Iterable[Any]]) -> bytes:
+    def _table(self, rows: Iterable[Iterable[Any]], guarded: bool = False) -> bytes:
+        """Readers tell the dialect by the header or a lone column, so those are `guarded`."""
         as_cell = _safe_cell if self.escape_formulas else cell
-        cells = (map(as_cell, row) for row in rows)
-        dialect = "excel-tab" if self.name == "tsv" else "excel"
+        mark, lines = "\t" if self.name == "tsv" else ",", list[str]()
         # It quotes a cell for the characters of its line end, so that must have both.
-        lines: list[str] = []
-        csv.writer(SimpleNamespace(write=lines.append), dialect, lineterminator="\r\n").writerows(cells)
+        usual, quoting = (
+            csv.writer(
+                SimpleNamespace(write=lines.append),
+                delimiter=mark,
+                lineterminator="\r\n",
+                quoting=how,
+            )
+            for how in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
+        )
+        for row in rows:
+            cells = list(map(as_cell, row))
+            (quoting if guarded and any(map(_MISLEADING.search, cells)) else usual).writerow(cells)
+            if not "".join(cells).strip() and lines[-1][0] != '"':  # it would pass for a blank line
+                lines[-1] = f'"{cells[0]}"{lines[-1][len(cells[0]) :]}'
         return _encoded(line[:-2] + "\n" for line in lines)
 
 
