@@ -322,8 +322,8 @@ def test_a_damaged_index_costs_work_and_a_later_format_is_refused(run, saved, ca
     (saved / "index.sqlite").write_bytes(b"not a database" * 100)
     assert [reused(), reused()] == [0, 3]
     assert "index is damaged" in caplog.text and len([*saved.glob("*.damaged")]) == 1
-    change("PRAGMA user_version = 3")
-    with pytest.raises(amr.Error, match=r"format 3.*upgrade amr"):
+    change("PRAGMA user_version = 4")
+    with pytest.raises(amr.Error, match=r"format 4.*upgrade amr"):
         reused()
 
 

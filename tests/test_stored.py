@@ -37,14 +37,14 @@ async def test_a_version_1_checkpoint_is_reused_whole(copy, name):
     for _ in range(2):
         result = await amr.run(job, checkpoint=checkpoint)
         assert (outcome(result), result.stats.reused) == (outcome(fresh), entries)
-        assert not [*checkpoint.folder.glob("*.amr")], "each has been saved again in format 2"
+        assert not [*checkpoint.folder.glob("*.amr")], "each has been saved again"
 
 
 @pytest.mark.parametrize("name", jobs.COMMANDS)
 def test_a_command_reuses_its_version_1_checkpoint(copy, name):
     folder = copy(f"version-1/{name}").folder
     assert jobs.command(name, "--checkpoint", folder) == jobs.command(name)
-    assert not [*folder.glob("*.amr")], "each has been saved again in format 2"
+    assert not [*folder.glob("*.amr")], "each has been saved again"
 
 
 async def test_a_version_1_state_that_a_nan_has_spoilt_is_made_again(copy):
@@ -165,7 +165,7 @@ def test_version_1_pages_are_read():
     from amr._model.gauge import new_gauge
     from amr._runs.runs import Run, read_pages
 
-    description, pages = Archive(STORED).load("pages")
+    description, pages = Archive(STORED).load("pages.amr", 1)
     ((partition, sizes),) = Codec().unpack(description)["runs"]
     merge = kernel.Merge([read_pages(Run(partition, pages, sizes, []), new_gauge())], Codec())
     assert [(key, list(values)) for key, values in merge] == [

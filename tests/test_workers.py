@@ -4,7 +4,6 @@ import asyncio
 import decimal
 import logging
 import os
-import pickle
 import random
 import signal
 import subprocess
@@ -198,7 +197,7 @@ def test_a_slotted_instance_as_the_first_release_stored_it():
     codec = Codec()
     assert codec.loads(codec.dumps(AsAWorkerSawIt())).n == 5
     stored = b"camr._kernel.codec\n_with_filename\n."
-    assert pickle.loads(stored)(compile, ("1", "old", "eval"), "new").co_filename == "new"
+    assert codec.loads(stored)(compile, ("1", "old", "eval"), "new").co_filename == "new"
 
 
 @pytest.mark.parametrize(

@@ -2,41 +2,49 @@
 
 import fcntl
 import hashlib
+import logging
 import os
 import re
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import Literal
 
+from amr._checkpoint.index import FORMAT_VERSION
 from amr._model.checks import StrPath
 from amr._model.errors import Error
-from amr._runs.runs import OnDisk
+from amr._runs.runs import OnDisk, Run
 from amr._storage import reason
 
-Kind = Literal["amr", "split", "state"]  # a file's suffix. All those of format 1 have the first.
+Kind = Literal["split", "state"]  # a file's suffix
 
 _MAGIC = b"amr-ckpt"
-_VERSIONS = {"amr": 1, "split": 2, "state": 2}
 _HEAD = struct.Struct("<8sIQ")  # magic, format version, length of the description
 _CHECKSUM = struct.Struct("<I")
-_OURS = re.compile(r"[0-9a-f]{32}(-\d+)*\.(amr|split|state)(\.[0-9a-f]{16}\.tmp)?")
-_ANSWER = re.compile(r"[0-9a-f]{32}\.(amr|state)")  # a call or a live view: not to be had again
+_DRAFT = re.compile(r"[0-9a-f]{32}(-\d+)*\.\w+\.[0-9a-f]{16}\.tmp")
 
 
 def entry_name(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
+def runs_in(pages: OnDisk, layout: Iterable[tuple[int, list[int]]]) -> list[Run]:
+    """Those of an entry, given each one's partition and page sizes."""
+    runs, offset = [], pages.offset
+    for partition, sizes in layout:
+        runs.append(Run(partition, OnDisk(pages.path, offset), sizes, []))
+        offset += sum(sizes)
+    return runs
+
+
 class Archive:
     def __init__(self, folder: StrPath) -> None:
         self.folder = os.path.abspath(folder)
-        self.former: set[str] = set()  # the names of the entries of format 1
+        self.unusable: set[str] = set()  # whole, but of no use to anyone
         self._lock: int | None = None
-        self._used: set[str] = set()
-        self._adopted: set[str] = set()
+        self._warned = False
 
     def open(self) -> None:
         """Every running job shares a lock, so nothing is removed under one that may read it."""
@@ -44,39 +52,31 @@ class Archive:
             os.makedirs(self.folder, 0o700, exist_ok=True)
             self._lock = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
             fcntl.flock(self._lock, fcntl.LOCK_SH)
-            files = os.listdir(self.folder)
         except OSError as error:
             raise self._failure(error) from error
-        self.former = {file[:-4] for file in files if file[-4:] == ".amr" and _OURS.fullmatch(file)}
 
-    def load(self, name: str, kind: Kind = "amr") -> tuple[bytes, OnDisk] | None:
+    def load(self, file_name: str, version: int = FORMAT_VERSION) -> tuple[bytes, OnDisk] | None:
         """An entry's description and where its pages start, unless it is missing or damaged."""
-        path = os.path.join(self.folder, f"{name}.{kind}")
-        with suppress(OSError, struct.error), open(path, "rb") as file:
-            head = file.read(_HEAD.size)
-            magic, version, length = _HEAD.unpack(head)
-            left = os.fstat(file.fileno()).st_size - _HEAD.size - length - _CHECKSUM.size
-            if (magic, version) != (_MAGIC, _VERSIONS[kind]) or left < 0:
-                return None
-            description = file.read(length)
-            checksum = zlib.crc32(head + description)
-            while block := file.read(min(left, 2**20)):
-                checksum, left = zlib.crc32(block, checksum), left - len(block)
-            if file.read() == _CHECKSUM.pack(checksum):
-                self._used.add(f"{name}.{kind}")
-                return description, OnDisk(path, _HEAD.size + length)
-        return None
+        path = os.path.join(self.folder, file_name)
+        try:
+            return _read(path, version)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, struct.error) as error:
+            self.report(file_name, reason(error) if isinstance(error, OSError) else "it is damaged")
+            return None
 
-    def find(self, editions: list[str], about: object, kind: Kind) -> tuple[bytes, OnDisk] | None:
-        """The first entry that one of these editions has."""
-        entries = (self.load(entry_name(edition, about), kind) for edition in editions)
-        return next(filter(None, entries), None)
+    def report(self, what: str, why: str) -> None:
+        """That saved work cannot be used. Only the first is a warning, as there may be millions."""
+        level, self._warned = logging.INFO if self._warned else logging.WARNING, True
+        message = "checkpoint %s: %s cannot be reused, so its work is done again: %s"
+        logging.getLogger("amr").log(level, message, self.folder, what, why)
 
     def save(self, name: str, kind: Kind, description: bytes, pages: Iterable[bytes] = ()) -> None:
         """A state is replaced. Of a split the first stays: another job may be reading it."""
-        path = os.path.join(self.folder, f"{name}.{kind}")
+        path = os.path.join(self.folder, file_name := f"{name}.{kind}")
         draft = f"{path}.{os.urandom(8).hex()}.tmp"
-        head = _HEAD.pack(_MAGIC, _VERSIONS[kind], len(description))
+        head = _HEAD.pack(_MAGIC, FORMAT_VERSION, len(description))
         try:
             with open(draft, "xb") as file:
                 checksum = 0
@@ -87,18 +87,13 @@ class Archive:
                 if kind == "state":  # it takes the place of the only good one
                     file.flush()
                     os.fsync(file.fileno())
-            if kind == "state" or self.load(name, kind) is None:
+            if kind == "state" or file_name in self.unusable or self.load(file_name) is None:
                 os.replace(draft, path)
-            self._used.add(f"{name}.{kind}")
         except OSError as error:
             raise self._failure(error) from error
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(draft)
-
-    def adopted(self, name: str) -> None:
-        """This entry of format 1 has been saved again in format 2."""
-        self._adopted.add(f"{name}.amr")
 
     def take_over(self) -> bool:
         """Whether no other job has the folder open. If so, none can open it until `close`."""
@@ -109,12 +104,11 @@ class Archive:
             return False
         return True
 
-    def tidy(self, prune: bool) -> None:
-        """Remove the splits that this run had no use for; with `prune`, all such files."""
+    def remove(self, files: Container[str]) -> None:
+        """After `take_over`. The drafts that killed jobs left go too."""
         with suppress(OSError):
-            for file in filter(_OURS.fullmatch, os.listdir(self.folder)):
-                wanted = file in self._used or (_ANSWER.fullmatch(file) and not prune)
-                if file in self._adopted or not wanted:
+            for file in os.listdir(self.folder):
+                if file in files or _DRAFT.fullmatch(file):
                     os.unlink(os.path.join(self.folder, file))
 
     def close(self) -> None:
@@ -123,3 +117,19 @@ class Archive:
 
     def _failure(self, error: OSError) -> Error:
         return Error(f"the checkpoint cannot be written: {reason(error)}", self.folder)
+
+
+def _read(path: str, version: int) -> tuple[bytes, OnDisk]:
+    with open(path, "rb") as file:
+        head = file.read(_HEAD.size)
+        *label, length = _HEAD.unpack(head)
+        left = os.fstat(file.fileno()).st_size - _HEAD.size - length - _CHECKSUM.size
+        if label != [_MAGIC, version] or left < 0:
+            raise ValueError("its head is wrong")
+        description = file.read(length)
+        checksum = zlib.crc32(head + description)
+        while block := file.read(min(left, 2**20)):
+            checksum, left = zlib.crc32(block, checksum), left - len(block)
+        if file.read() != _CHECKSUM.pack(checksum):
+            raise ValueError("its checksum is wrong")
+    return description, OnDisk(path, _HEAD.size + length)

@@ -4,15 +4,18 @@ import asyncio
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain
 
-from amr._checkpoint.editions import Edition, Editions
-from amr._checkpoint.format1.entries import FormerCalls
-from amr._checkpoint.index import Database, Index, marks
+from amr._checkpoint.index import Database, marks
 from amr._checkpoint.inputs import DIGEST_SIZE, Inputs
-from amr._checkpoint.pickles import Pickles
+from amr._checkpoint.migration.calls import FormerCalls
+from amr._checkpoint.work import Work
 from amr._executors.loop.caller import Answer, Given
+from amr._operators.reads import Reads
 from amr._waiting import in_thread, to_the_end
+
+Save = tuple[bytes, Answer, Reads]  # a call's name, its answer, and what it read
 
 _PER_QUERY = 300
 
@@ -21,7 +24,7 @@ _PER_QUERY = 300
 class _Group:
     """Saves that share one commit."""
 
-    saves: list[tuple[bytes, Answer]] = field(default_factory=list)
+    saves: list[Save] = field(default_factory=list)
     done: "asyncio.Task[list[Exception | None]] | None" = None
 
 
@@ -31,29 +34,26 @@ class Calls:
     So equal records each keep an answer of their own, as when a model is sampled.
     """
 
-    def __init__(
-        self,
-        index: Index,
-        editions: Editions,
-        edition: Edition,
-        pickles: Pickles,
-        former: FormerCalls | None,
-    ) -> None:
-        self._index, self._editions, self._edition = index, editions, edition
-        self._pickles, self._former = pickles, former
-        self._inputs = Inputs(editions, edition, pickles.codec)
+    def __init__(self, work: Work, former: FormerCalls | None) -> None:
+        self._work, self._former = work, former
+        self._index, self._edition = work.index, work.edition
+        self._inputs = Inputs(work.editions, work.edition, work.pickles.codec)
         self._group, self._turn = _Group(), asyncio.Lock()
+        self._was_asked = False
 
     def load(self, calls: Sequence[Given]) -> list[tuple[bytes, Answer | None]]:
         """Each call's name, and its answer if that is saved. This blocks."""
         loaded: list[tuple[bytes, Answer | None]] = []
         for at in range(0, len(calls), _PER_QUERY):
-            some = calls[at : at + _PER_QUERY]
+            some, self._was_asked = calls[at : at + _PER_QUERY], True
             names = self._names([self._inputs.digest(*given()) for given in some])
             found = self._find(names)
-            for given, name in zip(some, names, strict=True):
-                answer = self._pickles.unpack(found[name]) if name in found else None
-                loaded.append((name, answer or self._adopt(given, name)))
+            if self._former is not None:
+                missing = {
+                    it: given for it, given in zip(names, some, strict=True) if it not in found
+                }
+                found |= self._former.adopt(missing, self._commit)
+            loaded += [(name, found.get(name)) for name in names]
         return loaded
 
     def _names(self, inputs: list[bytes]) -> list[bytes]:
@@ -73,29 +73,30 @@ class Calls:
 
         return self._index.use(count)
 
-    def _find(self, names: list[bytes]) -> dict[bytes, bytes]:
-        """Of two editions' answers, the one that was saved first."""
-        query = f"SELECT -rowid, * FROM calls WHERE name IN ({marks(names)})"
-        return {
-            name: answer
-            for _, name, edition, checksum, answer in sorted(self._index.read(query, *names))
-            if edition in self._edition.names
-            and type(answer) is bytes
-            and zlib.crc32(name + answer) == checksum
-        }
+    def _find(self, names: list[bytes]) -> dict[bytes, Answer]:
+        """Of two answers that are both good, the one that was saved first."""
+        work, found, outdated = self._work, {}, {}
+        changes = cache(work.reads.changes)
+        query = "SELECT rowid, name, edition, reads, checksum, answer FROM calls WHERE name IN"
+        rows = self._index.read(f"{query} ({marks(names)})", *names)
+        for _, name, edition, reads, checksum, data in sorted(rows):
+            if edition not in self._edition.names or name in found:
+                continue
+            if reads and changes(reads):
+                outdated[name] = changes(reads)
+            elif (answer := work.answer_in(name, checksum, data)) is not None:
+                found[name] = answer
+        for name in outdated.keys() - found.keys():
+            work.reads.report(outdated[name])
+        return found
 
-    def _adopt(self, given: Given, name: bytes) -> Answer | None:
-        if self._former is None:
-            return None
-        return self._former.adopt(*given(), lambda answer: self._commit([(name, answer)]) == [None])
-
-    async def save(self, name: bytes, answer: Answer) -> None:
+    async def save(self, name: bytes, answer: Answer, reads: Reads) -> None:
         """Returns once it is committed, with all that came while the last commit was under way.
 
         If cancelled, it still waits for that: the answer has been paid for.
         """
         group, at = self._group, len(self._group.saves)
-        group.saves.append((name, answer))
+        group.saves.append((name, answer, reads))
         if group.done is None:
             group.done = asyncio.create_task(self._flush(group))
         if (problem := (await to_the_end(group.done))[at]) is not None:
@@ -106,29 +107,38 @@ class Calls:
             self._group = _Group()
             return await in_thread(self._commit, group.saves)
 
-    def _commit(self, saves: list[tuple[bytes, Answer]]) -> list[Exception | None]:
+    def _commit(self, saves: list[Save]) -> list[Exception | None]:
         """An answer that cannot be pickled does not take the others with it."""
-        rows = []
+        work, rows = self._work, []
         problems: list[Exception | None] = []
-        for name, answer in saves:
+        for name, answer, reads in saves:
             try:
-                if (data := self._pickles.pack(answer)) is not None:
-                    rows.append((name, self._edition.name, zlib.crc32(name + data), data))
+                if (data := work.pickles.pack(answer)) is not None:
+                    key = name, self._edition.name, work.reads.save(reads)
+                    rows.append((*key, work.job, zlib.crc32(name + data), data))
                 problems.append(None)
             except Exception as error:
                 problems.append(error)
-        change = "INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?)"
+        change = "INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?)"
         self._index.write(lambda database: database.executemany(change, rows))
-        self._editions.review_if_due()
+        work.editions.review_if_due()
         return problems
 
+    def prune(self) -> None:
+        """Delete the calls that this job saved and this run had no use for, if it asked for any."""
+        if not self._was_asked:
+            return
+        work, editions = self._work, self._edition.names
+        lists = self._index.read("SELECT DISTINCT reads FROM calls WHERE job = ?", work.job)
+        current = {name for (name,) in lists if not work.reads.changes(name)}
 
-def prune(database: Database, editions: set[str]) -> None:
-    """Delete the calls that this run did not ask for, and all other editions."""
-    database.create_function("is_good", 1, editions.__contains__)
-    database.execute("DELETE FROM editions WHERE NOT is_good(edition)")
-    database.execute(
-        "DELETE FROM calls WHERE NOT is_good(edition) OR NOT EXISTS (SELECT 1 FROM asked "
-        "WHERE input = substr(name, 1, :size) AND n >= CAST(substr(name, :size + 1) AS INTEGER))",
-        {"size": DIGEST_SIZE},
-    )
+        def delete(database: Database) -> None:
+            database.create_function("is_good", 2, lambda it, of: it in editions and of in current)
+            database.execute(
+                "DELETE FROM calls WHERE job = :job AND NOT (is_good(edition, reads) AND EXISTS ("
+                "SELECT 1 FROM asked WHERE input = substr(name, 1, :size) "
+                "AND n >= CAST(substr(name, :size + 1) AS INTEGER)))",
+                {"size": DIGEST_SIZE, "job": work.job},
+            )
+
+        self._index.write(delete)

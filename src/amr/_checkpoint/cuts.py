@@ -3,6 +3,7 @@
 import hashlib
 import math
 from itertools import pairwise
+from typing import Any
 
 from amr._model.errors import Halt
 from amr._model.gauge import new_gauge
@@ -47,10 +48,22 @@ def content_of(reader: LineReader, piece: Piece) -> str | None:
         if piece == whole(piece.file):
             piece = reader.body(piece.file)  # which is what it will be once the file has grown
         start, end = reader.bounds(piece)
-        digest = hashlib.sha256(ascii((start, end, piece.header)).encode())
+        digest = hashlib.sha256(f"({start}, {end}, {_said(piece.header)})".encode())
         options = reader.reading.storage_options
         for block in fetch(piece.file, start, end, options, 2**20, new_gauge()):
             digest.update(block)
     except (Unreadable, Halt):
         return None
     return digest.hexdigest()
+
+
+def _said(header: Any) -> str:
+    """These words are part of the format, whatever the classes and their fields are called."""
+    if header is None:
+        return "None"
+    it = header.dialect
+    return (
+        f"Header(names={header.names!a}, dialect=Dialect(delimiter={it.delimiter!a}, "
+        f"quoting={it.quoting}, escape={it.escape!a}, spaced={it.spaced}, "
+        f"encoding={it.encoding!a}))"
+    )

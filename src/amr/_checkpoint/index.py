@@ -9,18 +9,23 @@ from collections.abc import Callable, Sized
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from amr._checkpoint.migration.tables import upgrade_tables
 from amr._model.errors import Error
 from amr._storage import reason
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _PATIENCE = 60  # seconds to wait for another job's commit
 _DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 _TABLES = [
     "editions (edition TEXT PRIMARY KEY, role TEXT, title TEXT, names BLOB)",
-    "adoptions (former TEXT PRIMARY KEY, edition TEXT)",
-    "calls (name BLOB, edition TEXT, checksum INTEGER, answer BLOB, PRIMARY KEY (name, edition))",
+    "calls (name BLOB, edition TEXT, reads TEXT, job TEXT, checksum INTEGER, answer BLOB,"
+    " PRIMARY KEY (name, edition, reads))",
+    "reads (name TEXT PRIMARY KEY, list TEXT)",
+    "written (edition TEXT, path BLOB, PRIMARY KEY (edition, path))",
+    "outputs (split TEXT, reads TEXT, PRIMARY KEY (split, reads))",
+    "owners (name TEXT, job TEXT, PRIMARY KEY (name, job))",
     "cuts (file TEXT PRIMARY KEY, stamp TEXT, size INTEGER, edges TEXT)",
     "splits (file TEXT, stamp TEXT, start INTEGER, end INTEGER, content TEXT,"
     " PRIMARY KEY (file, stamp, start, end))",
@@ -121,6 +126,7 @@ class Index:
                 time.sleep(0.005)
         with database:
             database.execute("BEGIN IMMEDIATE")
+            upgrade_tables(database)
             for table in _TABLES:
                 database.execute(f"CREATE TABLE IF NOT EXISTS {table}")
             database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

@@ -10,6 +10,7 @@ from typing import Any
 
 from amr._checkpoint.editions import Edition, Editions
 from amr._checkpoint.fingerprint.digests import fingerprint
+from amr._checkpoint.fingerprint.reach import Reach
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
 from amr._kernel.picklers import Pickler
@@ -25,10 +26,12 @@ _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 class Inputs:
     """Those of one function. It can reach the code in them, such as the methods of a record."""
 
-    def __init__(self, editions: Editions, edition: Edition, codec: Codec) -> None:
+    def __init__(
+        self, editions: Editions, edition: Edition, codec: Codec, rules: type[Reach] = Reach
+    ) -> None:
         self._editions, self._subject, self._codec = editions, edition.subject, codec
-        self._labels: dict[Any, str] = {kind: kind.__qualname__ for kind in edition.classes}
-        self._lock = threading.Lock()
+        self._labels: dict[Any, str] = {kind: kind.__qualname__ for kind in edition.start.classes}
+        self._rules, self._lock = rules, threading.Lock()
 
     def digest(self, first: Any, sides: Sequence[Iterable[Any]]) -> bytes:
         """Of a record, or of a key and its values on each side."""
@@ -55,7 +58,7 @@ class Inputs:
             raise InputError(f"with a checkpoint, items must be picklable: {error}") from error
 
     def _walked(self, value: Any) -> str:
-        return ascii(fingerprint({"": value}, self._subject.home, ()).digests)
+        return ascii(fingerprint({"": value}, self._subject.home, (), rules=self._rules).digests)
 
     def _label(self, code: type | FunctionType) -> str:
         name = code.__qualname__

@@ -2,14 +2,18 @@
 
 import logging
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from amr._kernel.codec import Codec
-from amr._kernel.picklers import find
+from amr._kernel.picklers import find, stored_name
 from amr._model.sources import FileSource, Source
 from amr._model.urls import secrets_in
-from amr._readers.file import File
+from amr._storage import InputFile
+
+
+class Unloadable(Exception):
+    """Says why."""
 
 
 def secrets_of(sources: Iterable[Source]) -> set[bytes]:
@@ -17,7 +21,7 @@ def secrets_of(sources: Iterable[Source]) -> set[bytes]:
     secrets = set()
     for source in sources:
         if source.reading.format == "files" and source.reading.storage_options:
-            secrets.add(File.__module__.encode())
+            secrets.add(stored_name(InputFile).encode())  # which each of them holds
         for given in source.inputs if isinstance(source, FileSource) else ():
             found = secrets_in(given) if isinstance(given, str) else []
             secrets |= {match[0].encode("utf-8", "surrogatepass") for match in found}
@@ -55,21 +59,23 @@ class Pickles:
             )
         return True
 
-    def unpack(self, packed: bytes, with_pages: bool = False) -> Any:
-        """Or `None`, if a class that it needs has gone."""
+    def unpack(
+        self, packed: bytes, with_pages: bool = False, stand_ins: Mapping[str, Any] | None = None
+    ) -> Any:
+        """Raises `Unloadable` if, say, a class that it needs has gone."""
         definitions, data = pickle.loads(packed)
         for token, (module, name, definition) in definitions.items():
             if definition is None and (kind := self._find(module, name, True)) is not None:
                 known = self.codec.token(kind)  # from now on, the codec and its workers know it
                 if known != token and with_pages:
-                    return None
+                    raise Unloadable(f"the class {name} has moved, or has other fields")
                 data = data.replace(token, known)
         try:
-            if not definitions:
-                return self.codec.loads(data)
-            return self.codec.unpack(pickle.dumps((definitions, data)))
-        except (pickle.UnpicklingError, ImportError, AttributeError):
-            return None
+            if definitions:
+                self.codec.define(definitions)
+            return self.codec.loads(data, stand_ins)
+        except Exception as error:  # any class's own code may fail
+            raise Unloadable(f"{type(error).__name__}: {error}") from error
 
     def _find(self, module: str, name: str, anywhere: bool = False) -> type | None:
         """A script's module has one name when it is run, and another when it is imported."""

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from amr._checkpoint.archive import Archive, entry_name
+from amr._checkpoint.archive import entry_name, runs_in
 from amr._checkpoint.cuts import content_of, cut_at
-from amr._checkpoint.editions import Edition
-from amr._checkpoint.format1.entries import FormerSplits
-from amr._checkpoint.index import Database, Index
-from amr._checkpoint.migration.windows import convert_split
-from amr._checkpoint.pickles import Pickles
+from amr._checkpoint.index import Database
+from amr._checkpoint.migration.splits import FormerSplits
+from amr._checkpoint.pickles import Unloadable
+from amr._checkpoint.work import Work
 from amr._model.errors import InputError
 from amr._model.gauge import new_gauge
 from amr._model.sources import Reading
@@ -21,7 +20,7 @@ from amr._operators.task import Outcome
 from amr._readers.lines import LineReader
 from amr._readers.reader import reader_for
 from amr._readers.splits import Piece
-from amr._runs.runs import OnDisk, Run, read_pages
+from amr._runs.runs import Run, read_pages
 from amr._storage import InputFile, is_remote, is_url
 
 _COUNTED = "records", "pairs", "bytes", "counters", "time_form", "fields_found", "fields_seen"
@@ -34,19 +33,13 @@ class _HasSecret(Exception):
 class Splits:
     """Those of one stage. A file with the size and version that it had is trusted unread."""
 
-    def __init__(
-        self,
-        index: Index,
-        archive: Archive,
-        edition: Edition,
-        reading: Reading,
-        pickles: Pickles,
-        former: FormerSplits | None,
-    ) -> None:
-        self._index, self._archive, self._edition = index, archive, edition
-        self._reader, self._pickles, self._former = reader_for(reading), pickles, former
+    def __init__(self, work: Work, reading: Reading, former: FormerSplits | None) -> None:
+        self._index, self._archive, self._edition = work.index, work.archive, work.edition
+        self._work, self._pickles, self._reads = work, work.pickles, work.reads
+        self._reader, self._former = reader_for(reading), former
+        self._used: set[str] = set()  # the entries that this run has loaded or saved
         self._contents: dict[Piece, str | None] = {}  # as they were before they were mapped
-        self.files: set[tuple[str, str]] = set()  # that this run has read, with their stamps
+        self._files: set[tuple[str, str]] = set()  # that this run has read, with their stamps
 
     def _known_as(self, file: InputFile) -> tuple[str, str]:
         key = entry_name(self._edition.names[0], file.name, file.location)
@@ -62,7 +55,7 @@ class Splits:
     def cut(self, file: InputFile, size: int) -> list[Piece]:
         """As it was cut before, whatever else has changed, to find its splits."""
         key, stamp = self._known_as(file)
-        self.files.add((key, stamp))
+        self._files.add((key, stamp))
         before, edges = None, []
         for row in self._index.read("SELECT stamp, size, edges FROM cuts WHERE file = ?", key):
             with suppress(ValueError, TypeError):  # it is damaged
@@ -75,6 +68,7 @@ class Splits:
             pieces = self._reader.cut(file, size)
         if before != stamp:
             edges = [piece.end or 0 for piece in pieces]
+            self._work.own(key)
             self._index.put("cuts", key, stamp, size, json.dumps(edges))
         return pieces
 
@@ -97,17 +91,31 @@ class Splits:
 
     def load(self, piece: Piece) -> Outcome | None:
         self._contents[piece] = self._content(piece)
-        for numbered in False, True:
-            entry = self._archive.find(self._edition.names, self._about(piece, numbered), "split")
-            if entry and (saved := self._pickles.unpack(entry[0], with_pages=True)) is not None:
-                return None if convert_split(saved) else self._outcome(saved, entry[1])
-        return self._former.adopt(piece, self._outcome, self.save) if self._former else None
+        abouts = [self._about(piece, numbered) for numbered in (False, True)]
+        splits = [entry_name(edition, it) for it in abouts for edition in self._edition.names]
+        changes: list[str] = []
+        for split in dict.fromkeys(splits):
+            for (reads,) in self._index.read("SELECT reads FROM outputs WHERE split = ?", split):
+                if changed := self._reads.changes(reads):
+                    changes = changed
+                elif (outcome := self._load(f"{entry_name(split, reads)}.split")) is not None:
+                    return outcome
+        self._reads.report(changes)
+        return self._former.adopt(piece, splits, self._outcome, self.save) if self._former else None
 
-    def _outcome(self, saved: dict[str, Any], pages: OnDisk) -> Outcome:
-        runs, offset = [], pages.offset
-        for partition, sizes in saved["runs"]:
-            runs.append(Run(partition, OnDisk(pages.path, offset), sizes, []))
-            offset += sum(sizes)
+    def _load(self, file: str) -> Outcome | None:
+        if (entry := self._archive.load(file)) is None:
+            return None
+        try:
+            saved = self._pickles.unpack(entry[0], with_pages=True)
+        except Unloadable as error:
+            self._archive.report(file, str(error))
+            self._archive.unusable.add(file)
+            return None
+        self._used.add(file)
+        return self._outcome(saved, runs_in(entry[1], saved["runs"]))
+
+    def _outcome(self, saved: dict[str, Any], runs: list[Run]) -> Outcome:
         tally = Tally(reused=1, **{name: saved[name] for name in _COUNTED if name in saved})
         for message, details in saved["errors"]:
             vars(error := InputError(message)).update(details)
@@ -130,10 +138,39 @@ class Splits:
             return False
         about = self._about(piece, numbered=self._reader.reading.located or bool(errors))
         with suppress(_HasSecret):
-            name = entry_name(self._edition.name, about)
+            split, reads = entry_name(self._edition.name, about), self._reads.save(outcome.reads)
+            name = entry_name(split, reads)
+            self._index.put("outputs", split, reads, on_conflict="IGNORE")
+            self._work.own(f"{name}.split")
+            self._used.add(f"{name}.split")
             self._archive.save(name, "split", description, self._pages(outcome.runs))
             return True
         return False
+
+    def tidy(self) -> None:
+        """Delete what this job saved and this run had no use for, if it read any file."""
+        if not self._files:
+            return
+        stamps = dict(self._files)
+        gone = self._work.keep_only(
+            self._used | stamps.keys(), lambda it: not it.endswith(".state")
+        )
+        self._archive.remove(gone)
+
+        def is_gone(split: str, reads: str) -> bool:
+            return f"{entry_name(split, reads)}.split" in gone
+
+        def is_past(file: str, stamp: str) -> bool:
+            return file in gone or stamps.get(file, stamp) != stamp
+
+        def forget(database: Database) -> None:
+            database.create_function("is_gone", 2, is_gone)
+            database.create_function("is_past", 2, is_past)
+            database.execute("DELETE FROM outputs WHERE is_gone(split, reads)")
+            for table in "cuts", "splits":
+                database.execute(f"DELETE FROM {table} WHERE is_past(file, stamp)")
+
+        self._index.write(forget)
 
     def _pages(self, runs: list[Run]) -> Iterator[bytes]:
         for run in runs:
@@ -149,9 +186,3 @@ def _was_touched(file: InputFile) -> bool:
         return not is_url(file.location) and str(os.stat(file.location).st_mtime_ns) != file.version
     except OSError:
         return True
-
-
-def forget_other_files(database: Database, files: set[tuple[str, str]]) -> None:
-    database.create_function("is_read", 2, lambda *file: file in files)
-    for table in "cuts", "splits":
-        database.execute(f"DELETE FROM {table} WHERE NOT is_read(file, stamp)")

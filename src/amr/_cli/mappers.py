@@ -8,6 +8,7 @@ from unicodedata import category, normalize
 from amr._model.cells import cell
 from amr._model.errors import BadRecord
 from amr._model.fields import By, Grouping
+from amr._model.identity import known_as
 from amr._model.sources import Located
 
 _ASCII = bytes(range(128))
@@ -37,21 +38,25 @@ def words_in(text: str, lower: bool) -> list[str]:
     return [word for word in text.split() if any(map(str.isalpha, word))]  # not marks alone
 
 
+@known_as("count_words")
 def count_words(lower: bool, lines: list[str]) -> Iterable[tuple[str, int]]:
     texts = lines if sum(map(len, lines)) > _MOST_JOINED else ["\n".join(lines)]
     return zip(chain.from_iterable(words_in(text, lower) for text in texts), repeat(1))
 
 
+@known_as("index_words")
 def index_words(lower: bool, with_lines: bool, found: Located[str]) -> Iterator[tuple[str, str]]:
     place = f"{found.path}:{found.line}" if with_lines else found.path
     for word in dict.fromkeys(words_in(found.record, lower)):
         yield word, place
 
 
+@known_as("count_line")
 def count_line(line: str) -> list[tuple[str, int]]:
     return [(line, 1)]
 
 
+@known_as("ByText", lambda it: {"fields": it.fields})
 class ByText(By):
     """`by`, where a key that is true, false, an array or an object is its JSON text."""
 
@@ -65,6 +70,7 @@ class ByText(By):
         return list(map(_as_key, column))
 
 
+@known_as("ByPresent", lambda it: {"fields": it.fields})
 class ByPresent(ByText):
     """`ByText`, where a record that lacks a field is an error. One that has null is not."""
 
@@ -83,6 +89,14 @@ def _as_key(value: Any) -> Any:
     return cell(value) if type(value) in _NOT_KEYS else value
 
 
+@known_as(
+    "ByPosition",
+    lambda it: {
+        "fields": it.fields,
+        "wanted": [name for name, _ in it._wanted],
+        "delimiter": it.delimiter,
+    },
+)
 class ByPosition(Grouping):
     """Like `by`, for lines that are split into fields. The value holds those in `wanted`."""
 
@@ -103,6 +117,7 @@ class ByPosition(Grouping):
         return [(key, {name: fields[at] for name, at in self._wanted} if self._wanted else 1)]
 
 
+@known_as("ByPath", lambda it: {"fields": it.fields, "wanted": it._wanted})
 class ByPath(Grouping):
     """Like `ByText`, for fields such as `2` or `tags.1`, in which a number is a position."""
 

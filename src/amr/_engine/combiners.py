@@ -9,11 +9,13 @@ from typing import Any
 
 from amr._engine.workers import Workers
 from amr._model.functions import is_async
+from amr._operators.reads import Reads, include
 from amr._operators.task import Combine, Combined, Combiners, Outcome, Task
 from amr._plan.plan import Stage
 from amr._waiting import task_group
 
-_Request = tuple[tuple[Any, list[Any]], "asyncio.Future[Combined]"]
+_Answer = asyncio.Future[tuple[Combined, Reads | None]]
+_Request = tuple[tuple[Any, list[Any]], _Answer]
 
 _SECONDS = 0.01  # of work in a task; slower calls have a task each
 
@@ -29,9 +31,10 @@ class _Requests:
         self._numbers, self._most = count(), 1
 
     async def combine(self, key: Any, values: list[Any]) -> Combined:
-        answer = asyncio.get_running_loop().create_future()
+        answer: _Answer = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait(((key, values), answer))
-        combined: Combined = await answer
+        combined, reads = await answer
+        include(reads)
         return combined
 
     async def next_task(self) -> Task | None:
@@ -49,7 +52,7 @@ class _Requests:
     async def accept(self, number: int, outcome: Outcome) -> None:
         for (_, answer), combined in zip(self._sent.pop(number), outcome.value, strict=True):
             if not answer.cancelled():
-                answer.set_result(combined)
+                answer.set_result((combined, outcome.reads))
 
 
 @asynccontextmanager

@@ -71,7 +71,8 @@ async def resources(
             events.observers.append(reporter)
         share = (None if settings.memory else executor.task_memory()) or memory // count
         space = Space(scratch, table=share // 2, keep=share // 8)
-        yield plan, Program([stage.step for stage in plan.stages], space), workers, store
+        steps = [stage.step for stage in plan.stages]
+        yield plan, Program(steps, space, notes_reads=bool(checkpoints)), workers, store
         if checkpoints is not None:
             await in_thread(checkpoints.finish)
 

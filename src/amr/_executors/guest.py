@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from amr._kernel.codec import Codec
@@ -12,6 +12,7 @@ from amr._model.gauge import Gauge
 from amr._operators.blame import blame, portable
 from amr._operators.execute import execute
 from amr._operators.program import Runtime
+from amr._operators.reads import Reads
 from amr._operators.task import Combine, MapChunks, MapFiles, MapResults, Outcome, Reduce, Task
 
 
@@ -51,9 +52,9 @@ class Guest:
         step = program.steps[task.step]
         try:
             if isinstance(task.action, MapFiles | MapChunks | MapResults):
-                self._enter("mapper", step.mapper)
+                self._enter("mapper", step.mapper, program.notes_reads)
             elif isinstance(task.action, Reduce | Combine):
-                self._enter("reducer", step.reducer)
+                self._enter("reducer", step.reducer, program.notes_reads)
         except Error as error:
             return portable(error, self.codec)
         outcome = execute(task, Runtime(program, self.codec), gauge)
@@ -65,11 +66,12 @@ class Guest:
                 portable(answer, self.codec)
         return outcome
 
-    def _enter(self, role: str, function: Any) -> None:
+    def _enter(self, role: str, function: Any, notes_reads: bool) -> None:
         manager = unwrap(function)
         with self._lock:
             if is_manager(manager) and id(manager) not in self._entered:
-                self._stack.enter_context(_entered(role, manager))
+                with Reads(manager, shared=True) if notes_reads else nullcontext():
+                    self._stack.enter_context(_entered(role, manager))
                 self._entered.add(id(manager))
 
     def leave(self) -> Error | None:

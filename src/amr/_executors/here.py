@@ -1,7 +1,7 @@
 """What the executors in the caller's process share: its functions are the caller's own objects."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from typing import Any
 
 from amr._executors.executor import Executor
@@ -9,6 +9,7 @@ from amr._model.errors import Place
 from amr._model.functions import is_async, is_manager, unwrap
 from amr._operators.blame import blame
 from amr._operators.program import Program, Runtime
+from amr._operators.reads import Reads
 from amr._waiting import in_thread
 
 
@@ -33,7 +34,8 @@ class InProcess(Executor):
                     managers.setdefault(id(unwrap(function)), (role, unwrap(function)))
         async with AsyncExitStack() as stack:
             for role, manager in managers.values():
-                await stack.enter_async_context(_entered(role, manager))
+                with Reads(manager, shared=True) if program.notes_reads else nullcontext():
+                    await stack.enter_async_context(_entered(role, manager))
             yield
 
 

@@ -8,16 +8,14 @@ in every value, and on the way home would overwrite the methods of the user's ow
 import io
 import pickle
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from types import MemberDescriptorType
 from typing import Any
 
-from amr._kernel.picklers import Pickler, ValuePickler, find, is_local, reseed
-from amr._kernel.picklers import _with_filename as _with_filename  # format 1 names it here
+from amr._kernel.picklers import OWN, Pickler, ValuePickler, find, is_local, on_package, reseed
 
 _Definition = tuple[str, str, bytes | None]  # module, qualified name, the class by value
-# Checkpoints of format 1 name `File` and `InputFile` by these modules.
-_MOVED = {"amr._io.records": "amr._readers.file", "amr._io.storage": "amr._storage"}
 
 
 class Codec:
@@ -33,13 +31,15 @@ class Codec:
         _TokenPickler(file, self).dump(value)
         return file.getvalue()
 
-    def loads(self, data: bytes) -> Any:
-        if _class_for.__name__.encode() not in data and b"amr._io." not in data:
+    def loads(self, data: bytes, stand_ins: Mapping[str, Any] | None = None) -> Any:
+        """A class or function of amr's is found by its name, in `stand_ins` first."""
+        if b"_class_for" not in data and b"amr._" not in data:
             return pickle.loads(data)
+        own = OWN | dict(stand_ins) if stand_ins else OWN
         try:
-            return _TokenUnpickler(data, self).load()
+            return _TokenUnpickler(data, self, own).load()
         except AttributeError:
-            return _SlotFiller(data, self).load()
+            return _SlotFiller(data, self, own).load()
 
     def pack(self, message: object) -> bytes:
         """Pickle a message together with the definitions of all classes met so far."""
@@ -49,9 +49,12 @@ class Codec:
 
     def unpack(self, packed: bytes | bytearray) -> Any:
         definitions, data = pickle.loads(packed)
+        self.define(definitions)
+        return self.loads(data)
+
+    def define(self, definitions: dict[bytes, _Definition]) -> None:
         with self._lock:
             self._definitions = definitions | self._definitions
-        return self.loads(data)
 
     def ship(self, code: object) -> bytes:
         """Pickle a job's code by value, and name the classes in it for the other side."""
@@ -97,7 +100,7 @@ class Codec:
                 if not isinstance(kind, type):
                     if definition is None:
                         raise pickle.UnpicklingError(f"move class {name} to an importable module")
-                    kind = pickle.loads(definition)
+                    kind = self.loads(definition)
                 self._classes[token] = kind
                 self._tokens.setdefault(kind, token)
             return self._classes[token]
@@ -111,6 +114,7 @@ def _by_value(kind: type) -> bytes | None:
     return None
 
 
+@on_package
 def _class_for(token: bytes) -> type:
     raise pickle.UnpicklingError("only the job's codec can read this pickle")
 
@@ -127,14 +131,17 @@ class _TokenPickler(Pickler):
 
 
 class _ReadsTokens:
-    def __init__(self, data: bytes, codec: Codec) -> None:
+    def __init__(self, data: bytes, codec: Codec, own: Mapping[str, Any]) -> None:
         super().__init__(io.BytesIO(data))  # type: ignore[call-arg]
-        self._codec = codec
+        self._codec, self._own = codec, own
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == (__name__, _class_for.__name__):
-            return self._codec.resolve
-        return super().find_class(_MOVED.get(module, module), name)  # type: ignore[misc]
+        if module.partition(".")[0] == "amr":
+            if name == _class_for.__name__:
+                return self._codec.resolve
+            if name in self._own:
+                return self._own[name]
+        return super().find_class(module, name)  # type: ignore[misc]
 
 
 class _TokenUnpickler(_ReadsTokens, pickle.Unpickler):

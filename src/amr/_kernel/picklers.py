@@ -8,6 +8,7 @@ import functools
 import io
 import pickle
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from types import (
@@ -17,7 +18,12 @@ from types import (
     MemberDescriptorType,
     TracebackType,
 )
-from typing import Any
+from typing import Any, TypeVar
+
+from amr._model.errors import Error, InputError, TaskError
+from amr._model.sources import Located
+
+T = TypeVar("T")
 
 # The homes of the types that cloudpickle, or this module, has a rule for.
 _SPECIAL = {"builtins", "_io", "_weakrefset", "abc", "dataclasses", "functools", "logging"}
@@ -25,6 +31,40 @@ _SPECIAL |= {"typing", "weakref"}
 _PICKLE_KNOWS = BuiltinFunctionType, complex, range, slice, type(...)
 _GLOBAL_GENERATORS = {"random": "_inst", "numpy.random.mtrand": "_rand"}
 _GENERATOR_TYPES = {"random": ["Random"], "numpy.random": ["RandomState", "BitGenerator"]}
+
+
+OWN: dict[str, Any] = {}  # amr's code that can be in a stored pickle, by its name there
+_NAMES: dict[Any, str] = {}
+
+
+def stored_as(name: str) -> Callable[[T], T]:
+    """Pickle a class or a function by this name and no module, so that it is free to move."""
+
+    def note(code: T) -> T:
+        OWN[name], _NAMES[code] = code, name
+        return code
+
+    return note
+
+
+def stored_name(code: object) -> str:
+    return _NAMES[code]
+
+
+def on_package(function: Any) -> Any:
+    """Pickles name it as `amr.NAME`. A worker's `amr` is empty, so it is put there from here."""
+    function.__module__ = "amr"
+    setattr(sys.modules["amr"], function.__name__, function)
+    return function
+
+
+@on_package
+def _own(name: str) -> Any:
+    return OWN[name]
+
+
+for _kind in Error, InputError, TaskError, Located:
+    stored_as(_kind.__name__)(_kind)
 
 
 def find(module: str, name: str) -> Any:
@@ -59,6 +99,8 @@ class Pickler(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
         if isinstance(thing, type | FunctionType):
+            if (kind is type or kind is FunctionType) and thing in _NAMES:
+                return _own, (_NAMES[thing],)
             # Whoever has imported cloudpickle may have asked it to send a module by value.
             if "cloudpickle" not in sys.modules and _can_import(thing):
                 return NotImplemented
@@ -156,17 +198,17 @@ def _reduce_exception(error: BaseException) -> Any:
     return make, arguments, *rest
 
 
-# Pickles, stored ones too, name the functions below.
-
-
+@stored_as("_imported")
 def _imported(module: str, name: str) -> Any:
     return getattr(import_module(module), name)
 
 
+@stored_as("_cached")
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+@stored_as("_with_members")
 def _with_members(make: Any, arguments: tuple[Any, ...], members: dict[str, Any]) -> Any:
     error = make(*arguments)
     for name, value in members.items():
@@ -175,6 +217,7 @@ def _with_members(make: Any, arguments: tuple[Any, ...], members: dict[str, Any]
     return error
 
 
+@stored_as("_with_filename")
 def _with_filename(make: Any, arguments: tuple[Any, ...], filename: str) -> CodeType:
     code: CodeType = make(*arguments)
     return code.replace(co_filename=filename)

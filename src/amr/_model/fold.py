@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any, Generic, TypeVar, overload
 
 from amr._model.functions import is_async
+from amr._model.identity import known_as
 
 T = TypeVar("T")
 S = TypeVar("S")
@@ -51,5 +52,6 @@ class Fold(Generic[R]):
         return f"amr.{type(self).__name__}()"
 
 
+@known_as("_same")
 def _same(state: T) -> T:
     return state

@@ -8,6 +8,7 @@ from amr._model.checkpoint import Checkpoint
 from amr._model.checks import StrPath, check_count, check_positive, check_type, parse_size
 from amr._model.errors import brief
 from amr._model.functions import is_async
+from amr._model.identity import known_as
 from amr._model.retry import Retry
 from amr._model.stats import Progress
 from amr._model.window import Window
@@ -120,6 +121,7 @@ def _plain(name: str, value: Any) -> Any:
     return value
 
 
+@known_as("_itself")
 def _itself(value: Any) -> Any:
     return value
 

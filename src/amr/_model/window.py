@@ -3,7 +3,6 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta, tzinfo
-from typing import NamedTuple
 
 from amr._model.checks import check_count, check_positive, check_type
 
@@ -59,15 +58,6 @@ class Window:
             )
         if zone_of(self) and HOUR % step and (step % HOUR or size % HOUR):
             raise ValueError("with a zone, windows must divide an hour, or be whole hours")
-
-
-class Times(NamedTuple):
-    """As format 2 pickled it."""
-
-    pairs: dict[int, int]
-    late: int
-    latest: int
-    form: str
 
 
 def micros_of(window: Window) -> tuple[int, int]:

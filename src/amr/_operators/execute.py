@@ -1,6 +1,7 @@
 """The one function that runs a task, on a thread, in a worker process or on a cluster."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 
 from amr._model.errors import Error, Halt, caused_by
 from amr._model.gauge import Gauge
@@ -8,10 +9,12 @@ from amr._operators.combining import run_combine
 from amr._operators.guard import Guard
 from amr._operators.joining import run_pair, run_survey_sides
 from amr._operators.mapping import run_map
-from amr._operators.program import Runtime
+from amr._operators.program import Program, Runtime
+from amr._operators.reads import Reads
 from amr._operators.reducing import run_merge, run_reduce
 from amr._operators.task import (
     Combine,
+    MapFiles,
     MergeRuns,
     Outcome,
     Pair,
@@ -32,7 +35,7 @@ def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
     guard = Guard(runtime.program.steps[task.step], runtime.codec, gauge, task.timed_out)
     began, cpu = time.perf_counter(), time.thread_time()
     try:
-        with guard.counting():
+        with guard.counting(), _reads(task, runtime.program) as reads:
             outcome = _run(task, runtime, guard)
     except Halt as halt:
         return halt.error
@@ -40,7 +43,16 @@ def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
         return error
     except Exception as error:  # a value that cannot be unpickled, say, or no memory
         return caused_by(Error(f"a task failed: {type(error).__name__}: {error}"), error)
-    return outcome._replace(seconds=time.perf_counter() - began, cpu=time.thread_time() - cpu)
+    seconds, cpu = time.perf_counter() - began, time.thread_time() - cpu
+    return outcome._replace(seconds=seconds, cpu=cpu, reads=reads)
+
+
+def _reads(task: Task, program: Program) -> AbstractContextManager[Reads | None]:
+    """Of the tasks whose work a checkpoint keeps."""
+    if not (program.notes_reads and isinstance(task.action, MapFiles | Combine)):
+        return nullcontext()
+    step = program.steps[task.step]
+    return Reads(step.reducer if isinstance(task.action, Combine) else step.mapper)
 
 
 def _run(task: Task, runtime: Runtime, guard: Guard) -> Outcome:

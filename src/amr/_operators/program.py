@@ -64,6 +64,7 @@ class Program(NamedTuple):
     space: Space
     format: Format | None = None
     storage_options: StorageOptions = None
+    notes_reads: bool = False  # for a checkpoint
 
 
 class Runtime(NamedTuple):

@@ -10,6 +10,7 @@ from amr._model.errors import Error
 from amr._model.instants import Form
 from amr._model.rows import Shape
 from amr._model.survey import Survey
+from amr._operators.reads import Reads
 from amr._operators.tally import Tally
 from amr._readers.records import Block, Chunk
 from amr._readers.splits import Piece
@@ -150,3 +151,4 @@ class Outcome(NamedTuple):
     value: Any = None  # a survey, or the name of a written file
     seconds: float = 0  # that it took where it ran
     cpu: float = 0  # those of them in which its thread had a core
+    reads: Reads | None = None  # of the user's code, under a checkpoint

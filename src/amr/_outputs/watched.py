@@ -21,7 +21,6 @@ from amr._readers.following import Tail
 from amr._runs.runs import Run
 from amr._waiting import in_thread
 
-_FORMAT = 1  # of what is saved
 _FIRST_PAUSE, _PAUSE = 0.1, 3.0  # seconds between saves, which come sooner after a start
 _LEISURE = 10  # saving takes at most one part in this many of the time
 _MOST_CHANGES = 32  # runs that wait for a follower, in each partition
@@ -167,9 +166,7 @@ class Watched(Output):
 
     async def _restore(self, reducers: Reducers, tail: Tail) -> None:
         assert self.workers.checkpoints
-        window = self.stage.step.window
-        about = _FORMAT, window and window.keep
-        state: dict[str, Any] | None = await self.workers.checkpoints.load_state(self.stage, about)
+        state: dict[str, Any] | None = await self.workers.checkpoints.load_state(self.stage)
         tail.pause_at = 0 if state is None else time.monotonic() + self._pause
         if state is None:
             return

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Literal, TextIO, overload
 
+from amr._kernel.picklers import stored_as
 from amr._model.errors import Place
 from amr._model.fields import Field
 from amr._model.gauge import BYTES, Gauge, new_gauge
@@ -17,7 +18,10 @@ from amr._readers.splits import Piece
 from amr._readers.web import web_reads
 from amr._storage import InputFile, StorageOptions, open_bytes, reason
 
+stored_as("InputFile")(InputFile)
 
+
+@stored_as("File")
 @dataclass(frozen=True)
 class File(os.PathLike[str]):
     """One input of `amr.files`. `path` is its path or URL, and `size` its length in bytes."""
@@ -51,6 +55,9 @@ class File(os.PathLike[str]):
         location, store = self._file.location, self._options
         file = _download(location, store) if is_web(location) else open_bytes(location, store)
         return file if mode == "rb" else io.TextIOWrapper(file, encoding, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return File, (self._file, self._options)
 
     def __fspath__(self) -> str:
         return self.path

@@ -19,18 +19,18 @@ from typing import Any, NamedTuple
 
 from amr._checkpoint.fingerprint.bytecode import study
 from amr._checkpoint.fingerprint.contents import bytes_of, content_for
-from amr._checkpoint.fingerprint.origins import ON_HEAP, is_service
-from amr._folds.base import BuiltIn
-from amr._model.fold_cells import layout_of
-from amr._model.sources import Reading
+from amr._checkpoint.fingerprint.origins import ON_HEAP, is_service, package_of
+from amr._checkpoint.fingerprint.ours import is_ours, options_of
+from amr._checkpoint.fingerprint.settings import settings_of, without_incidentals
 
 ATOMS = frozenset([type(None), type(...), bool, int, float, complex, str, bytes])
 INNER = ".#"  # in a name, before a part that the user has no name for
-_NAMED_ITEMS = 32  # of a dict or list, so that a tally in one does not hide its neighbours
+_FIRST_ITEMS = 32  # of a dict or list that is hashed as one: they are hashed with their keys
+_NAMED_ITEMS, _BLOCK_ITEMS = 4096, 1024  # of one that is divided: see `_divided`
 _HOOKS = "__reduce_ex__", "__reduce__", "__getstate__"
 _EMPTY_AT_FIRST = bool, int, float, str, list, dict, set, tuple
+_STANDARD = sys.stdlib_module_names
 _IMMUTABLE = 1 << 8  # a class's flag
-_MODEL = "model", "model_id", "model_name"  # the fields of a client that its answers depend on
 _NO_STATE = {"__dict__", "__weakref__", "__dictoffset__", "__weaklistoffset__"}
 _NO_STATE |= {"__vectorcalloffset__", "__pydantic_fields_set__", "_stop_words_id"}
 
@@ -40,6 +40,14 @@ class Shape(NamedTuple):
     parts: Sequence[tuple[str, Any]] = ()  # that can have names: each as `.field` or `[key]`
     rest: Sequence[Any] = ()
     unordered: bool = False  # whether the order of `rest` is an accident
+    is_coarse: bool = False  # whether its parts could change apart, and yet have no names
+    counts: bool = True  # if not, only its parts do
+
+
+class Block(NamedTuple):
+    """Items of a large dict or list that share one name."""
+
+    items: list[Any]
 
 
 def is_a(thing: object, kinds: Any) -> bool:
@@ -54,13 +62,8 @@ def _inner(values: list[Any]) -> list[tuple[str, Any]]:
     return [(f"{INNER}{at}", value) for at, value in enumerate(values)]
 
 
-def options_of(reading: Reading) -> dict[str, Any]:
-    """Only those that are set, so that a new option voids no work. Credentials come and go."""
-    return {
-        name: value
-        for name, value in reading._asdict().items()
-        if name not in ("storage_options", "named") and value != Reading._field_defaults[name]
-    }
+def by_options(label: str, options: dict[str, Any]) -> Shape:
+    return Shape(label, [(INNER + name, value) for name, value in options.items()])
 
 
 class Anatomy:
@@ -70,6 +73,10 @@ class Anatomy:
         self._kind, self._label, self._users = kind, label, is_users(kind)
         self._theirs = [base for base in kind.__mro__[:-1] if not is_users(base)]
         self._service = any(map(is_service, self._theirs))
+        self._is_client = any(base.__name__.endswith("Client") for base in self._theirs)
+        self._is_model = any("__pydantic_fields_set__" in vars(base) for base in self._theirs)
+        self._is_ours = any(map(is_ours, self._theirs))
+        self._is_librarys = not self._users and package_of(kind.__module__) not in _STANDARD
         self._content = content_for(self._theirs)
         self._lends_bytes = not any(
             "__buffer__" in vars(base) and _is_in_python(base) for base in kind.__mro__
@@ -106,15 +113,29 @@ class Anatomy:
         if kind in copyreg.dispatch_table:
             self._hook = "__reduce__", copyreg.dispatch_table[kind]
 
-    def shape(self, thing: Any) -> Shape:
+    def shape(self, thing: Any, divide: bool) -> Shape:
+        """With `divide`, every item of a dict or a list is a part, or is in one."""
+        if self._is_ours and not self._service and (options := options_of(thing)) is not None:
+            return by_options(self._label, options)
         fields = self._fields(thing)
+        if self._is_model and not self._users:
+            return Shape(self._label, dotted(without_incidentals(fields)))
+        if self._service and not self._is_ours and self._content is None:
+            settings = settings_of(fields, self._is_client)
+            return Shape(self._label, dotted(settings | self._only_added(fields)))
+        shape = self._state(thing, fields, divide)
+        if not self._is_librarys or is_a(thing, (dict, list, tuple)):
+            return shape
+        return shape._replace(parts=list(without_incidentals(dict(shape.parts)).items()))
+
+    def _state(self, thing: Any, fields: dict[str, Any], divide: bool) -> Shape:
         if (known := self._known(thing)) is not None:
-            return Shape(self._label, [*self._only_added(fields), *_inner(known)])
+            return Shape(self._label, [*dotted(self._only_added(fields)), *_inner(known)])
         if self._service:
-            return Shape(self._label, self._only_added(fields))
+            return Shape(self._label, dotted(self._only_added(fields)))
         if self._kind in (MethodType, partial):
             return Shape(self._label, dotted(fields))
-        if (shape := _container(thing)) is not None:
+        if (shape := _container(thing, divide)) is not None:
             return shape._replace(head=self._label, parts=[*shape.parts, *dotted(fields)])
         if self._lends_bytes and (content := bytes_of(thing)) is not None:
             return Shape((self._label, content), dotted(fields))
@@ -135,18 +156,10 @@ class Anatomy:
                 fields[name] = slot.__get__(thing)
         return {name: value for name, value in fields.items() if name not in self._cached}
 
-    def _only_added(self, fields: dict[str, Any]) -> list[tuple[str, Any]]:
-        return dotted(
-            {
-                name: value
-                for name, value in fields.items()
-                if name in self._added or (name in _MODEL and type(value) is str)
-            }
-        )
+    def _only_added(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in fields.items() if name in self._added}
 
     def _known(self, thing: Any) -> list[Any] | None:
-        if is_a(thing, BuiltIn) and not self._users and layout_of(thing) is thing.add:
-            return [thing._arguments]
         if self._content is not None:
             with suppress(Exception):  # such as a closed file, or a sparse tensor
                 return self._content(thing)
@@ -180,22 +193,26 @@ def _shared_generators() -> Iterator[object]:
         yield vars(numpy).get("_rand")
 
 
-def _container(thing: Any) -> Shape | None:
+def _container(thing: Any, divide: bool) -> Shape | None:
     """Of a built-in type or a subclass. Each is copied at once, as the job may be changing it."""
     if is_a(thing, dict):
         base: Any = OrderedDict if is_a(thing, OrderedDict) else dict
         flat = list(chain.from_iterable(base.items(thing)))
         parts = [(INNER, _not_by_default(thing, flat))] if type(thing) is defaultdict else []
-        for at, key in enumerate(flat[: 2 * _NAMED_ITEMS : 2]):
+        if divide:
+            return Shape(None, [*parts, *_divided(flat, 2)])
+        for at, key in enumerate(flat[: 2 * _FIRST_ITEMS : 2]):
             if type(key) is str and len(key) < 100:
                 parts.append((f"[{key!r}]", flat[2 * at + 1]))
                 flat[2 * at + 1] = None
-        return Shape(None, parts, flat)
+        return Shape(None, parts, flat, is_coarse=len(flat) > 0)
     for base in list, tuple:
         if is_a(thing, base):
             items = list(base.__iter__(thing))
-            parts = [(f"[{at}]", item) for at, item in enumerate(items[:_NAMED_ITEMS])]
-            return Shape(None, parts, items[_NAMED_ITEMS:])
+            if divide:
+                return Shape(None, _divided(items, 1))
+            parts = [(f"[{at}]", item) for at, item in enumerate(items[:_FIRST_ITEMS])]
+            return Shape(None, parts, items[_FIRST_ITEMS:], is_coarse=len(items) > 0)
     for base in set, frozenset:
         if is_a(thing, base):
             return Shape(None, (), list(base.__iter__(thing)), unordered=True)
@@ -203,6 +220,30 @@ def _container(thing: Any) -> Shape | None:
         if is_a(thing, base):
             return Shape(None, (), base.__getnewargs__(thing))
     return None
+
+
+def _divided(flat: list[Any], width: int) -> list[tuple[str, Any]]:
+    """A list's items, or a dict's keys and values, so that a tally does not hide its neighbours.
+
+    The middle of a large one is in blocks. Its end is not, since that is where it grows.
+    """
+
+    def named(start: int, stop: int) -> Iterator[tuple[str, Any]]:
+        for at in range(start, stop):
+            key = flat[2 * at] if width == 2 else at
+            if (type(key) is str and len(key) < 100) or (type(key) is int and abs(key) < 2**64):
+                yield f"[{key!r}]", flat[width * at + width - 1]
+            else:
+                yield f"{INNER}{at}", (key, flat[2 * at + 1])
+
+    count = len(flat) // width
+    head = min(count, _NAMED_ITEMS)
+    tail = count - (count - head) % _BLOCK_ITEMS
+    blocks = [
+        (f"{INNER}{at}+", Block(flat[width * at : width * (at + _BLOCK_ITEMS)]))
+        for at in range(head, tail, _BLOCK_ITEMS)
+    ]
+    return [*named(0, head), *blocks, *named(tail, count)]
 
 
 def _not_by_default(table: defaultdict[Any, Any], flat: list[Any]) -> list[Any]:

@@ -41,7 +41,6 @@ _CONTENTS: dict[str, Content] = {
     "_io.BytesIO": lambda it: [BytesIO.getvalue(it)],
     "_io.StringIO": lambda it: [StringIO.getvalue(it)],
     "_struct.Struct": lambda it: [it.format],
-    "amr.SortedMapping": lambda it: [list(it), list(it.values())],
     "builtins.builtin_function_or_method": lambda it: [it.__module__, it.__qualname__, it.__self__],
     "builtins.mappingproxy": lambda it: [dict(it)],
     **{f"builtins.dict_{view}": lambda it: [list(it)] for view in ("keys", "values", "items")},

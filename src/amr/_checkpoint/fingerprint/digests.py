@@ -7,6 +7,7 @@ be left out while the other counts. A name's digest covers the names below it bu
 import hashlib
 import marshal
 import re
+import sys
 from collections import ChainMap, deque
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,9 +17,9 @@ from amr._checkpoint.fingerprint.bytecode import ANY_NAME
 from amr._checkpoint.fingerprint.reach import Definition, Reach
 
 IGNORED = ""
+SECRET = "secret"  # for the digest of a credential
 LISTING = ".*"  # after a name: which fields or keys it has
 _DEPTH = 8  # of names below a global
-_NAMES = 2000  # below one global
 _LARGE = 500  # objects: a value with more is not walked again for the next name
 _BLOCK = 4096  # atoms that are hashed at once, while the loop waits for the GIL
 
@@ -27,6 +28,8 @@ class Fingerprint(NamedTuple):
     digests: dict[str, str]
     classes: list[type]  # of the user's
     fixed: dict[str, object]  # what is bound to each name that the function never assigns to
+    coarse: set[str]  # the names that stand for several items of a dict or a list
+    packages: set[str]  # the libraries that are named
 
 
 def fingerprint(
@@ -34,12 +37,13 @@ def fingerprint(
     home: str | None,
     ignore: Collection[str],
     like: Fingerprint | None = None,
+    rules: type[Reach] = Reach,
 ) -> Fingerprint:
     """Of all that `roots` lead to. The globals of the module `home` go by their bare names.
 
     One that is to be compared with an earlier one, `like`, gives names to the same things.
     """
-    reach = Reach(home, reserved=roots)
+    reach = rules(home, reserved=roots)
     walk = _Walk(reach, ignore, like)
     for name, value in roots.items():
         walk.add(name, value)
@@ -51,7 +55,8 @@ def fingerprint(
         for name, value in walk.bound.items()
         if stores.isdisjoint([ANY_NAME, *re.findall(r"\w+|\[", name)])
     }
-    return Fingerprint(walk.digests, reach.classes, fixed)
+    packages = reach.packages - {"amr", "None", *sys.stdlib_module_names}
+    return Fingerprint(walk.digests, reach.classes, fixed, walk.coarse, packages)
 
 
 def _bytes(plain: Any) -> bytes:
@@ -62,6 +67,7 @@ class _Walk:
     def __init__(self, reach: Reach, ignore: Collection[str], like: Fingerprint | None) -> None:
         self.digests: dict[str, str] = {}
         self.bound: dict[str, object] = {}
+        self.coarse: set[str] = set()
         self._reach, self._like = reach, like
         self._glances: dict[int, tuple[str, object]] = {}
         self._ignore = {*ignore}
@@ -70,29 +76,36 @@ class _Walk:
     def add(self, root: str, value: Any) -> None:
         queue: deque[tuple[str, Any, dict[int, Any]]] = deque([(root, value, {})])
         large: dict[int, Any] = {}
-        room = _NAMES
+        room = self._reach.most_names
         self.bound[root] = value.kind if type(value) is Definition else value
         while queue:
             name, thing, above = queue.popleft()
             if (bare := name.rstrip("'")) in self._ignore or bare.endswith(self._endings):
                 self.digests[name] = IGNORED
                 continue
+            if self._reach.is_secret(name, thing):
+                self.digests[name] = SECRET
+                continue
             shape, divide = Shape(None, (), [thing]), False
             if type(thing) not in ATOMS and id(thing) not in above:
-                shape = self._reach.shape(thing)
                 above = {**above, id(thing): (len(above), thing)}
                 divide = len(above) <= _DEPTH and room > 0
                 divide = name + LISTING in self._like.digests if self._like else divide
+                shape = self._reach.shape(thing, divide)
+            if shape.is_coarse:
+                self.coarse.add(name)
             if divide:
                 room -= len(shape.parts)
                 suffixes = [suffix for suffix, _ in shape.parts]
-                self.digests[name + LISTING] = hashlib.sha256(_bytes(suffixes)).hexdigest()[:32]
+                if shape.counts:
+                    self.digests[name + LISTING] = hashlib.sha256(_bytes(suffixes)).hexdigest()[:32]
                 queue.extend((name + suffix, part, above) for suffix, part in shape.parts)
                 if name in self.bound and self._reach.only_user_assigns(thing):
                     self.bound |= {name + suffix: part for suffix, part in shape.parts}
                 shape = shape._replace(parts=())
             seen: dict[int, Any] = {}
-            self.digests[name] = self._digest(name, shape, ChainMap(seen, above, large))
+            if shape.counts:
+                self.digests[name] = self._digest(name, shape, ChainMap(seen, above, large))
             if len(seen) > _LARGE:
                 large |= seen
 
@@ -102,6 +115,7 @@ class _Walk:
         stack: list[Any] = []
         while True:
             parts = [part for part in shape.parts if not part[0].endswith(self._endings)]
+            parts = [part for part in parts if not self._reach.is_secret(*part)]
             told = [part if type(part[1]) in ATOMS else part[0] for part in parts]
             digest.update(_bytes((shape.head, told, len(shape.rest))))
             stack += [value for _, value in parts if type(value) not in ATOMS]

@@ -26,7 +26,15 @@ _SERVICE = re.compile(
 )
 _SERVICE_IF_CLOSED = re.compile(r".*(Channel|Connection|Connector|Engine|Pool|Session|Transport)")
 _CLOSERS = {"close", "aclose", "disconnect", "dispose"}
-_OUR_SERVICES = {"RateLimit", "Cluster", "Stream", "Live", "Stats", "Checkpoint", "Codec"}
+_OUR_SERVICES = {
+    "RateLimit",
+    "ProcessPool",
+    "DaskExecutor",
+    "Stream",
+    "Live",
+    "Stats",
+    "Checkpoint",
+}
 
 
 def package_of(module: object) -> str:
@@ -34,7 +42,7 @@ def package_of(module: object) -> str:
 
 
 @cache
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     path = Path(file).resolve()
     return (
         path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
@@ -46,10 +54,35 @@ def _is_installed(file: str) -> bool:
 @cache
 def _recorded_in(folder: Path) -> set[str]:
     """What `pip install --target` has put there, perhaps beside the user's own code."""
+    return {name for record in _records(folder) for name in _top_names(record)}
+
+
+def _records(folder: Path) -> list[Path]:
     with suppress(OSError, ValueError):
-        records = (record.read_text() for record in folder.glob("*.dist-info/RECORD"))
-        return {name for text in records for name in re.findall(r"(?m)^[^/,\n]+", text)}
+        return sorted(folder.glob("*.dist-info/RECORD"))
+    return []
+
+
+def _top_names(record: Path) -> set[str]:
+    with suppress(OSError, ValueError):
+        return set(re.findall(r"(?m)^[^/,\n]+", record.read_text()))
     return set()
+
+
+def version_of(package: str) -> str:
+    """The names and versions of the distributions that it came in. Nothing is imported."""
+    try:
+        spec = find_spec(package)
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None or not (places := spec.submodule_search_locations or [spec.origin or ""]):
+        return ""
+    place = Path(next(iter(places)))
+    records = _records(place.parent)
+    named = [it for it in records if it.parent.name.lower().startswith(f"{package.lower()}-")]
+    found = named or [record for record in records if place.name in _top_names(record)]
+    declared = namespace_of(sys.modules.get(package)).get("__version__", "")
+    return " ".join(record.parent.stem for record in found) or str(declared)
 
 
 def namespace_of(module: Any) -> dict[str, Any]:
@@ -92,7 +125,7 @@ class Users:
         return "__file__" not in parent or self.has(parent)
 
     def _has_file(self, package: str, path: str) -> bool:
-        return package in self._packages or not (package == "amr" or _is_installed(path))
+        return package in self._packages or not (package == "amr" or is_installed(path))
 
     def has_class(self, kind: type) -> bool:
         if id(kind) not in self._classes:

@@ -8,9 +8,11 @@ from importlib.util import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from amr._checkpoint.fingerprint.anatomy import Anatomy, Shape, dotted, is_a
+from amr._checkpoint.fingerprint.anatomy import Anatomy, Block, Shape, by_options, dotted, is_a
 from amr._checkpoint.fingerprint.bytecode import Code, study
 from amr._checkpoint.fingerprint.origins import Users, namespace_of, package_of
+from amr._checkpoint.fingerprint.ours import Identity, name_of_code
+from amr._checkpoint.secrets import is_credential
 
 # A class's other dunder data is derived from these, and is apt to hold addresses and line numbers.
 _DECLARED = {
@@ -47,17 +49,28 @@ if sys.version_info >= (3, 14):
 class Reach:
     """Gives each object's shape, and adds to `roots` the globals and classes that it names."""
 
+    anatomy = Anatomy
+    most_names = 10_000  # below one global
+
     def __init__(self, home: str | None, reserved: Iterable[str]) -> None:
         self.roots: deque[tuple[str, Any]] = deque()
         self.classes: list[type] = []  # the user's
         self.stores: set[str] = set()  # what the user's code assigns to, once objects are made
+        self.packages: set[str] = set()  # the libraries that it names
         self._home, self._users = home, Users(home)
         self._labels: dict[Any, tuple[str, object]] = {}  # the object is held, to keep its id
         self._taken = set(reserved)
         self._anatomies: dict[int, Anatomy] = {}
 
-    def shape(self, thing: Any) -> Shape:
+    def is_secret(self, name: str, value: Any) -> bool:
+        return (type(value) in (str, bytes) or value is None) and is_credential(name)
+
+    def shape(self, thing: Any, divide: bool = False) -> Shape:
         kind = type(thing)
+        if kind is Block:
+            return Shape("block", (), thing.items, is_coarse=True)
+        if kind is Identity:
+            return by_options(*thing)
         if kind is FunctionType:
             return self._function(thing)
         if kind is Definition:
@@ -69,8 +82,8 @@ class Reach:
         if issubclass(kind, ModuleType):
             return Shape(("module", *self._module(namespace_of(thing))))
         if id(kind) not in self._anatomies:
-            self._anatomies[id(kind)] = Anatomy(kind, self._class(kind), self._users.has_class)
-        return self._anatomies[id(kind)].shape(thing)
+            self._anatomies[id(kind)] = self.anatomy(kind, self._class(kind), self._users.has_class)
+        return self._anatomies[id(kind)].shape(thing, divide)
 
     def only_user_assigns(self, thing: Any) -> bool:
         """Whether no library's code would assign to this object's fields, variables or keys."""
@@ -100,8 +113,10 @@ class Reach:
 
     def _class(self, kind: type) -> str:
         if not self._users.has_class(kind):
-            ours = package_of(kind.__module__) == "amr"  # whose modules are free to move
-            return f"{'amr' if ours else kind.__module__}:{kind.__qualname__}"
+            if package_of(kind.__module__) == "amr":
+                return f"amr:{name_of_code(kind)}"
+            self.packages.add(package_of(kind.__module__))
+            return f"{kind.__module__}:{kind.__qualname__}"
         if (id(kind), kind.__qualname__) not in self._labels:
             self.classes.append(kind)
         return self._root(kind.__module__, kind.__qualname__, kind, Definition(kind))
@@ -128,6 +143,7 @@ class Reach:
     def _module(self, namespace: dict[str, Any]) -> list[str]:
         """Code that has a whole module in hand may take anything from it."""
         if not self._users.has(namespace):
+            self.packages.add(package_of(namespace.get("__name__")))
             return [str(namespace.get("__name__"))]
         names = sorted(name for name in list(namespace) if not _is_dunder(name))
         return [self._global(namespace, name) for name in names]
@@ -148,7 +164,12 @@ class Reach:
         if not users:
             module = str(namespace.get("__name__"))
             name = study(code).digest if code.co_name == "<lambda>" else code.co_qualname
-            return Shape(("amr" if package_of(module) == "amr" else module, name), dotted(fields))
+            if package_of(module) == "amr":
+                return Shape(
+                    ("amr", name if "<" in code.co_name else name_of_code(function)), dotted(fields)
+                )
+            self.packages.add(package_of(module))
+            return Shape((module, name), dotted(fields))
         found = study(code)
         if code.co_name not in _CONSTRUCTORS:
             self.stores |= found.stores
@@ -179,6 +200,8 @@ class Reach:
                 module = resolve_name(relative, package)
             except ImportError:
                 continue
+            if not any(self._users.files(module)):
+                self.packages.add(package_of(module))
             for name in module, *(f"{module}.{member}" for member in members):
                 yield from (self._source(*file) for file in self._users.files(name))
                 if (loaded := sys.modules.get(name)) and self._users.has(namespace_of(loaded)):

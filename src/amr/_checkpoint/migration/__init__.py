@@ -1,1 +1,6 @@
-"""All that knows of older formats."""
+"""All knowledge of the older checkpoint formats: 1 (commit 8b58b93) and 2 (commit 4429a64).
+
+An entry's name is a digest of the job that saved it, so only that job can find it. When it does,
+the entry is converted, saved again in today's format, and deleted. What an older format did not
+record is taken to be as it is then. A folder with nothing old in it runs none of this.
+"""

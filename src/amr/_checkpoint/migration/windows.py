@@ -1,15 +1,16 @@
 """Windows in format 2, which had one clock for all logs, and dropped late pairs from any input."""
 
 import time
-from typing import Any
 
-from amr._model.window import SECOND, Window
+from amr._checkpoint.migration.stored import OldSplit, OldState
+from amr._model.window import SECOND
 
 _MOST_SECONDS = 10**11  # format 2 took larger numbers for seconds too
 
 
-def convert_state(state: dict[str, Any], window: Window | None) -> None:
+def convert_state(old: OldState) -> None:
     """Its windows are today's panes. Each log's clock starts again with its next record."""
+    state, window = old.state, old.step.window
     runs = [run for closing in state.pop("closed") for run in closing]
     state |= {"closings": [], "time_form": None, "watermarks": None, "windows": None}
     if (clock := state.pop("clock")) is None or window is None:
@@ -24,12 +25,12 @@ def convert_state(state: dict[str, Any], window: Window | None) -> None:
         state["closings"] = [(kept, runs)]
 
 
-def convert_split(saved: dict[str, Any]) -> str | None:
+def convert_split(old: OldSplit) -> str | None:
     """Or say why it must be mapped again."""
-    if times := saved.pop("times", None):
+    if times := old.saved.pop("times", None):
         if times.late:
             return "it left out records as late"
         if abs(times.latest) >= _MOST_SECONDS * SECOND:
             return "it took milliseconds for seconds"
-        saved["time_form"] = times.form
+        old.saved["time_form"] = times.form
     return None

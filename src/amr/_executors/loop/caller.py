@@ -10,8 +10,9 @@ from amr._executors.loop.deadline import within
 from amr._executors.loop.throttle import Throttle, current_throttle
 from amr._model.counters import add_counts, current_counters
 from amr._model.errors import Error, Halt, Place
-from amr._model.functions import is_async
+from amr._model.functions import is_async, unwrap
 from amr._operators.policy import Policy
+from amr._operators.reads import Reads
 from amr._waiting import in_thread
 
 FAILED: Any = object()
@@ -27,7 +28,7 @@ class SavedCalls(Protocol):
     ) -> list[tuple[Any, Answer | None]]:
         """For each call, the name to save it under, and its answer if that is saved already."""
 
-    async def save_call(self, name: Any, answer: Answer) -> None: ...
+    async def save_call(self, name: Any, answer: Answer, reads: Reads) -> None: ...
 
 
 @dataclass(slots=True)
@@ -49,7 +50,8 @@ class Caller:
     def __init__(self, policy: Policy, stage: int, saved: SavedCalls | None, role: str) -> None:
         self.policy, self._stage, self._saved, self._role = policy, stage, saved, role
         self.throttle = Throttle(policy.step.concurrency)
-        self._is_async = is_async(getattr(policy.step, role))  # or else a tree's, made elsewhere
+        self._function = unwrap(getattr(policy.step, role))
+        self._is_async = is_async(self._function)  # or else a tree's, made elsewhere
         self.throttle.paced |= not self._is_async
         self.stopping = False  # in case user code swallows its cancellation
 
@@ -67,11 +69,16 @@ class Caller:
 
     async def call(self, call: Call) -> Any:
         """The result of a call that has been looked up, or `FAILED`."""
-        result, counters = answer = call.saved or await self._try(call)
         if call.saved is not None:
+            result, counters = call.saved
             self.policy.tally.reused += 1
-        elif self._saved is not None and result is not FAILED:
-            await self._saved.save_call(call.name, answer)
+        elif self._saved is None:
+            result, counters = await self._try(call)
+        else:
+            with Reads(self._function) as reads:
+                result, counters = await self._try(call)
+            if result is not FAILED:
+                await self._saved.save_call(call.name, (result, counters), reads)
         if counters:
             add_counts(self.policy.tally.counters, counters)
         if call.release is not None:

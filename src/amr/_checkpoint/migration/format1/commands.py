@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from amr._folds.basic import Count, Sum
+from amr._model.identity import KNOWN
 from amr._operators.program import Step
 
 words_in: Any = None  # of these, the bytecode has only the names
@@ -21,7 +22,7 @@ def as_released(step: Step) -> Step:
     """Any other job is as it was."""
     mapper: Any = step.mapper
     function = mapper.func if isinstance(mapper, partial) else type(mapper)
-    name = function.__name__ if getattr(function, "__module__", "") == "amr._cli.mappers" else ""
+    name = KNOWN[function][0] if function in KNOWN else ""
     if name == "count_words":
         return step._replace(mapper=partial(_count_words, *mapper.args), batch=None)
     if not (name or step.reading.called) or type(step.combiner) is not Count:

@@ -18,7 +18,9 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Simpl
 from typing import Any
 from uuid import UUID
 
-from amr._checkpoint.fingerprint.anatomy import options_of
+from amr._checkpoint.fingerprint.ours import name_of_code, options_of
+from amr._checkpoint.migration import format2
+from amr._folds.base import BuiltIn
 from amr._model.fold import Fold
 from amr._model.functions import unwrap
 from amr._model.sources import Reading
@@ -76,7 +78,7 @@ def describe(thing: Any, within: tuple[int, ...] = ()) -> str:
         case _Said():
             return thing.text
         case Reading():
-            later = [item for item in options_of(thing).items() if item[0] not in _READING]
+            later = [item for item in (options_of(thing) or {}).items() if item[0] not in _READING]
             return parts(*(getattr(thing, name) for name in _READING), *later)
         case list() | tuple():
             return parts(*thing)
@@ -89,9 +91,9 @@ def describe(thing: Any, within: tuple[int, ...] = ()) -> str:
         case CodeType():
             names = thing.co_names, thing.co_varnames, thing.co_argcount
             return parts(thing.co_code, thing.co_exceptiontable, thing.co_consts, names)
-        case FunctionType() if _is_ours(thing) and thing.__name__ == "_same":
+        case FunctionType() if _is_ours(thing) and name_of_code(thing) == "_same":
             return _SAME.text
-        case FunctionType() if _is_ours(thing) and thing.__name__ == "_itself":
+        case FunctionType() if _is_ours(thing) and name_of_code(thing) == "_itself":
             return parts((lambda value: value).__code__, None, None, [])  # sort_values=True
         case FunctionType():
             cells = [_contents(cell) for cell in thing.__closure__ or ()]
@@ -158,7 +160,7 @@ def _fold_code(fold: Fold[Any]) -> list[Any]:
 
 def _fold_fields(fold: Fold[Any]) -> dict[str, Any]:
     name = built_in(fold)
-    arguments: Any = getattr(fold, "_arguments", ())
+    arguments: Any = format2.arguments(fold) if isinstance(fold, BuiltIn) else ()
     # The underscored fields of amr's own folds came later; a subclass's are the user's.
     fields = {
         field: value

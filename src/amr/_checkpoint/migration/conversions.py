@@ -1,0 +1,16 @@
+"""What is done to each old entry, once, in this order."""
+
+from collections.abc import Callable
+
+from amr._checkpoint.migration import windows
+from amr._checkpoint.migration.stored import OldSplit, OldState
+
+# One that returns a reason has the split mapped again, since it would now give a wrong answer.
+SPLITS: list[Callable[[OldSplit], str | None]] = [
+    windows.convert_split,
+]
+
+# A live state is always resumed, since its input may be gone.
+STATES: list[Callable[[OldState], None]] = [
+    windows.convert_state,
+]

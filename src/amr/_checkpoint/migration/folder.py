@@ -1,0 +1,88 @@
+"""What one job finds of the older formats in its folder. All of it blocks."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from amr._checkpoint import editions
+from amr._checkpoint.archive import Archive, entry_name
+from amr._checkpoint.editions import VOLATILE, Edition, changes_in, hidden
+from amr._checkpoint.fingerprint.digests import IGNORED, SECRET, fingerprint
+from amr._checkpoint.index import Database, Index
+from amr._checkpoint.migration import conversions
+from amr._checkpoint.migration.calls import FormerCalls
+from amr._checkpoint.migration.format1.entries import Format1
+from amr._checkpoint.migration.format2 import Reach2, digests_of, roots_as_released
+from amr._checkpoint.migration.splits import FormerSplits
+from amr._checkpoint.migration.stored import STAND_INS, OldState
+from amr._checkpoint.states import load_state
+from amr._checkpoint.work import Work
+from amr._model.checkpoint import Checkpoint
+from amr._operators.program import Step
+
+
+class Migration:
+    def __init__(self, index: Index, archive: Archive, checkpoint: Checkpoint) -> None:
+        self._index, self._archive, self._checkpoint = index, archive, checkpoint
+        self._has_second = bool(index.read("SELECT 1 FROM sqlite_master WHERE name = 'calls_2'"))
+        self._first = Format1(index, archive, checkpoint.version)
+        self.done: set[str] = set()  # the files that can go once no other job is running
+
+    def adopt(self, edition: Edition) -> list[list[str]]:
+        """An edition of format 2 that is the same by its own rules gets today's digests."""
+        query, role = "SELECT * FROM editions_2 WHERE role = ? ORDER BY rowid", edition.subject.role
+        if not self._has_second or not self._index.read(query, role):
+            return []
+        now = edition.start.digests
+        then = digests_of(edition.subject, self._checkpoint)
+        then = {name: digest for name, digest in then.items() if now.get(name) != SECRET}
+        keys = {name: hidden(name) for name in then}
+
+        def move(database: Database) -> list[list[str]]:
+            near = []
+            for name, _, title, data in database.execute(query, (role,)).fetchall():
+                if (stored := editions.unpack(data)) is None:
+                    continue
+                if changes := [it for it in changes_in(then, keys, stored) if then[it] != IGNORED]:
+                    near += [changes] if title == edition.title else []
+                    continue
+                for key, digest in zip(map(hidden, now), now.values(), strict=True):
+                    if key not in stored or (stored[key] != VOLATILE and digest != IGNORED):
+                        stored[key] = digest
+                row = name, role, title, editions.pack(stored)
+                database.execute("INSERT INTO editions VALUES (?, ?, ?, ?)", row)
+                database.execute("DELETE FROM editions_2 WHERE edition = ?", (name,))
+            return near
+
+        return self._index.write(move)
+
+    def calls(self, work: Work, function: object, keyed: bool) -> FormerCalls | None:
+        in_index = self._has_second and bool(self._index.read("SELECT 1 FROM calls_2 LIMIT 1"))
+        first = self._first.calls(work, function, keyed)
+        return FormerCalls(work, in_index, first, self.done) if in_index or first else None
+
+    def splits(self, work: Work, step: Step) -> FormerSplits | None:
+        first = self._first.splits(work.edition, step)
+        return FormerSplits(work, step, first, self.done) if self._has_second or first else None
+
+    def state(
+        self, work: Work, step: Step, roots: Mapping[str, Any], save: Callable[[Any], bool]
+    ) -> Any:
+        """`roots` are what it depends on, other than the edition."""
+        if not self._has_second:
+            return None
+        roots = dict(roots)
+        first = {"the files": roots.pop("the files"), "the rest": (1, roots.pop("keep="))}
+        roots = first | roots_as_released(roots)
+        digests = fingerprint(roots, None, self._checkpoint.ignore, rules=Reach2).digests
+        for name in work.edition.name, *work.edition.names:
+            if state := load_state(
+                work, file := f"{entry_name(name, digests)}.state", 2, **STAND_INS
+            ):
+                old = OldState(state, step, work.pickles.codec)
+                for convert in conversions.STATES:
+                    convert(old)
+                if save(old.state):
+                    os.unlink(os.path.join(self._archive.folder, file))
+                return old.state
+        return None

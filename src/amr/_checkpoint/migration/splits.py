@@ -1,0 +1,65 @@
+"""Adopting the splits of one stage."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from amr._checkpoint.archive import runs_in
+from amr._checkpoint.migration import conversions
+from amr._checkpoint.migration.format1.entries import Splits1
+from amr._checkpoint.migration.guesses import Guesses
+from amr._checkpoint.migration.stored import STAND_INS, OldSplit
+from amr._checkpoint.pickles import Unloadable
+from amr._checkpoint.work import Work
+from amr._operators.program import Step
+from amr._operators.task import Outcome
+from amr._readers.splits import Piece
+from amr._runs.runs import Run
+from amr._storage import InputFile
+
+
+class FormerSplits:
+    def __init__(self, work: Work, step: Step, first: Splits1 | None, done: set[str]) -> None:
+        self._work, self._step, self._first, self._done = work, step, first, done
+
+    @cached_property
+    def _guesses(self) -> Guesses:
+        return Guesses(self._work.edition.subject)
+
+    def split_size(self, file: InputFile) -> int | None:
+        return self._first.split_size(file) if self._first else None
+
+    def adopt(
+        self,
+        piece: Piece,
+        names: list[str],
+        restore: Callable[[dict[str, Any], list[Run]], Outcome],
+        save: Callable[[Piece, Outcome], bool],
+    ) -> Outcome | None:
+        """`names` are those that it would have in format 2."""
+        files = [(f"{name}.split", 2) for name in names]
+        for file, version in files + ([(self._first.file(piece), 1)] if self._first else []):
+            try:
+                if file in self._done or (old := self._converted(piece, file, version)) is None:
+                    continue
+            except Unloadable as error:
+                self._work.archive.report(f"a split of {piece.file.name}", str(error))
+                self._done.add(file)
+                continue
+            outcome = restore(old.saved, old.runs)._replace(reads=self._guesses.reads())
+            if save(piece, outcome):
+                self._done.add(file)
+            return outcome
+        return None
+
+    def _converted(self, piece: Piece, file: str, version: int) -> OldSplit | None:
+        if (entry := self._work.archive.load(file, version)) is None:
+            return None
+        saved = self._work.pickles.unpack(entry[0], True, STAND_INS)
+        runs = runs_in(entry[1], saved["runs"])
+        old = OldSplit(saved, runs, piece.file, self._step, self._work.pickles.codec)
+        first = [self._first.convert] if self._first and version == 1 else []
+        for convert in *first, *conversions.SPLITS:
+            if reason := convert(old):
+                raise Unloadable(reason)
+        return old

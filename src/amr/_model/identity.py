@@ -1,0 +1,24 @@
+"""The names by which saved work knows amr's private code, so that the code itself can move."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+Options = Callable[[Any], dict[str, Any]]
+
+KNOWN: dict[object, tuple[str, Options]] = {}  # by function or class
+
+
+def known_as(name: str, options: Options = lambda _: {}) -> Callable[[T], T]:
+    """For a function or a class that can be a job's mapper, key or step of a fold.
+
+    `options` gives what tells a class's instances apart. The name and the options' names are part
+    of the checkpoint format.
+    """
+
+    def note(code: T) -> T:
+        KNOWN[code] = name, options
+        return code
+
+    return note

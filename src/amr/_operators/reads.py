@@ -1,0 +1,204 @@
+"""What the user's code reads and writes while it runs: files, folders and environment variables.
+
+An audit hook sees files being opened, and a wrapper sees `os.environ` being asked. Neither can be
+taken away again, so they are put in place by the first `Reads`, and do nothing outside one. A
+context variable says which call is running. It follows the call into tasks and thread pools.
+
+What a function reads once and remembers, in a cache or on being entered, is shared: it counts for
+every later call of that function too. Only names and file times are noted here, with no reading.
+"""
+
+import dis
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from functools import cache, cached_property, lru_cache, partial
+from types import CodeType, FrameType
+from typing import Any, Literal, Self
+
+from amr._kernel.picklers import find
+from amr._model.functions import unwrap
+
+Kind = Literal["file", "folder", "variable", "variables", "package"]
+Read = tuple[Kind, str]
+
+_WRITES = os.O_WRONLY | os.O_RDWR
+_EVENTS = {"open", "os.listdir", "os.scandir", "os.rename", "os.remove", "os.mkdir"}
+_STDLIB = os.path.dirname(os.__file__), "<frozen"
+_IMPORTING = "importlib._bootstrap", "importlib.metadata", "zipimport", "linecache"
+_OWN_SETTINGS = "urllib.request", "subprocess", "tempfile", "ssl", "gettext", "mimetypes", "netrc"
+_MOST_SHARED = 32  # a cache with more holds something for each record
+
+_current: ContextVar["Reads | None"] = ContextVar("amr.reads", default=None)
+_shared: dict[int, tuple[object, dict[Read, Any]]] = {}  # the function is held, to keep its id
+
+
+class Reads:
+    """Notes what is read and written inside `with`, on behalf of a function.
+
+    `found` has a variable's value, or a path's `stamp_of`, as it was first seen.
+    """
+
+    __slots__ = "_function", "_is_shared", "_token", "found", "written"
+
+    def __init__(self, function: object = None, shared: bool = False) -> None:
+        self._function, self._is_shared = unwrap(function), shared
+        self.found: dict[Read, Any] = {}
+        self.written: set[str] = set()
+
+    def __enter__(self) -> Self:
+        _install()
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+        if _shared and id(self._function) in _shared:
+            self.found = _shared[id(self._function)][1] | self.found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reads, (), (None, {"found": self.found, "written": self.written})
+
+    def note(self, read: Read, look: Callable[[], Any], frame: FrameType | None) -> None:
+        """Unless it is the engine, an import or the standard library that reads for itself."""
+        home = _package(getattr(self._function, "__module__", None))
+        by_user, shared = False, self._is_shared
+        while frame is not None:
+            module, code = str(frame.f_globals.get("__name__")), frame.f_code
+            if module.startswith(("asyncio.", "threading", __name__)):  # where a task began
+                break
+            if _package(module) == "amr" or module.startswith(_IMPORTING + _OWN_SETTINGS):
+                if not by_user:
+                    return
+                break
+            if _package(module) == home or not _is_library(code.co_filename):
+                by_user, shared = True, shared or _remembers(frame)
+            frame = frame.f_back
+        value = self.found[read] = self.found[read] if read in self.found else look()
+        if shared:
+            known = _shared.setdefault(id(self._function), (self._function, {}))[1]
+            if self._is_shared or read in known or len(known) < _MOST_SHARED:
+                known[read] = value
+
+
+def include(reads: Reads | None) -> None:
+    """What was read elsewhere on behalf of the call that is running."""
+    if reads is not None and (own := _current.get()) is not None:
+        own.found, own.written = reads.found | own.found, reads.written | own.written
+
+
+def stamp_of(path: str) -> tuple[int, ...] | None:
+    """It changes whenever the file does. `None` if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+@cache
+def _install() -> None:
+    from concurrent.futures import ThreadPoolExecutor  # which a worker otherwise starts without
+
+    environment: Any = type(os.environ)
+    get, names, submit = environment.__getitem__, environment.__iter__, ThreadPoolExecutor.submit
+
+    def get_variable(self: Any, key: Any) -> Any:
+        if (reads := _current.get()) is not None and isinstance(key, str | bytes):
+            name = os.fsdecode(key)
+            reads.note(("variable", name), partial(_variable, get, name), sys._getframe(1))
+        return get(self, key)
+
+    def list_variables(self: Any) -> Any:
+        if (reads := _current.get()) is not None:
+            reads.note(("variables", ""), lambda: list(names(os.environ)), sys._getframe(1))
+        return names(self)
+
+    def submit_for_call(self: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        """`run_in_executor`, which aiofiles uses, passes on no context variables."""
+        if (reads := _current.get()) is not None:
+            function = _carrying(reads, function)
+        return submit(self, function, *arguments, **options)
+
+    environment.__getitem__, environment.__iter__ = get_variable, list_variables
+    ThreadPoolExecutor.submit = submit_for_call  # type: ignore[method-assign]
+    sys.addaudithook(_audit)
+
+
+def _variable(get: Callable[[Any, str], str], name: str) -> str | None:
+    try:
+        return get(os.environ, name)
+    except KeyError:
+        return None
+
+
+def _carrying(reads: Reads, function: Callable[..., Any]) -> Callable[..., Any]:
+    def carry(*arguments: Any, **options: Any) -> Any:
+        token = _current.set(reads)
+        try:
+            return function(*arguments, **options)
+        finally:
+            _current.reset(token)
+
+    return carry
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or (reads := _current.get()) is None:
+        return
+    given = arguments[1 if event == "os.rename" else 0]
+    if isinstance(given, int):  # a file that is open already
+        return
+    path = os.path.normpath(os.fsdecode(given or "."))
+    if event in ("os.listdir", "os.scandir"):
+        reads.note(("folder", path), partial(stamp_of, path), sys._getframe().f_back)
+    elif event == "open" and not arguments[2] & _WRITES:
+        reads.note(("file", path), partial(stamp_of, path), sys._getframe().f_back)
+    elif event != "os.mkdir" or stamp_of(path) is None:
+        reads.written.add(path)
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+def _is_library(file: str) -> bool:
+    return file.startswith(_STDLIB) or "/site-packages/" in file or "/dist-packages/" in file
+
+
+def _remembers(frame: FrameType) -> bool:
+    """Whether later calls will skip what this code is doing, and use what it leaves behind."""
+    code, above = frame.f_code, frame.f_back
+    if code.co_name == "<module>" or any(frame.f_lasti in it for it in _lazy_parts(code)):
+        return True
+    if "<locals>" in code.co_qualname:
+        function = above and above.f_locals.get(code.co_name)
+    elif "." in code.co_qualname:
+        function = find(frame.f_globals.get("__name__", ""), code.co_qualname)
+    else:
+        function = frame.f_globals.get(code.co_name)
+    return isinstance(function, cached_property) or hasattr(function, "cache_clear")
+
+
+@lru_cache(1024)
+def _lazy_parts(code: CodeType) -> list[range]:
+    """From a test of a name to where it is assigned, as in `if prompt is None: prompt = ...`."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+
+    def lasting(start: int, stop: int) -> Iterator[str]:
+        kinds = "LOAD_GLOBAL", "LOAD_ATTR", "LOAD_DEREF"
+        return (step.argval for step in steps[max(start, 0) : stop] if step.opname in kinds)
+
+    stores = {}
+    for at, step in enumerate(steps):
+        if step.opname in ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF"):
+            stores[step.argval] = step.offset
+        elif step.opname == "STORE_SUBSCR":
+            stores.update(dict.fromkeys(lasting(at - 2, at - 1), step.offset))
+    return [
+        range(step.offset, stores.get(name, 0))
+        for at, step in enumerate(steps)
+        if step.opname.startswith("POP_JUMP") and steps[at - 1].opname != "COMPARE_OP"
+        for name in lasting(at - 2, at)
+    ]
