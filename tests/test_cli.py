@@ -439,6 +439,22 @@ def test_following_into_a_pipe(file, flags, header, before, after):
         assert process.wait() == 130
 
 
+@pytest.mark.parametrize("flags", ["", "--window 60 --time t"])
+def test_only_quantiles_with_no_end_are_sketched(file, flags):
+    rows = "".join(f"0,{20_000 + n}\n" for n in range(3001))
+    path = file(f"t,v\n{rows}" + "90,21500\n" * 3, "a.csv")
+    command = [*AMR, "stats", path, *f"--field v --agg count,median --follow {flags}".split()]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        try:
+            cells = (line.split() for line in process.stdout)
+            median = next(float(row[-1]) for row in cells if row[-2] in ("3001", "3004"))
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert median == (21_500 if flags else 21_504)
+        assert ("from a sketch" in process.stderr.read()) == (not flags)
+
+
 def test_following_on_a_terminal(file):
     path = file("".join(f"{n}\n" for n in range(100)))
     with terminal("count", path, "--follow", columns=40) as (process, shown):

@@ -19,7 +19,7 @@ import amr
 from amr._kernel import twin
 from amr._kernel.codec import Codec
 from amr._model.errors import BadRecord
-from amr._model.fold_cells import layout_of
+from amr._model.fold_cells import cells_of, layout_of
 from amr._model.gauge import new_gauge
 from amr._operators.folding import combiner_for, reducer_for
 from amr._runs.runs import Spool
@@ -74,6 +74,7 @@ def folds_of(field):
         *(kind(field) for kind in (*kinds, amr.Collect, amr.Distinct, amr.CountDistinct)),
         amr.CountDistinct(field, exact=False),
         amr.Quantile(0.3, field),
+        amr.Quantile(0.3, field, exact=False),
         amr.TopK(3, key=field),
         amr.Max(key=field),
     ]
@@ -111,7 +112,7 @@ def test_both_kernels_fold_as_a_loop_does(compiled, values, field):
 def test_a_state_for_each_value_merges_to_the_same(compiled, values, field):
     values = 2 * (values if field is None else [{"x": value} for value in values])
     folds = [fold for fold in folds_of(field) if not isinstance(plainly(fold, values), type)]
-    native = [fold for fold in folds if fold.add.native]
+    native = [fold for fold in folds if all(cell.native for cell in cells_of(fold.add))]
     for fold in *folds, amr.Agg(**{f"f{n}": fold for n, fold in enumerate(native)}):
         assert repr(through(compiled, fold, values, budget=1)) == repr(fold("k", values)), fold
 
@@ -157,7 +158,7 @@ def test_sketches_do_not_depend_on_kernel_or_split(compiled, size):
     numpy, rng = pytest.importorskip("numpy"), random.Random(size)
     values = [rng.lognormvariate(0, 3) * rng.choice([1, 1, 1, -1]) for _ in range(size - 1)] + [0]
     points = {f"q{q}": q for q in (0, 0.1, 0.5, 0.95, 1)}
-    quantiles = {name: amr.Quantile(q) for name, q in points.items()}
+    quantiles = {name: amr.Quantile(q, exact=False) for name, q in points.items()}
     fold = amr.Agg(**quantiles, n=amr.CountDistinct(exact=False))
     result = fold("k", values)
     assert through(compiled, fold, values) == through(compiled, fold, values, 30_000) == result
@@ -215,7 +216,7 @@ def test_what_a_field_is():
         n=amr.Count("n"),
     )
     assert list(fold("k", rows).values()) == [*rows[:2], "007", "007", ["007", "12"], rows[:2], 2]
-    assert [fold("k", [{}]) for fold in folds_of("x")] == [0, *[None] * 9, 0, 0, None, None, None]
+    assert [fold("k", [{}]) for fold in folds_of("x")] == [0, *[None] * 9, 0, 0, *[None] * 4]
 
 
 @pytest.mark.parametrize(

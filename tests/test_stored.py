@@ -106,10 +106,13 @@ async def test_version_2_work_on_tables_is_reused_whole(copy, tmp_path, name):
     run, new = partial(amr.run, tables.JOBS[name], workers=1), amr.Checkpoint(tmp_path / "new")
     fresh, again = await run(checkpoint=new), await run(checkpoint=new)
     checkpoint = copy("version-2-tables")
-    for _ in range(2):
+    for is_first in True, False:
         result = await run(checkpoint=checkpoint)
         assert repr(dict(result)) == repr(dict(fresh))
-        assert result.stats.reused == again.stats.reused > 0
+        if is_first and name == "quantile-sketch":  # which cannot give the exact answer
+            assert result.stats.reused < again.stats.reused
+        else:
+            assert result.stats.reused == again.stats.reused > 0
 
 
 @pytest.fixture
@@ -144,8 +147,24 @@ async def test_a_version_2_live_state_is_resumed(live_folder, tmp_path, name, ro
     assert (view.stats.records, view.stats.late) == (tables.LATER[1], 0)
 
 
+@pytest.mark.parametrize("name", ["sketches"])
+async def test_a_version_2_sketch_goes_on_as_one_if_that_is_asked_for(live_folder, name):
+    Path("app.log").write_text(tables.log(name, tables.CURRENT, tables.LATER))
+    points = {"median": 0.5, "high": 0.9}
+    sketches = {column: amr.Quantile(q, "n", exact=False) for column, q in points.items()}
+    fold, job = amr.Agg(**tables.SKETCHES.folds | sketches), tables.live_job(name)
+    Path("all").write_text(tables.log(name, tables.ROTATED, tables.CURRENT, tables.LATER))
+    expected = await amr.run(amr.csv("all"), job.mapper, tables.SKETCHES)
+    async with amr.live(job.source, job.mapper, fold, checkpoint=live_folder) as view:
+        async with asyncio.timeout(20):
+            while view.stats.records < tables.LATER[1]:
+                await asyncio.sleep(0.01)
+            while not is_close(await view.snapshot(), expected, name):
+                await asyncio.sleep(0.05)
+
+
 def is_close(result, expected, name):
-    """A sketch stays one, and what was added as floats keeps their error."""
+    """What was sketched, or added as floats, keeps its error."""
     error = {"sketches": 0.01, "text-sums": 1e-12}.get(name)
     near = {key: pytest.approx(it, rel=error) if error else it for key, it in expected.items()}
     return dict(result) == near

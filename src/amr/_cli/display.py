@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from amr._cli.arguments import CSV_OPTIONS, JOB_OPTIONS, TEXT_OPTIONS
+from amr._cli.question import is_sketched
 from amr._model.errors import Error, TaskError
 from amr._model.seeing.words import visible
 from amr._model.stats import Stats
@@ -22,7 +23,7 @@ def conclude(stats: Stats, seconds: float, given: dict[str, Any]) -> None:
     """One line on a terminal. What went wrong, and what programs counted, is said anywhere."""
     for error in stats.errors[:_ERRORS_SHOWN]:
         _say(f"skipped {_message(error)}")
-    notes = mishaps(stats)
+    notes = caveats(stats, given)
     counters = [f"{visible(name)} {count:,}" for name, count in stats.counters.items()]
     asked = "explain" in given or (given["command"] == "exec" and counters)
     if notes or asked or sys.stderr.isatty():
@@ -36,10 +37,11 @@ def conclude(stats: Stats, seconds: float, given: dict[str, Any]) -> None:
         stats.timeline(given["timeline"])
 
 
-def mishaps(stats: Stats) -> list[str]:
+def caveats(stats: Stats, given: dict[str, Any]) -> list[str]:
     counts = stats.failed, stats.late, stats.retried, stats.reused
     names = "skipped", "late", "retried", "reused"
-    return [f"{count:,} {name}" for name, count in zip(names, counts, strict=True) if count]
+    notes = [f"{count:,} {name}" for name, count in zip(names, counts, strict=True) if count]
+    return [*notes, "quantiles from a sketch, within 1%"] if is_sketched(given) else notes
 
 
 def report(error: Exception) -> None:

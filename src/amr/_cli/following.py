@@ -63,7 +63,7 @@ class _Screen:
         if not is_last:
             stats = result.stats
             counts = [counted(stats.records, "record"), counted(len(result), "group")]
-            lines.append(", ".join([*counts, *display.mishaps(stats)]))
+            lines.append(", ".join([*counts, *display.caveats(stats, self._given)]))
         if lines != self._drawn:
             # Lines must not wrap, or there would be more to go back over.
             back = f"\x1b[{len(self._drawn)}A" if self._drawn else ""

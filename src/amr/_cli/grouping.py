@@ -11,7 +11,7 @@ from typing import Any
 from amr._cli import mappers
 from amr._cli.arguments import listed
 from amr._cli.inputs import executor_for, files_of, kind_of, paths_of, source_of
-from amr._cli.question import Question
+from amr._cli.question import Question, is_sketched
 from amr._folds.agg import Agg
 from amr._folds.basic import Count, First, Last, Mean, Sum
 from amr._folds.cardinality import CountDistinct
@@ -39,7 +39,6 @@ _FOLDS: dict[str, Callable[[str], Fold[Any]]] = {
     "first": First,
     "last": Last,
     "distinct": CountDistinct,
-    "median": partial(Quantile, 0.5),
 }
 
 
@@ -73,18 +72,19 @@ def _is_a_name(text: str, file: InputFile, given: dict[str, Any]) -> bool:
 def stats(given: dict[str, Any]) -> Question:
     fields = given.get("field", [])
     names = given.get("agg", ["count", "mean", "min", "max"] if fields else ["count"])
-    makers = {name: _fold_called(name) for name in names}
+    makers = {name: _fold_called(name, not is_sketched(given)) for name in names}
     if not fields and makers.keys() != {"count"}:
         raise ValueError(f"name the --field to find the {','.join(names)} of")
     folds = {f"{field}_{name}": make(field) for field in fields for name, make in makers.items()}
     return _rows(files_of(given), given.get("by", []), fields, folds or {"count": Count()}, given)
 
 
-def _fold_called(name: str) -> Callable[[str], Fold[Any]]:
+def _fold_called(name: str, exact: bool) -> Callable[[str], Fold[Any]]:
+    name = "p50" if name == "median" else name
     if re.fullmatch(r"p(100|\d\d?(\.\d+)?)", name, re.ASCII):
-        return partial(Quantile, float(f"{name[1:]}e-2"))
+        return partial(Quantile, float(f"{name[1:]}e-2"), exact=exact)
     if name not in _FOLDS:
-        raise ValueError(f"--agg has {', '.join(_FOLDS)} and p0 to p100, but no {name!r}")
+        raise ValueError(f"--agg has {', '.join(_FOLDS)}, median and p0 to p100, but no {name!r}")
     return _FOLDS[name]
 
 

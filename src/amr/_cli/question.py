@@ -54,6 +54,12 @@ class Question:
         return [pairs[at] for at in places]
 
 
+def is_sketched(given: dict[str, Any]) -> bool:
+    """Whether it asks for quantiles of input with no end, whose values cannot all be kept."""
+    endless = bool(given.get("follow")) and "window" not in given
+    return endless and any(name == "median" or name[:1] == "p" for name in given.get("agg", ()))
+
+
 def _magnitude(value: Any) -> tuple[int, Any]:
     """Numbers come before text, and that before what is empty."""
     if value is None or is_nan(value):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from amr._folds.base import BuiltIn
+from amr._folds.quantile import Quantile
 from amr._model.errors import brief
 from amr._model.fold import Fold
 from amr._model.fold_cells import Cell, Row, cells_of, layout_of
@@ -20,6 +21,7 @@ class Agg(BuiltIn[dict[str, Any]]):
             raise TypeError('amr.Agg takes folds by name: amr.Agg(n=amr.Count(), ms=amr.Sum("ms"))')
         cells: list[Cell] = []
         parts: list[_Part] = []
+        quantiles: dict[Cell | Row, int] = {}  # those of one field share their cells
         for name, fold in folds.items():
             if not isinstance(fold, Fold):
                 raise TypeError(
@@ -27,10 +29,13 @@ class Agg(BuiltIn[dict[str, Any]]):
                     f"not {name}={brief(fold)}"
                 )
             layout, start = layout_of(fold), len(cells)
-            cells += cells_of(layout)
-            parts.append(
-                (name, fold.finish, slice(start, len(cells)) if isinstance(layout, Row) else start)
-            )
+            own = cells_of(layout)
+            if isinstance(fold, Quantile) and layout is fold.add:
+                start = quantiles.setdefault(layout, start)
+            if start == len(cells):
+                cells += own
+            place = slice(start, start + len(own)) if isinstance(layout, Row) else start
+            parts.append((name, fold.finish, place))
         self._define(tuple(folds.items()), Row(tuple(cells)), partial(_finish, parts))
 
     @property

@@ -13,6 +13,7 @@ from amr._model.gauge import CALL, RECORDS, STOP, new_gauge
 from amr._operators.folding import FailedState, keys_and_states, reducer_for
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
+from amr._operators.quantiles import spilling
 from amr._operators.task import Outcome, Task
 from amr._runs.merging import groups, hold, merge_into_one, merge_of, narrowed, values_of
 from amr._runs.runs import Run, Space, delete, files_of
@@ -28,7 +29,7 @@ def run_reduce(task: Task, partition: int, runtime: Runtime, guard: Guard) -> Ou
     writer = kernel.Writer(spool, codec, True)
     _Reduction(sides, writer, space, guard).run()
     writer.end_run(partition)
-    guard.tally.spilled = spool.spilled
+    guard.tally.spilled += spool.spilled
     return Outcome(guard.tally, spool.runs)
 
 
@@ -50,7 +51,8 @@ class _Reduction:
         assert step.reducer is not None
         self._reducer: Callable[..., Any] = step.reducer
         if step.combiner is not None:
-            self._reducer = reducer_for(step.combiner, step.max_errors != 0)
+            reducer = reducer_for(step.combiner, step.max_errors != 0)
+            self._reducer = spilling(reducer, step.combiner, space, guard)
         elif step.timeout and not isinstance(step.reducer, Fold):
             self._reducer = partial(self._timed, guard.replaying(step.reducer))
 
