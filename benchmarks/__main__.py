@@ -23,6 +23,7 @@ from benchmarks import (
     limits,
     live,
     options,
+    reports,
     tables,
     threads,
 )
@@ -33,6 +34,7 @@ SUITES = {
     "footprint": compare.footprint,
     "growth": compare.growth,
     "tables": tables.suite,
+    "reports": reports.suite,
     "options": options.suite,
     "commands": commands.suite,
     "advice": advice.suite,

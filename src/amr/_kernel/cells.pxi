@@ -64,7 +64,9 @@ cdef inline bint add_to_extreme(Cell* cell, Addend* addend, int better) noexcept
 
 cdef inline bint add_alike(Cell* cell, int fold, Addend* addend) noexcept nogil:
     """The commonest steps, which are few enough to inline. The rest are for `Accumulators.add`."""
-    if addend.kind == WRITTEN and fold > MEAN:
+    if addend.kind == WRITTEN or addend.kind == DECIMAL:
+        if fold <= MEAN:
+            return kind_of(cell) == addend.kind and add_in_place(cell, addend)
         round_to_real(addend)
     cdef Number state = cell.state, value = addend.value
     cdef bint done = False
@@ -85,8 +87,6 @@ cdef inline bint add_alike(Cell* cell, int fold, Addend* addend) noexcept nogil:
             done = state.whole <= value.whole if fold == MIN else state.whole >= value.whole
         else:
             done = (fold == TOP or fold == DISTINCT) and state.whole == value.whole
-    elif addend.kind <= DECIMAL:
-        done = add_in_place(cell, addend)
     cell.tally += done << KIND_BITS
     return done
 
@@ -146,6 +146,8 @@ cdef class Accumulators:
         cdef bint done
         if fold == COUNT:
             done = True
+        elif addend.kind == ENCODED and kind_of(cell) == ENCODED and self.loses(cell, fold, addend):
+            done = True
         elif addend.kind > REAL or kind_of(cell) > REAL:
             done = self.add_other(cell, spec, addend)
         elif fold <= MEAN:
@@ -158,6 +160,16 @@ cdef class Accumulators:
             done = self.add_other(cell, spec, addend)
         cell.tally += done << KIND_BITS
         return done
+
+    cdef inline bint loses(self, Cell* cell, int fold, Addend* addend) noexcept nogil:
+        """Whether it is a time that leaves a Min or a Max as it is, which most do."""
+        cdef const uint8_t* new = self.intake.data.data + addend.value.whole
+        cdef const uint8_t* old = bytes_of(block_at(&self.arena, cell.state.whole))
+        if new[0] != old[0] or not is_time(new[0]):
+            return False
+        if fold == MIN:
+            return number_in(new) >= number_in(old)
+        return fold == MAX and number_in(new) <= number_in(old)
 
     cdef int add_other(self, Cell* cell, Spec* spec, Addend* addend) except -1 nogil:
         cdef int fold = spec.fold

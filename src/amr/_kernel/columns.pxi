@@ -252,7 +252,8 @@ cdef class ColumnFeed:
         cdef int row, width = self.intake.width
         cdef size_t at = self.at
         cdef Addend* out = self.table.addends + i
-        cdef Span text
+        if column.kind == TEXTS and spec.parses and column.valid == NULL and column.codes == NULL:
+            return self.stage_spelt_numbers(i, count)
         for row in range(count):
             if not spec.has_field:  # a count of rows
                 out.kind = WHOLE
@@ -265,19 +266,44 @@ cdef class ColumnFeed:
                 self.intake.read_number(
                     out, &spec, kind_at(&column, at + row), number_at(&column, at + row)
                 )
-            elif spec.reuses and is_reusable(out - 1):
-                out[0] = (out - 1)[0]
-            elif not find_text(&column, at + row, LONG_TEXT, &text):
+            elif not self.stage_text(out, i, at + row):
                 return row
-            elif not (
-                spec.parses
-                and is_followed(&column, text)
-                and parse_short_number(load(text.at), text.end - text.at, spec.point, out)
+            out += width
+        return count
+
+    cdef int stage_spelt_numbers(self, int i, int count) except -1 nogil:
+        """The commonest column of all has a loop of its own, with little to decide for a row."""
+        cdef const Column* column = self.columns + self.keys + i
+        cdef const int32_t* starts = column.starts + self.at
+        cdef const int32_t* ends = column.ends + self.at
+        cdef const uint8_t* data = column.data
+        cdef size_t start, size = column.size, width = self.intake.width
+        cdef uint8_t point = self.intake.specs[i].point
+        cdef Addend* out = self.table.addends + i
+        cdef int row
+        if self.intake.specs[i].reuses:
+            for row in range(count):
+                if is_reusable(out - 1):
+                    out[0] = (out - 1)[0]
+                elif not self.stage_text(out, i, self.at + row):
+                    return row
+                out += width
+            return count
+        for row in range(count):
+            start = <uint32_t>starts[row]
+            if start + 8 > size or not parse_short_number(
+                load(data + start), <uint32_t>ends[row] - start, point, out
             ):
-                if not self.intake.read_text(out, &spec, text.at, text.end - text.at):
+                if not self.stage_text(out, i, self.at + row):
                     return row
             out += width
         return count
+
+    cdef int stage_text(self, Addend* out, int i, size_t row) except -1 nogil:
+        cdef Span text
+        if not find_text(self.columns + self.keys + i, row, LONG_TEXT, &text):
+            return 0
+        return self.intake.read_text(out, self.intake.specs + i, text.at, text.end - text.at)
 
     cdef int stage_key(self, int count) except -1 nogil:
         cdef Column column = self.columns[0]

@@ -101,10 +101,24 @@ cdef int put_decimal(Buffer* buffer, object value) except -1:
 cdef object read_decimal(uint8_t tag, const uint8_t* data, size_t size):
     kind = Decimal if tag == V_DECIMAL else Written
     cdef int64_t digits
+    cdef uint8_t[32] text
     if size != 9 or data[0] == AS_TEXT:
         return decode_decimal(kind, as_bytes(data, size))
     digits = load(data + 1)
-    return kind(f"{digits}E-{data[0]:d}")
+    end = write_digits(text + sizeof(text), data[0]) - 2
+    end[0], end[1] = c'E', c'-'
+    end = write_digits(end, -<uint64_t>digits if digits < 0 else digits) - 1
+    end[0] = c'-' if digits < 0 else c'+'
+    return kind(ascii_text(end, text + sizeof(text) - end))
+
+
+cdef inline uint8_t* write_digits(uint8_t* end, uint64_t number) noexcept nogil:
+    """Backwards from `end`. Returns where they start."""
+    while True:
+        end -= 1
+        end[0], number = c'0' + number % 10, number // 10
+        if number == 0:
+            return end
 
 
 cdef bint put_decimal_key(Buffer* buffer, Fixed number) except -1 nogil:

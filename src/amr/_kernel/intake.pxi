@@ -160,12 +160,14 @@ cdef class Intake:
         """Read a time, or a decimal in the short layout. Returns 0 if Python must."""
         cdef int fold = spec.fold
         cdef size_t start = self.data.size, size = 2 + value[1]
-        cdef Fixed number
+        cdef int64_t digits
         cdef bint is_float = STDEV <= fold <= VALUES
         if fold == COUNT:
             out.kind = WHOLE
-        elif (fold <= MEAN or is_float) and fixed_in(value, &number) and is_narrow(number.digits):
-            out[0] = addend_of(number)
+        elif (fold <= MEAN or is_float) and value[0] <= V_WRITTEN and value[1] == 9:
+            digits, out.kind = load(value + 3), DECIMAL if value[0] == V_DECIMAL else WRITTEN
+            out.value.whole = -<uint64_t>digits if digits < 0 else digits
+            out.scale, out.minus = value[2], digits < 0
             if is_float:
                 round_to_real(out)
         elif fold == HYPERLOGLOG:
@@ -176,7 +178,11 @@ cdef class Intake:
         elif is_float or fold == TOP or fold == DISTINCT and may_repeat(value):
             return 0
         else:
-            put_bytes(&self.data, value, size)
+            if size == 10:  # a fixed size needs no call
+                memcpy(reserve(&self.data, 10), value, 10)
+                self.data.size += 10
+            else:
+                put_bytes(&self.data, value, size)
             self.end_encoded(out, start)
         return 1
 

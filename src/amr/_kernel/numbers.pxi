@@ -146,15 +146,10 @@ cdef const uint8_t* parse_exponent(
 
 cdef double scaled(uint64_t digits, int scale) noexcept nogil:
     """The C library rounds correctly. With no point in the text, its locale does not matter."""
-    cdef char[32] text
-    cdef int at = 24, i, exponent = -scale if scale < 0 else scale
-    text[24], text[25], text[31] = c'e', c'-' if scale < 0 else c'+', 0
-    for i in range(30, 25, -1):
-        text[i], exponent = c'0' + exponent % 10, exponent // 10
-    while digits or at == 24:
-        at -= 1
-        text[at], digits = c'0' + digits % 10, digits // 10
-    return strtod(text + at, NULL)
+    cdef uint8_t[32] text
+    cdef uint8_t* at = write_digits(text + 31, -scale if scale < 0 else scale) - 2
+    at[0], at[1], text[31] = c'e', c'-' if scale < 0 else c'+', 0
+    return strtod(<char*>write_digits(at, digits), NULL)
 
 
 cdef inline bint is_no_number(const uint8_t* text, size_t size) noexcept nogil:

@@ -16,6 +16,7 @@ cdef inline bint add_in_place(Cell* cell, Addend* addend) noexcept nogil:
     if add_overflows(cell.state.whole, (term ^ sign) - sign, &term):
         return False
     cell.state.whole = term
+    cell.tally += 1 << KIND_BITS
     return True
 
 

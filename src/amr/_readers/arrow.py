@@ -3,7 +3,6 @@
 from datetime import date, datetime, timedelta, tzinfo
 from itertools import repeat
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from amr._kernel import kernel
 from amr._model.columns import Column, Numbers, Text
@@ -95,6 +94,8 @@ def _count_of_time(kind: Any) -> tuple[date | timedelta, int] | None:
 
 def _zone(name: str) -> tzinfo | None:
     """pyarrow would import pandas to say."""
+    from zoneinfo import ZoneInfo
+
     return (
         datetime.fromisoformat(f"1970-01-01T00{name}").tzinfo if name[0] in "+-" else ZoneInfo(name)
     )
