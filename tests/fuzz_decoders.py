@@ -9,6 +9,8 @@ import sys
 import time
 from array import array
 from collections import Counter
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from functools import cache, reduce
 from itertools import accumulate, count, takewhile
 
@@ -22,7 +24,9 @@ from amr._model.errors import Halt
 from amr._model.fold_cells import cells_of
 from amr._model.gauge import new_gauge
 
-EDGES = [*range(15), 31, 32, 64, 65, 127, 128, 129, 254, 255]
+EDGES = [*range(20), 31, 32, 64, 65, 127, 128, 129, 254, 255]
+TYPED = [Decimal("-1.50"), Decimal("9" * 30), Decimal("1E+9"), date.max, timedelta(-1, 5)]
+TYPED += [datetime.min, datetime(2024, 1, 1, tzinfo=UTC)]
 
 
 class NoPickles:
@@ -57,7 +61,7 @@ def some_key(rng, depth=0):
 
 def some_value(rng, depth=0):
     if depth == 4 or rng.random() < 0.6:
-        return some_key(rng)
+        return some_key(rng) if rng.random() < 0.7 else rng.choice(TYPED)
     items = [some_value(rng, depth + 1) for _ in range(rng.randrange(4))]
     return rng.choice([items, tuple(items), dict(enumerate(items)), set(range(len(items))), 1j])
 

@@ -32,7 +32,7 @@ def gains_by_combining(reducer: object) -> bool:
     return type(reducer) is not Collect or reducer._arguments != (None,)
 
 
-def with_decimal(reducer: T, decimal: str, thousands: str | None = None) -> T:
+def with_marks(reducer: T, decimal: str, thousands: str | None) -> T:
     """The reducer, reading numbers that have these marks if it is a fold with fields."""
     is_usual = decimal == "." and thousands is None
     if is_usual or not isinstance(reducer, Fold) or layout_of(reducer) is not reducer.add:

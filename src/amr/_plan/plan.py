@@ -15,7 +15,7 @@ from amr._model.options import Settings
 from amr._model.sources import FileSource, ItemSource, Source
 from amr._model.tree import Tree
 from amr._model.window import Window
-from amr._operators.folding import gains_by_combining, wanted_fields, with_decimal
+from amr._operators.folding import gains_by_combining, wanted_fields, with_marks
 from amr._operators.program import Step
 from amr._operators.task import Flow
 from amr._readers.followable import check_can_follow
@@ -137,7 +137,7 @@ def _flows(
 def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -> Step:
     tree = job.reducer if isinstance(job.reducer, Tree) else None
     marks = job.source.reading.decimal, job.source.reading.thousands
-    reducer = tree.combine if tree else with_decimal(job.reducer, *marks)
+    reducer = tree.combine if tree else with_marks(job.reducer, *marks)
     # Sorted values cannot be combined before all are there.
     worth_combining = gains_by_combining(reducer) and settings.sort_key is None
     combines = wanted is Wanted.STATES or settings.window or worth_combining
