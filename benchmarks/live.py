@@ -1,4 +1,7 @@
-"""Live views: their speed beside `run`, their delay, and their memory on input that goes on."""
+"""Live views: their speed beside `run`, their delay, and their memory on input that goes on.
+
+Also what a window adds to a job over finished files.
+"""
 
 import asyncio
 import json
@@ -7,6 +10,7 @@ import random
 import statistics
 import tempfile
 import time
+from datetime import UTC, datetime
 
 from benchmarks import data
 from benchmarks.jobs import words
@@ -91,17 +95,77 @@ async def windows(verb, count):
                 print(json.dumps({"t": 60 * minute, "page": f"/{page}", "ms": n % 997}), file=log)
         report = amr.Agg(n=amr.Count(), p95=amr.Quantile(0.95, "ms"))
         options = {"window": amr.Window(60, keep=10), "executor": "processes"}
-        job = amr.Job(amr.jsonl(path), amr.by("t", "page"), report, **options)
+        job = amr.Job(amr.jsonl(path, follow=True), amr.by("t", "page"), report, **options)
+        closed = (count - 1) * KEYS_IN_A_WINDOW
         with Stopwatch() as watch:
             if verb == "stream":
-                async with amr.stream(job) as source:
-                    async for _, row in source:
-                        assert row["n"] == 2
+                async with amr.stream(job) as results:
+                    for _ in range(closed):
+                        assert (await anext(results))[1]["n"] == 2
             else:
-                async with amr.live(job) as source:
-                    assert len(await source.result()) == min(count, 10) * KEYS_IN_A_WINDOW
-    assert source.stats.keys == count * KEYS_IN_A_WINDOW
+                async with amr.live(job) as view:
+                    while view.stats.keys < closed:
+                        await asyncio.sleep(0.01)
     return {"seconds": watch.seconds}
+
+
+def requests(folder, rows):
+    """Six hours of a service's log, in each format and with each form of time."""
+    import pyarrow
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    rng, paths = random.Random(0), {}
+    epoch = [1_700_000_000 + n * 21_600 // rows for n in range(rows)]
+    texts = {at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ}" for at in set(epoch)}
+    rest = {
+        "path": [f"/page/{rng.randrange(20)}" for _ in epoch],
+        "status": rng.choices([200, 304, 404], [90, 8, 2], k=rows),
+        "ms": [round(rng.lognormvariate(3, 1), 1) for _ in epoch],
+    }
+    for form, times in [
+        ("epoch", pyarrow.array(epoch)),
+        ("text", pyarrow.array([texts[at] for at in epoch])),
+        ("timestamps", pyarrow.array(epoch, pyarrow.timestamp("s", "UTC"))),
+    ]:
+        table = pyarrow.table({"t": times, **rest})
+        for kind in ("parquet",) if form == "timestamps" else ("parquet", "csv", "jsonl"):
+            path = paths[f"{kind}, {form}"] = os.path.join(folder, f"{form}.{kind}")
+            if kind == "parquet":
+                pyarrow.parquet.write_table(table, path, row_group_size=2**17)
+            elif kind == "csv":
+                pyarrow.csv.write_csv(table, path, pyarrow.csv.WriteOptions(quoting_style="none"))
+            else:
+                with open(path, "w") as file:
+                    for batch in table.to_batches(2**16):
+                        file.writelines(json.dumps(row) + "\n" for row in batch.to_pylist())
+    return paths
+
+
+async def report(path, window):
+    import amr
+
+    source = getattr(amr, path.rpartition(".")[2])(warm(path))
+    fold = amr.Agg(n=amr.Count(), mean=amr.Mean("ms"), p95=amr.Quantile(0.95, "ms"))
+    mapper = amr.by("t", "path") if window else amr.by("path")
+    job = amr.Job(source, mapper, fold, window=window and amr.Window(**window))
+    with Stopwatch() as watch:
+        await amr.run(job)
+    return {"seconds": watch.seconds}
+
+
+def window_costs(run):
+    """A window is measured against the job with none, and a step against that window."""
+    windows = {"none": None, "window": {"size": 300}, "step": {"size": 300, "step": 60}}
+    costs = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, path in requests(folder, max(int(4_000_000 * run.scale), 100)).items():
+            took = in_turn({it: (report, path, windows[it]) for it in windows}, run.repeats)
+            costs[name] = took | {
+                "window_ratio": took["window"] / took["none"],
+                "step_ratio": took["step"] / took["window"],
+            }
+    return {"a window over finished files": costs}
 
 
 async def tolerate(lines):
@@ -139,4 +203,5 @@ def suite(run):
             for count in (many // 10, many)
         },
         "tolerated errors": {f"{million // 2:,}": fresh(tolerate, million // 2, memory=True)},
+        **window_costs(run),
     }
