@@ -349,9 +349,31 @@ async def test_an_hour_that_comes_twice_is_two_hours_and_a_naive_time_is_local()
             fullmatch=True,
         ),
         min_size=10,
-    )
+    ),
+    st.lists(
+        st.sampled_from(
+            [
+                "05",
+                "59",
+                "60",
+                "5x",
+                "07Z",
+                "08z",
+                "09.5",
+                "09.x",
+                "1012",
+                "11.25+01:00",
+                "12,50+01:00",
+                "13.75+02:00",
+                "14.1234567",
+                "15.123456Z",
+            ]
+        ),
+        min_size=40,
+    ),
 )
-def test_the_kernel_reads_a_time_as_python_does_or_declines(times):
+def test_the_kernel_reads_a_time_as_python_does_or_declines(times, endings):
+    times += [f"2024-05-01T12:00:{end}" for end in endings]  # which the kernel has a short cut for
     instants, spans, forms, declined = kernel.read_times(times, len(times), ".", 7_000_000)
     taken = {row: instant_of(time, ".") for row, time in enumerate(times) if row not in declined}
     assert forms == {form for _, form in taken.values()}

@@ -162,6 +162,17 @@ cdef class Writer(Sink):
             self.entry(&merge.top().name, merge.unread.at, size)
             merge.step()
 
+    def copy_as(self, Merge merge not None, key):
+        self.scratch.size = 0
+        cdef bint lossy = put_key(&self.scratch, key, 0)
+        cdef size_t size = self.scratch.size
+        if lossy:
+            put_value(&self.scratch, key, self.codec)
+        cdef Name name = Name(self.scratch.data, size, 0, self.scratch.size - size)
+        while merge.inside:
+            self.entry(&name, merge.unread.at, merge.unread.end - merge.unread.at)
+            merge.step()
+
     cdef inline int entry(self, Name* name, const uint8_t* values, size_t size) except -1 nogil:
         memcpy(self.begin(name, size), values, size)
         return self.end()

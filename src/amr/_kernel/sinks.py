@@ -133,6 +133,12 @@ class Writer(Sink):
         for entry in merge.entries():
             self.entry(*entry)
 
+    def copy_as(self, merge: "Merge", key: Any) -> None:
+        """The same, under another key. They must have no suffix."""
+        original = b"" if is_plain(key) else encode_value(key, self._codec)
+        for *_, values in merge.entries():
+            self.entry(encode_key(key), b"", original, values)
+
     def entry(self, key: bytes, suffix: bytes, original: bytes, values: bytes) -> None:
         parts: Iterable[bytes] = (key, suffix, original, values)
         if not self._page:

@@ -16,7 +16,6 @@ from amr._kernel.codec import Codec
 from amr._model.columns import Column, Numbers
 from amr._model.errors import BadRecord, brief
 from amr._model.fields import Grouping
-from amr._model.fold_cells import layout_of
 from amr._model.gauge import Gauge
 from amr._model.instants import Form, instant_of, joint_form
 from amr._model.panes import Panes
@@ -29,7 +28,8 @@ from amr._runs.runs import Run, Space
 _OFFSET_UNIT = HOUR // 4  # of time zones
 _END = b"\xff"  # above every key
 
-_Entries = Iterator[tuple[Any, Iterable[Any]]]  # keys, each with its states
+# A pane or a window, a merge, and what steps that merge through the keys that it has there.
+_Group = tuple[int, kernel.Merge, Iterable[tuple[Any, Any]]]
 
 
 def is_bare(step: Step) -> bool:
@@ -162,12 +162,11 @@ class Windowing:
 
 
 class Assembler:
-    """Makes the states of windows from those of panes. It calls none of the user's code."""
+    """Gathers the states of panes under the keys of their windows, without decoding them."""
 
     def __init__(self, step: Step, form: Form, space: Space, codec: Codec, gauge: Gauge) -> None:
-        assert step.window is not None and step.combiner is not None
+        assert step.window is not None
         self._panes, self._form, self._bare = Panes(step.window), form, is_bare(step)
-        self._layout = layout_of(step.combiner)
         self._space, self._codec, self._gauge = space, codec, gauge
 
     def windows(
@@ -176,36 +175,36 @@ class Assembler:
         """A partition's runs as one, and the windows in it. A key may have several states."""
         partition, spool, made = runs[0].partition, self._space.spool(), []
         writer = kernel.Writer(spool, self._codec)
-        bounds = () if wanted is None else key_range(self._panes, wanted)
-        by_pane = groupby(self._states(runs, *bounds), key=lambda entry: entry[0][0])
-        for window, entries in by_pane if self._panes.width == 1 else self._slide(by_pane, wanted):
+        panes = self._merge(runs, *(() if wanted is None else key_range(self._panes, wanted)))
+        groups = _by_pane(panes) if self._panes.width == 1 else self._slide(panes, wanted)
+        for window, merge, keys in groups:
             if wanted is None or window in wanted:
                 made.append(window)
                 start = self._panes.start(window, self._form)
-                for key, states in entries:
-                    for state in states:
-                        writer.add(start if self._bare else (start, *key[1:]), state)
+                for key, _ in keys:
+                    writer.copy_as(merge, start if self._bare else (start, *key[1:]))
         writer.end_run(partition)
         return spool.runs, made
 
-    def _states(self, runs: list[Run], *bounds: bytes) -> _Entries:
+    def _merge(self, runs: list[Run], *bounds: bytes) -> kernel.Merge:
         runs = narrowed(runs, self._space, self._codec, self._gauge)
-        return kernel.StateMerge(merge_of(runs, self._codec, self._gauge, *bounds), self._layout)
+        return merge_of(runs, self._codec, self._gauge, *bounds)
 
-    def _slide(
-        self, by_pane: Iterator[tuple[int, _Entries]], wanted: Collection[int] | None
-    ) -> Iterator[tuple[int, _Entries]]:
+    def _slide(self, panes: kernel.Merge, wanted: Collection[int] | None) -> Iterator[_Group]:
         """Each pane becomes a run with no time in its keys, and a window is a merge of those."""
         spool, runs, windows = self._space.spool(), {}, list[int]()
         writer = kernel.Writer(spool, self._codec)
-        for pane, entries in by_pane:
-            for key, states in entries:
-                for state in states:
-                    writer.add((None, *key[1:]), state)
+        for pane, _, keys in _by_pane(panes):
+            for key, _ in keys:
+                writer.copy_as(panes, (None, *key[1:]))
             writer.end_run(0)
             runs[pane], its = spool.runs[-1], self._panes.windows_with(pane)
             windows += range(max(its.start, windows[-1] + 1), its.stop) if windows else its
         for window in windows:
             if wanted is None or window in wanted:
-                within = [runs[pane] for pane in self._panes.panes_in(window) if pane in runs]
-                yield window, self._states(within)
+                merge = self._merge([runs[it] for it in self._panes.panes_in(window) if it in runs])
+                yield window, merge, merge
+
+
+def _by_pane(merge: kernel.Merge) -> Iterator[_Group]:
+    return ((pane, merge, keys) for pane, keys in groupby(merge, key=lambda entry: entry[0][0]))
