@@ -331,10 +331,23 @@ cdef class ColumnFeed:
         cdef Buffer* staged = &self.table.staged_keys
         cdef Staged* pairs = self.table.batch
         cdef int i, row
+        cdef bint leads = self.columns.kind == WHOLES and self.columns.valid == NULL
+        cdef int64_t leader = 0
+        cdef uint64_t[2] start = [0, 0]  # of a key with that first part, which repeats if it is a pane
+        cdef size_t size = 0
         for row in range(count):
             pairs[row].offset, pairs[row].suffix, pairs[row].lossy = staged.size, 0, False
-            put_byte(staged, K_TUPLE)
-            for i in range(self.keys):
+            if size and number_at(self.columns, self.at + row).whole == leader:
+                memcpy(reserve(staged, 16), start, 16)
+                staged.size += size
+            else:
+                put_byte(staged, K_TUPLE)
+                if leads:
+                    leader = number_at(self.columns, self.at + row).whole
+                    put_whole_key(staged, leader)
+                    size = staged.size - pairs[row].offset
+                    memcpy(start, staged.data + pairs[row].offset, size)
+            for i in range(leads, self.keys):
                 if not put_key_part(staged, self.columns + i, self.at + row):
                     count = min(count, row)
                 if is_lossy(self.columns + i, self.at + row):
