@@ -201,3 +201,10 @@ async def test_followed_files(file):
         assert [await anext(pairs), await anext(pairs)] == [("a", (1, 7)), ("Total", (None, 7))]
     with pytest.raises(ValueError, match="no footer="):
         amr.csv(path, footer=1, follow=True)
+
+
+@pytest.mark.parametrize("header", ['"size ""L""",é', "word", '"two\nlines"\tb'])
+async def test_any_header_is_known_again(file, header):
+    row = header.replace("e", "E", 1).replace("w", "w w").replace("z", "zz")
+    records = await records_of(amr.csv(file(f"{header}\n{row}\n" * 3), quoting=True))
+    assert len(records) == 3

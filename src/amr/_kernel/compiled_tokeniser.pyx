@@ -90,7 +90,7 @@ cdef str unescaped(const Cell* cell, const Marks* marks):
 
 
 def rows(bytes data not None, dialect, names, bint ragged, header=()):
-    cdef Names known = Names(header)
+    cdef Names known = Names(header, dialect)
     cdef Marks marks = marks_of(dialect)
     cdef tuple keys = tuple(names)
     cdef Memory cells = Memory(len(keys) * sizeof(Cell))
@@ -143,7 +143,7 @@ def spans(bytes data not None, dialect, Py_ssize_t width, bint ragged, wanted, h
     with nogil:
         most = line_ends(start, end) + 1
     cdef Sheet sheet = Sheet(most, asked)
-    cdef Names known = Names(header)
+    cdef Names known = Names(header, dialect)
     cdef bint is_unusual
     cdef list odd = []
     cdef Row row

@@ -7,9 +7,11 @@ cdef class Names:
     cdef bytes slots
     cdef uint8_t* marked
     cdef size_t mask
+    cdef bint escapes  # whether a name may be written with any, so that its bytes tell nothing
 
-    def __cinit__(self, header):
+    def __cinit__(self, header, dialect):
         cdef bytes name
+        self.escapes = bool(dialect.escape) or '"' in "".join(header)
         self.mask = (256 << len(header).bit_length()) - 1 if header else 0
         self.mask = min(self.mask, 2**22 - 1)
         self.slots = bytes(self.mask + 2)
@@ -24,8 +26,9 @@ cdef class Names:
         cdef const Cell* cell
         for i in range(min(row.count, row.width)):
             cell = row.cells + i
-            if not self.marked[slot_of(cell.start, cell.end) & self.mask] and not cell.escaped:
-                return False
+            if not self.marked[slot_of(cell.start, cell.end) & self.mask]:
+                if not (cell.escaped and self.escapes):
+                    return False
         return self.mask != 0
 
 
