@@ -43,18 +43,18 @@ async def sort_to_files(scale):
 
 def write_numbers(path, count):
     """Whole numbers in a scrambled order, whose quantiles are known: each block has them all."""
-    block = "".join(f"{n * 7919 % 10_000}\n" for n in range(10_000))
+    block = "".join(f"{n % 100},{n * 7919 % 10_000}\n" for n in range(10_000))
     with open(path, "w") as file:
-        file.writelines(["n\n", *[block] * (count // 10_000)])
+        file.writelines(["k,n\n", *[block] * (count // 10_000)])
 
 
-async def quantiles(path, memory, exact=True):
+async def quantiles(path, fields, memory=None, exact=True):
     import amr
 
     fold = amr.Agg(**{f"p{n}": amr.Quantile(n / 100, "n", exact) for n in (0, 50, 99)})
     with Stopwatch() as watch:
-        result = await amr.run(amr.csv(path), amr.by(), fold, memory=memory)
-    assert not exact or (result[()]["p0"], result[()]["p50"]) == (0, 4999.5)
+        result = await amr.run(amr.csv(path), amr.by(*fields), fold, memory=memory)
+    assert fields or not exact or (result[()]["p0"], result[()]["p50"]) == (0, 4999.5)
     return {"seconds": watch.seconds, "spilled_mb": result.stats.spilled / 1e6}
 
 
@@ -62,7 +62,12 @@ def exact_quantiles(scale):
     count = max(round(5000 * scale), 1) * 10_000
     with tempfile.TemporaryDirectory() as folder:
         write_numbers(path := f"{folder}/numbers.csv", count)
-        trials = {"default memory": [None], "memory=100MB": ["100MB"], "sketch": [None, False]}
+        trials = {
+            "one key": [[]],
+            "100 keys": [["k"]],
+            "one key, memory=100MB": [[], "100MB"],
+            "one key, sketched": [[], None, False],
+        }
         rows = {name: fresh(quantiles, path, *rest, memory=True) for name, rest in trials.items()}
     return {
         f"{count:,} values, {name}": {**row, "bytes a value": row["tree_mb"] * 1e6 / count}
@@ -129,7 +134,7 @@ def suite(run):
     crash = in_turn(trials, 2 * run.repeats - 1)
     return {
         "within a budget": memory,
-        "three quantiles of one key": exact_quantiles(run.scale),
+        "three quantiles of a field": exact_quantiles(run.scale),
         "a crash, seconds": {
             "word count": {**crash, "ratio": crash["one killed"] / crash["healthy"]}
         },

@@ -149,7 +149,8 @@ def some_fold(number):
     rng = random.Random(number)
     kinds = amr.Count, amr.Sum, amr.Mean, amr.Min, amr.Max, amr.Stdev, amr.First, amr.Last
     folds = [kind("x") for kind in (*kinds, amr.Collect, amr.Distinct)]
-    folds += [amr.CountDistinct("x", exact=False), amr.Quantile(0.5, "x"), amr.TopK(3)]
+    folds += [amr.CountDistinct("x", exact=False), amr.Quantile(0.5, "x", exact=False)]
+    folds += [amr.Quantile(0.5, "x"), amr.TopK(3)]
     if number < len(folds):
         return folds[number]
     return amr.Agg(**{f"f{n}": rng.choice(folds[:-1]) for n in range(rng.randint(1, 4))})

@@ -118,12 +118,12 @@ def pairs_of(case, token, count, n):
 
 def row_of(case, n):
     """Record n of a table. `by` finds one pair in it, or fails where a mapper would."""
-    x = "n/a" if case.tolerant and n % 97 == 13 else math.nan if n % 111 == 0 else n / 4
+    x = "oops" if case.tolerant and n % 97 == 13 else math.nan if n % 111 == 0 else n / 4
     return {"n": n, "time": time_of(n), "key": f"k{n % 7}", "x": x, "note": "a,b"}
 
 
 def pairs_by(case, token, count, n):
-    if (row := row_of(case, n))["x"] == "n/a":
+    if (row := row_of(case, n))["x"] == "oops":
         raise Fails
     yield row["key"], row["x"]
 
@@ -217,7 +217,9 @@ def reducer_for(case, token):
         ),
         "max": amr.Max(),
         "tree": amr.Tree(partial(combine, case, token), limit=30),
-        "agg": amr.Agg(n=amr.Count(), max=amr.Max(field), sum=amr.Sum(field)),
+        "agg": amr.Agg(
+            n=amr.Count(), max=amr.Max(field), sum=amr.Sum(field), p0=amr.Quantile(0, field)
+        ),
         "none": None,
     }[case.reducer]
 
@@ -291,7 +293,10 @@ def sequential(case):
         if case.reducer in ("max", "agg"):
             result = max([value for value in values if not math.isnan(value)] or values)
             if case.reducer == "agg":
-                result = {"n": len(values), "max": result, "sum": sum(values)}
+                least = min(
+                    (value + 0.0 for value in values if not math.isnan(value)), default=None
+                )
+                result = {"n": len(values), "max": result, "sum": sum(values), "p0": least}
         else:
             result = attempt(lambda count, k=key, v=values: summary(case, None, count, k, v))
         results += [] if result is None else [(key, result)]
@@ -353,7 +358,7 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
     assert [pair for pair in zip(arranged(lines), expected, strict=True) if len({*pair}) > 1] == []
     assert Counter(culprit(case, error) for error in stats.errors) == Counter(failed)
     for error in stats.errors:
-        assert "holds 'n/a'" in str(error) if case.mapper == "by" else type(error.cause) is Fails
+        assert "holds 'oops'" in str(error) if case.mapper == "by" else type(error.cause) is Fails
         if error.key is None:
             assert numbers_in(error.record) == [culprit(case, error)]
     assert stats.counters == counters

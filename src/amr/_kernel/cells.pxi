@@ -132,7 +132,7 @@ cdef class Accumulators:
     cdef Buffer arena
     cdef list objects  # the states that Python keeps
     cdef uint64_t seed
-    cdef size_t longest  # the most bytes that one exact quantile holds
+    cdef size_t packed  # bytes of the values of exact quantiles
 
     def __init__(self, Intake intake):
         self.intake, self.objects, self.seed = intake, [], int.from_bytes(os.urandom(8))
@@ -326,7 +326,7 @@ cdef class Accumulators:
         if kind_of(cell) == NOTHING:
             self.open(cell, BLOCK, 16)
         memcpy(lengthen(&self.arena, &cell.state.whole, size), data, size)
-        self.longest = max(self.longest, block_at(&self.arena, cell.state.whole).size)
+        self.packed += size
         return 1
 
     cdef int add_to_quantile(self, Cell* cell, Spec* spec, double number) except -1 nogil:

@@ -12,7 +12,7 @@ cdef enum:
     ENTRY_COST = 64  # what a key takes beside its slot and its name, draining included
     MAX_BUDGET = 1 << 30  # offsets are 32 bits wide
     MAX_PAIRS = 1 << 27  # and so is a slot's count, with its kind
-    LONGEST_STATE = 8 << 20  # a state is on one page, and a merge holds a page of each run
+    MAX_PACKED = 8 << 20  # it may be one state, on one page, and a merge holds a page of each run
 
 cdef size_t MAX_HELD = <size_t>2 << 30  # with a full table, it stays within those offsets
 
@@ -231,7 +231,7 @@ cdef class Table(Sink):
         return self.staged_keys.size + self.log.size + self.intake.data.size + self.intake.charged
 
     cdef inline bint is_full(self) noexcept nogil:
-        if self.accumulators.longest >= min(self.budget // 16, <size_t>LONGEST_STATE) + 1024:
+        if self.accumulators.packed >= min(self.budget // 16, <size_t>MAX_PACKED) + 1024:
             return True
         # Growing briefly needs the old slots beside twice as many new ones; count half of that.
         return self.taken >= MAX_PAIRS or self.budget < (
@@ -414,7 +414,7 @@ cdef class Table(Sink):
             free(offsets)
             free(items)
         self.count = self.taken = self.intake.charged = self.probed_bulk = 0
-        self.accumulators.longest = 0
+        self.accumulators.packed = 0
         self.entries.size = self.names.size = self.log.size = self.rows.size = 0
         self.accumulators.arena.size, self.accumulators.objects = 0, []
         self.resize(256)
