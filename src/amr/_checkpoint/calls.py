@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
+from pathlib import PurePath
+from typing import Any
 
 from amr._checkpoint.index import Database, marks
 from amr._checkpoint.inputs import DIGEST_SIZE, Inputs
 from amr._checkpoint.migration.calls import FormerCalls
 from amr._checkpoint.work import Work
 from amr._executors.loop.caller import Answer, Given
-from amr._operators.reads import Reads
+from amr._operators.reads import Read, Reads, names_among
 from amr._waiting import in_thread, to_the_end
 
 Save = tuple[bytes, Answer, Reads]  # a call's name, its answer, and what it read
 
 _PER_QUERY = 300
+_MAY_BE_PATHS = str, PurePath
 
 
 @dataclass
@@ -40,20 +43,27 @@ class Calls:
         self._inputs = Inputs(work.editions, work.edition, work.pickles.codec)
         self._group, self._turn = _Group(), asyncio.Lock()
         self._was_asked = False
+        self._paths: dict[
+            bytes, tuple[Read, Any]
+        ] = {}  # of the calls to be made that are given one
 
     def load(self, calls: Sequence[Given]) -> list[tuple[bytes, Answer | None]]:
         """Each call's name, and its answer if that is saved. This blocks."""
         loaded: list[tuple[bytes, Answer | None]] = []
         for at in range(0, len(calls), _PER_QUERY):
             some, self._was_asked = calls[at : at + _PER_QUERY], True
-            names = self._names([self._inputs.digest(*given()) for given in some])
+            inputs = [given() for given in some]
+            names = self._names([self._inputs.digest(*it) for it in inputs])
             found = self._find(names)
             if self._former is not None:
                 missing = {
                     it: given for it, given in zip(names, some, strict=True) if it not in found
                 }
                 found |= self._former.adopt(missing, self._commit)
-            loaded += [(name, found.get(name)) for name in names]
+            for name, (first, _) in zip(names, inputs, strict=True):
+                if (answer := found.get(name)) is None and isinstance(first, _MAY_BE_PATHS):
+                    self._paths.update((name, path) for path in names_among([first]))
+                loaded.append((name, answer))
         return loaded
 
     def _names(self, inputs: list[bytes]) -> list[bytes]:
@@ -112,6 +122,8 @@ class Calls:
         work, rows = self._work, []
         problems: list[Exception | None] = []
         for name, answer, reads in saves:
+            if name in self._paths:
+                reads.found.update([self._paths.pop(name)])
             try:
                 if (data := work.pickles.pack(answer)) is not None:
                     key = name, self._edition.name, work.reads.save(reads)

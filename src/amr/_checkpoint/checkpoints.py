@@ -16,7 +16,7 @@ from amr._checkpoint.fingerprint.ours import Identity, is_ours, name_of_code, op
 from amr._checkpoint.index import Index
 from amr._checkpoint.migration.folder import Migration
 from amr._checkpoint.pickles import Pickles, secrets_of
-from amr._checkpoint.reads import SavedReads
+from amr._checkpoint.reads import SavedReads, forget_unused
 from amr._checkpoint.splits import Splits
 from amr._checkpoint.states import State
 from amr._checkpoint.work import Work
@@ -146,6 +146,7 @@ class Checkpoints:
                     calls.prune()
                 for state in self._states.values():
                     state.prune()
+                self._index.write(forget_unused)
                 self._index.shrink()
 
     def close(self) -> None:

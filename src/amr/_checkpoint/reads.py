@@ -15,7 +15,7 @@ from typing import Any
 
 from amr._checkpoint.editions import Edition
 from amr._checkpoint.fingerprint.origins import is_installed, namespace_of, package_of, version_of
-from amr._checkpoint.index import Index, marks
+from amr._checkpoint.index import Database, Index, marks
 from amr._checkpoint.secrets import is_incidental, without_credentials
 from amr._model.checkpoint import Checkpoint
 from amr._operators.reads import Kind, Reads, stamp_of
@@ -48,9 +48,10 @@ class SavedReads:
         self._versions = {package: version_of(package) for package in packages}
         query = f"SELECT path FROM written WHERE edition IN ({marks(edition.names)})"
         self._written = {
-            os.path.abspath(os.fsdecode(it)) for (it,) in index.read(query, *edition.names)
+            _absolute(os.fsdecode(it)) for (it,) in index.read(query, *edition.names)
         }
         self._content, self._warned = lru_cache(4096)(content_of_file), False
+        self._latest = NOTHING
         home = namespace_of(sys.modules.get(package_of(edition.subject.home)))
         self._home = tuple(os.path.join(folder, "") for folder in home.get("__path__") or ())
 
@@ -59,20 +60,27 @@ class SavedReads:
         if not self._versions and (reads is None or not (reads.found or reads.written)):
             return NOTHING
         reads = reads or Reads()
-        written = set(map(os.path.abspath, list(reads.written)))
+        written = set(map(_absolute, list(reads.written)))
         for path in list(reads.written):
-            if os.path.abspath(path) not in self._written and os.path.exists(path):
-                self._written.add(os.path.abspath(path))
+            if _absolute(path) not in self._written and os.path.exists(path):
+                self._written.add(_absolute(path))
                 self._index.put("written", self._edition.name, os.fsencode(path))
+        seen = dict(reads.found)
+        for kind, name in list(seen):
+            # A file that was only named, and has changed since, is where the output went.
+            if kind == "name" and (stamp := seen.pop((kind, name))) == stamp_of(name):
+                seen.setdefault(("file", name), stamp)
         found = [("package", *item) for item in self._versions.items()] + [
-            (kind, name, self._digest(kind, name, seen))
-            for (kind, name), seen in list(reads.found.items())
+            (kind, name, self._digest(kind, name, value))
+            for (kind, name), value in seen.items()
             if self._counts(kind, name) and not _is_written(kind, name, written)
         ]
         if not found:
             return NOTHING
         text = json.dumps(sorted(found))
-        self._index.put("reads", name := _hash(text), text, on_conflict="IGNORE")
+        if (name := _hash(text)) != self._latest:
+            self._index.put("reads", name, text, on_conflict="IGNORE")
+            self._latest = name
         return name
 
     def changes(self, name: str) -> list[str]:
@@ -134,6 +142,11 @@ class SavedReads:
         return self._content(name, seen, kind == "folder")
 
 
+def forget_unused(database: Database) -> None:
+    used = "SELECT reads FROM calls UNION SELECT reads FROM outputs"
+    database.execute(f"DELETE FROM reads WHERE name NOT IN ({used})")
+
+
 def content_of_file(path: str, stamp: tuple[int, ...], listed: bool = False) -> str:
     """A copy or a checkout gives a file a new time, which is no reason to pay for it again."""
     mode, size, time, *_ = stamp
@@ -159,7 +172,12 @@ def _is_written(kind: Kind, name: str, written: set[str]) -> bool:
     path = os.path.abspath(name)
     if kind == "folder" and any(os.path.dirname(other) == path for other in list(written)):
         return True
-    return not written.isdisjoint([path, *map(str, PurePath(path).parents)])
+    folders = (f"{folder}/" for folder in (path, *PurePath(path).parents))
+    return path in written or not written.isdisjoint(folders)
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(path) + "/" * path.endswith("/")
 
 
 def _hash(value: object) -> str:

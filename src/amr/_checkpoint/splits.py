@@ -116,7 +116,8 @@ class Splits:
         return self._outcome(saved, runs_in(entry[1], saved["runs"]))
 
     def _outcome(self, saved: dict[str, Any], runs: list[Run]) -> Outcome:
-        tally = Tally(reused=1, **{name: saved[name] for name in _COUNTED if name in saved})
+        tally = Tally(**{name: saved[name] for name in _COUNTED if name in saved})
+        tally.reused = int(bool(tally.records or saved["errors"]))  # some lie within one line
         for message, details in saved["errors"]:
             vars(error := InputError(message)).update(details)
             tally.failures.add(error, self._pickles.codec)

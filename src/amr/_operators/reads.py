@@ -10,34 +10,41 @@ every later call of that function too. Only names and file times are noted here,
 
 import dis
 import os
+import re
+import stat
 import sys
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from functools import cache, cached_property, lru_cache, partial
+from pathlib import PurePath
 from types import CodeType, FrameType
 from typing import Any, Literal, Self
 
 from amr._kernel.picklers import find
 from amr._model.functions import unwrap
 
-Kind = Literal["file", "folder", "variable", "variables", "package"]
-Read = tuple[Kind, str]
+Kind = Literal["file", "name", "folder", "variable", "variables", "package"]
+Read = tuple[Kind, str]  # a "name" may be that of a file, which is then read where no hook sees it
 
 _WRITES = os.O_WRONLY | os.O_RDWR
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.rename", "os.remove", "os.mkdir"}
+_EVENTS |= {"subprocess.Popen"}
 _STDLIB = os.path.dirname(os.__file__), "<frozen"
 _IMPORTING = "importlib._bootstrap", "importlib.metadata", "zipimport", "linecache"
 _OWN_SETTINGS = "urllib.request", "subprocess", "tempfile", "ssl", "gettext", "mimetypes", "netrc"
+_SUFFIX = re.compile(r"\.\w+$")
 _MOST_SHARED = 32  # a cache with more holds something for each record
 
 _current: ContextVar["Reads | None"] = ContextVar("amr.reads", default=None)
-_shared: dict[int, tuple[object, dict[Read, Any]]] = {}  # the function is held, to keep its id
+_shared: dict[int, tuple[object, dict[Read, Any]]] = {}  # by the id of the function
 
 
 class Reads:
     """Notes what is read and written inside `with`, on behalf of a function.
 
-    `found` has a variable's value, or a path's `stamp_of`, as it was first seen.
+    `found` has a variable's value, or a path's `stamp_of`, as it was first seen. In `written`,
+    a folder that was made ends with a slash.
     """
 
     __slots__ = "_function", "_is_shared", "_token", "found", "written"
@@ -77,9 +84,28 @@ class Reads:
             frame = frame.f_back
         value = self.found[read] = self.found[read] if read in self.found else look()
         if shared:
-            known = _shared.setdefault(id(self._function), (self._function, {}))[1]
+            known = _shared_by(self._function)
             if self._is_shared or read in known or len(known) < _MOST_SHARED:
                 known[read] = value
+
+    def note_written(self, path: str, is_folder: bool, frame: FrameType | None) -> None:
+        while frame is not None and frame.f_code.co_filename.startswith(_STDLIB):
+            frame = frame.f_back
+        module = frame and frame.f_globals.get("__name__")
+        if _package(module) == "amr" and module != __name__:  # it is the engine that spills
+            return
+        if not is_folder or stamp_of(path) is None:
+            self.written.add(path + os.sep * is_folder)
+
+
+def _shared_by(function: object) -> dict[Read, Any]:
+    if id(function) not in _shared:
+        try:
+            held: object = weakref.ref(function, partial(_shared.pop, id(function)))
+        except TypeError:  # it must then stay, or another could get its id
+            held = function
+        _shared.setdefault(id(function), (held, {}))
+    return _shared[id(function)][1]
 
 
 def include(reads: Reads | None) -> None:
@@ -95,6 +121,15 @@ def stamp_of(path: str) -> tuple[int, ...] | None:
     except (OSError, ValueError):
         return None
     return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def names_among(values: Iterable[object]) -> Iterator[tuple[Read, Any]]:
+    """Those that look like the path of a file that is there, with its stamp."""
+    for value in values:
+        if isinstance(value, PurePath) or (type(value) is str and _SUFFIX.search(value[-8:])):
+            path = os.path.normpath(value)
+            if (stamp := stamp_of(path)) and stat.S_ISREG(stamp[0]):
+                yield ("name", path), stamp
 
 
 @cache
@@ -147,6 +182,9 @@ def _carrying(reads: Reads, function: Callable[..., Any]) -> Callable[..., Any]:
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or (reads := _current.get()) is None:
         return
+    if event == "subprocess.Popen":
+        reads.found = dict(names_among(arguments[1])) | reads.found
+        return
     given = arguments[1 if event == "os.rename" else 0]
     if isinstance(given, int):  # a file that is open already
         return
@@ -155,8 +193,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         reads.note(("folder", path), partial(stamp_of, path), sys._getframe().f_back)
     elif event == "open" and not arguments[2] & _WRITES:
         reads.note(("file", path), partial(stamp_of, path), sys._getframe().f_back)
-    elif event != "os.mkdir" or stamp_of(path) is None:
-        reads.written.add(path)
+    elif event == "open" or arguments[-1] == -1:  # or else it is in a folder that is open
+        reads.note_written(path, event == "os.mkdir", sys._getframe().f_back)
 
 
 def _package(module: object) -> str:

@@ -60,7 +60,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
     if issubclass(kind, str) or kind.__name__ in ("URL", "Url"):
         return without_credentials(str(value))
     if kind.__name__ == "QueryParams":  # a name may have several values
-        return [pair for pair in value.multi_items() if not is_incidental(pair[0])]
+        return {name: value.get_list(name) for name in value if not is_incidental(name)}
     if depth < 8 and kind in (list, tuple):
         return [it for item in value if (it := _plain(item, depth + 1)) is not _LEFT_OUT]
     if depth < 8 and issubclass(kind, Mapping):

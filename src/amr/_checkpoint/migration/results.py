@@ -1,0 +1,39 @@
+"""The modules that a `Result` named when an earlier release pickled it.
+
+`pickle` imports each by name. Once one has moved, this finder, which comes last, stands in for it.
+"""
+
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from amr._kernel import kernel
+from amr._kernel.picklers import OWN
+
+_MODULES = {
+    "amr._model.result": ["Result", "SortedMapping", "Batch"],
+    "amr._model.rows": ["Shape"],
+    "amr._model.stats": ["Stats"],
+    "amr._model.errors": ["Error", "InputError", "TaskError"],
+    "amr._model.seeing": [],
+    "amr._model.seeing.history": ["History", "Phase", "Bars", "Bar", "Track"],
+    "amr._kernel.keys": ["encode_key"],
+    "amr._kernel.compiled": ["encode_key"],
+}
+
+
+class MovedModules:
+    def find_spec(self, name: str, *where: object) -> ModuleSpec | None:
+        if name not in _MODULES:
+            return None
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        known = OWN | {"encode_key": kernel.encode_key}
+        vars(module).update({name: known[name] for name in _MODULES[module.__name__]})
+
+
+sys.meta_path.append(MovedModules())
