@@ -237,7 +237,9 @@ def test_an_environment_variable_counts_unless_it_is_a_secret(run, monkeypatch, 
 
 def test_splits_depend_on_a_packages_version_and_calls_do_not(run, monkeypatch, caplog):
     (site := Path("site-packages").absolute()).mkdir()
-    (site / "stemmer.py").write_text("import pathlib\ndef stem(word): return pathlib.Path(__file__).read_text()[:0] + word")
+    (site / "stemmer.py").write_text(
+        "import pathlib\ndef stem(word): return pathlib.Path(__file__).read_text()[:0] + word"
+    )
     (info := site / "py_stem-1.0.dist-info").mkdir()
     (info / "RECORD").write_text("stemmer.py,,\n")
     monkeypatch.syspath_prepend(site)

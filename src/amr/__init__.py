@@ -8,6 +8,7 @@ counts = await amr.run("books/*.txt", words, amr.Sum())
 """
 
 from amr._api import live, run, stream, write
+from amr._checkpoint.migration import results as _pickled_results  # noqa: F401
 from amr._executors.dask.cluster import DaskExecutor
 from amr._executors.loop.rate_limit import RateLimit
 from amr._executors.processes.pool import ProcessPool

@@ -47,9 +47,7 @@ class SavedReads:
         self._index, self._checkpoint, self._edition = index, checkpoint, edition
         self._versions = {package: version_of(package) for package in packages}
         query = f"SELECT path FROM written WHERE edition IN ({marks(edition.names)})"
-        self._written = {
-            _absolute(os.fsdecode(it)) for (it,) in index.read(query, *edition.names)
-        }
+        self._written = {_absolute(os.fsdecode(it)) for (it,) in index.read(query, *edition.names)}
         self._content, self._warned = lru_cache(4096)(content_of_file), False
         self._latest = NOTHING
         home = namespace_of(sys.modules.get(package_of(edition.subject.home)))

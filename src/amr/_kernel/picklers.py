@@ -34,21 +34,21 @@ _GENERATOR_TYPES = {"random": ["Random"], "numpy.random": ["RandomState", "BitGe
 
 
 OWN: dict[str, Any] = {}  # amr's code that can be in a stored pickle, by its name there
-_NAMES: dict[Any, str] = {}
+_NAMES: dict[int, str] = {}  # by id, since a metaclass may refuse to hash
 
 
 def stored_as(name: str) -> Callable[[T], T]:
     """Pickle a class or a function by this name and no module, so that it is free to move."""
 
     def note(code: T) -> T:
-        OWN[name], _NAMES[code] = code, name
+        OWN[name], _NAMES[id(code)] = code, name
         return code
 
     return note
 
 
 def stored_name(code: object) -> str:
-    return _NAMES[code]
+    return _NAMES[id(code)]
 
 
 def on_package(function: Any) -> Any:
@@ -60,7 +60,16 @@ def on_package(function: Any) -> Any:
 
 @on_package
 def _own(name: str) -> Any:
+    if name not in OWN:  # a worker starts without it
+        from amr._kernel import results  # noqa: F401
     return OWN[name]
+
+
+@on_package
+def _new(name: str, *arguments: Any) -> Any:
+    from amr._kernel.results import make  # which a worker otherwise starts without
+
+    return make(name, *arguments)
 
 
 for _kind in Error, InputError, TaskError, Located:
@@ -99,8 +108,8 @@ class Pickler(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
         if isinstance(thing, type | FunctionType):
-            if (kind is type or kind is FunctionType) and thing in _NAMES:
-                return _own, (_NAMES[thing],)
+            if id(thing) in _NAMES:
+                return _own, (_NAMES[id(thing)],)
             # Whoever has imported cloudpickle may have asked it to send a module by value.
             if "cloudpickle" not in sys.modules and _can_import(thing):
                 return NotImplemented

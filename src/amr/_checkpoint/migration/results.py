@@ -6,12 +6,16 @@
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 from amr._kernel import kernel
+from amr._kernel import results as results  # which puts the classes in `OWN`
 from amr._kernel.picklers import OWN
+from amr._model.result import Batch
+from amr._model.rows import Shape
 
 _MODULES = {
-    "amr._model.result": ["Result", "SortedMapping", "Batch"],
+    "amr._model.result": ["Result", "SortedMapping", "Batch", "K", "R"],
     "amr._model.rows": ["Shape"],
     "amr._model.stats": ["Stats"],
     "amr._model.errors": ["Error", "InputError", "TaskError"],
@@ -32,7 +36,8 @@ class MovedModules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        known = OWN | {"encode_key": kernel.encode_key}
+        known = OWN | {"encode_key": kernel.encode_key, "Batch": Batch, "Shape": Shape}
+        known |= {"K": Any, "R": Any}  # which a partition had in its `__orig_class__`
         vars(module).update({name: known[name] for name in _MODULES[module.__name__]})
 
 
