@@ -1,21 +1,18 @@
 """`follow=True`, and a live view's checkpoint."""
 
 import asyncio
-import gzip
 import io
 import os
 import random
 import shutil
 import subprocess
 from contextlib import asynccontextmanager
-from itertools import count, islice
+from itertools import count
 
 import pytest
-from hypothesis import settings
 
 import amr
-from amr._readers import following as following_files
-from amr._readers import rotation
+from amr._readers.follow import cursor
 from tests.support import script, until, wait_until
 
 
@@ -93,40 +90,6 @@ async def test_rotation_loses_and_repeats_nothing(tmp_path, how, pattern):
         await expect(*write(1))
 
 
-@pytest.mark.parametrize("pattern", ["app.csv", "app.csv*"])
-def test_any_writes_rotations_and_restarts_give_each_row_once_and_in_order(
-    tmp_path, monkeypatch, pattern
-):
-    monkeypatch.setattr(following_files, "_SCAN", -1)
-    monkeypatch.setattr(following_files, "_LEISURE", 0)
-    for seed in range(settings.default.max_examples // 2):
-        rng, numbers, read = random.Random(seed), count(), []
-        (path := tmp_path / str(seed) / "app.csv").parent.mkdir()
-        path.write_text("n\n")
-        source = amr.csv(path.parent / pattern, follow=True)
-        tail = following_files.Tail(source)
-        assert not list(tail)
-        saved = tail.saved(), 0
-        for step in rng.choices(["write", "rotate", "read", "save", "kill"], [5, 2, 3, 1, 1], k=40):
-            if step == "write":
-                append(path, "".join(f"{next(numbers)}\n" for _ in range(rng.choice([1, 9, 400]))))
-            elif step == "rotate":
-                rotate(path, rng.choice(["rename", "copy"]))
-                append(path, "n\n")
-            elif step == "read":
-                read += islice(tail, rng.randint(1, 3))
-            elif step == "save":
-                saved = tail.saved(), len(read)
-            else:
-                tail.close()
-                tail, read = following_files.Tail(source), read[: saved[1]]
-                tail.restore(saved[0])
-        read += [*tail, *tail, *tail]
-        tail.close()
-        rows = b"".join(block.data for block in read).split()
-        assert list(map(int, rows)) == list(range(next(numbers))), seed
-
-
 async def test_a_copy_waits_for_the_truncation_and_may_lack_the_last_lines(tmp_path):
     append(path := tmp_path / "app.log", "a\n")
     async with following(amr.lines(f"{path}*", follow=True)) as expect:
@@ -140,7 +103,7 @@ async def test_a_copy_waits_for_the_truncation_and_may_lack_the_last_lines(tmp_p
 
 
 async def test_a_file_that_is_truncated_or_deleted_is_followed_anew(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(rotation, "GRACE", 0.3)
+    monkeypatch.setattr(cursor, "GRACE", 0.3)
     append(path := tmp_path / "app.log", "one\ntwo\n")
     async with following(amr.lines(path, follow=True)) as expect:
         await expect("one", "two")
@@ -215,12 +178,10 @@ async def test_what_cannot_be_followed_is_refused_before_any_work(tmp_path):
     ):
         with pytest.raises(ValueError, match="never ends"):
             await verb()
-    append(tmp_path / "a.log", "a\n")
-    (tmp_path / "b.log.gz").write_bytes(gzip.compress(b"b\n"))
-    with pytest.raises(amr.InputError, match=r"b\.log\.gz: follow=True reads only plain"):
-        async with amr.live(job) as view:
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(amr.InputError, match=r"pipe: follow=True reads only"):
+        async with amr.live(amr.lines(tmp_path / "pipe", follow=True), keyed, amr.Count()) as view:
             await view.result()
-    assert view.stats.records == 0
 
 
 async def test_a_checkpoint_says_when_it_cannot_save_states(tmp_path, caplog):

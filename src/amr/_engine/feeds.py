@@ -21,7 +21,7 @@ from amr._model.errors import InputError
 from amr._model.gauge import BYTES, Gauge
 from amr._operators.records import log_of
 from amr._operators.task import Feed
-from amr._readers.following import Tail
+from amr._readers.follow.tail import Tail
 from amr._readers.records import Block, Chunk
 from amr._waiting import in_thread, task_group, to_the_end
 

@@ -8,7 +8,7 @@ from amr._engine.reducers import Reducers
 from amr._engine.workers import Workers
 from amr._operators.program import Program
 from amr._plan.plan import Stage
-from amr._readers.following import Tail
+from amr._readers.follow.tail import Tail
 from amr._runs.runs import Run
 
 

@@ -17,7 +17,7 @@ from amr._operators.tally import Tally
 from amr._operators.task import Action, Feed, Flow, MapFeed, MapFiles, MapResults, SurveyPiece, Task
 from amr._plan.plan import Stage
 from amr._readers import splits
-from amr._readers.following import Tail
+from amr._readers.follow.tail import Tail
 from amr._readers.reader import reader_for
 from amr._readers.splits import Piece
 from amr._runs.runs import Run, key_ranges, total_size

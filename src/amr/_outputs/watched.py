@@ -17,7 +17,7 @@ from amr._operators.tally import Tally
 from amr._operators.windowing import result_key
 from amr._outputs.decoding import Emit, decode
 from amr._outputs.follower import Follower
-from amr._readers.following import Tail
+from amr._readers.follow.tail import Tail
 from amr._runs.runs import Run
 from amr._waiting import in_thread
 
@@ -139,7 +139,7 @@ class Watched(Output):
 
     def save_soon(self) -> None:
         if self.workers.checkpoints and self._tail:
-            self._tail._moved, self._tail.pause_at = True, 0
+            self._tail.moved, self._tail.pause_at = True, 0
 
     async def save(self) -> None:
         reducers, tail, checkpoints = self._reducers, self._tail, self.workers.checkpoints

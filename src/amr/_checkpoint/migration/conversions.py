@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from amr._checkpoint.migration import quantiles, windows
+from amr._checkpoint.migration import logs, quantiles, windows
 from amr._checkpoint.migration.stored import OldSplit, OldState
 
 # One that returns a reason has the split mapped again, since it would now give a wrong answer.
@@ -15,4 +15,5 @@ SPLITS: list[Callable[[OldSplit], str | None]] = [
 STATES: list[Callable[[OldState], None]] = [
     quantiles.convert_state,
     windows.convert_state,
+    logs.convert_state,
 ]

@@ -79,10 +79,11 @@ class Migration:
             if state := load_state(
                 work, file := f"{entry_name(name, digests)}.state", 2, **STAND_INS
             ):
-                old = OldState(state, step, work.pickles.codec)
+                path = os.path.join(self._archive.folder, file)
+                old = OldState(state, step, work.pickles.codec, os.stat(path).st_mtime_ns)
                 for convert in conversions.STATES:
                     convert(old)
                 if save(old.state):
-                    os.unlink(os.path.join(self._archive.folder, file))
+                    os.unlink(path)
                 return old.state
         return None

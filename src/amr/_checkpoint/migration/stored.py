@@ -50,3 +50,4 @@ class OldState:
     state: dict[str, Any]
     step: Step
     codec: Codec
+    saved_at: int  # the time of its file
