@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import amr
-from tests.stored import jobs, jobs2, tables
+from tests.stored import changed, jobs, jobs2, tables
 
 STORED = Path(__file__).parent / "stored"
 
@@ -113,6 +113,11 @@ async def test_version_2_work_on_tables_is_reused_whole(copy, tmp_path, name):
             assert result.stats.reused < again.stats.reused
         else:
             assert result.stats.reused == again.stats.reused > 0
+
+
+async def test_version_2_splits_whose_records_have_changed_are_mapped_again(copy):
+    result = await amr.run(changed.JOB, checkpoint=copy("version-2-changed"))
+    assert (result, result.stats.reused) == ({"a": 4}, 1)
 
 
 @pytest.fixture

@@ -176,15 +176,19 @@ def _ambiguous(what: str, dialects: list[Dialect]) -> Unreadable:
     return Unreadable(f"{what} splits on {one!r} and {other!r} alike; pass delimiter=")
 
 
-def _dialect_of_header(top: Top, dialects: list[Dialect], path: str) -> tuple[Dialect, bytes]:
-    """The delimiter that gives the most columns, unless the suffix or the first row says no."""
-    rows = {dialect: next(top.rows(dialect), b"") for dialect in dialects}
-    if any(row.count(it.delimiter.encode()) >= _MOST_COLUMNS for it, row in rows.items()):
+def _header_row(top: Top, dialect: Dialect) -> bytes:
+    row = next(top.rows(dialect), b"")
+    if row.count(dialect.delimiter.encode()) >= _MOST_COLUMNS:
         raise Unreadable(
             f"the header is over the limit of {_MOST_COLUMNS:,} columns; check the file's line "
             "ends, or read it with amr.lines"
         )
-    names = {dialect: top.cells(row, dialect) for dialect, row in rows.items()}
+    return row
+
+
+def _dialect_of_header(top: Top, dialects: list[Dialect], path: str) -> tuple[Dialect, bytes]:
+    """The delimiter that gives the most columns, unless the suffix or the first row says no."""
+    names = {dialect: top.cells(_header_row(top, dialect), dialect) for dialect in dialects}
     ranked = sorted(dialects, key=lambda dialect: -len(names[dialect]))
     if not names[best := ranked[0]]:
         raise top.fault or Unreadable(

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from amr._checkpoint.archive import runs_in
-from amr._checkpoint.migration import conversions
+from amr._checkpoint.migration import conversions, records
 from amr._checkpoint.migration.format1.entries import Splits1
 from amr._checkpoint.migration.guesses import Guesses
 from amr._checkpoint.migration.stored import STAND_INS, OldSplit
@@ -55,6 +55,8 @@ class FormerSplits:
     def _converted(self, piece: Piece, file: str, version: int) -> OldSplit | None:
         if (entry := self._work.archive.load(file, version)) is None:
             return None
+        if reason := records.difference(piece, self._step.reading):
+            raise Unloadable(reason)
         saved = self._work.pickles.unpack(entry[0], True, STAND_INS)
         runs = runs_in(entry[1], saved["runs"])
         old = OldSplit(saved, runs, piece.file, self._step, self._work.pickles.codec)
