@@ -71,6 +71,15 @@ def test_service(file, tmp_path, temp_dir):
                 print(json.dumps({"time": 60 + n, "path": "/", "ms": 5}), file=writer)
                 rows = [{"time": 60, "path": "/", "n": n, "p95": 5}]
                 assert next(table for table in tables if table["rows"] == rows)["failed"] == 1
+            for at in 1_700_000_000_000, 4_000_000_000, 63, 121:  # two are from wrong clocks
+                print(json.dumps({"time": at, "path": "/", "ms": 5}), file=writer)
+            counts = ({row["time"]: row["n"] for row in table["rows"]} for table in tables)
+            assert next(it for it in counts if 120 in it) == {
+                60: 3,
+                120: 1,
+                1_699_999_980: 1,
+                3_999_999_960: 1,
+            }
         views_own = list(temp_dir.glob("amr-*"))
         with client.stream("GET", "/words/large") as response:
             lines = response.iter_lines()

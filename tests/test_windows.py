@@ -232,6 +232,13 @@ async def test_a_view_holds_the_open_windows_and_the_last_closed(keep):
         await changes.aclose()
 
 
+async def test_a_time_whose_window_would_start_before_the_calendar_fails_alone(file):
+    source = amr.csv(file("t\n0001-01-01T00:00:00Z\n1970-01-01T00:00:00Z\n"))
+    options = {"window": amr.Window(120, step=60), "max_errors": 1}
+    result = await amr.run(source, amr.by("t"), amr.Count(), **options)
+    assert (list(result.values()), [it.line for it in result.stats.errors]) == ([1, 1], [2])
+
+
 T0 = 1_700_000_040  # the start of a minute
 BERLIN = ZoneInfo("Europe/Berlin")
 WRITTEN = {

@@ -137,6 +137,11 @@ cdef inline int instant_at(
     return find_text(column, row, 64, &text) and instant_of_text(text, reader, out)
 
 
+cdef inline bint repeats_code(const Column* column, size_t row) noexcept nogil:
+    cdef bint is_same = column.codes[row] == column.codes[row - 1]
+    return is_same and is_none(column, row) == is_none(column, row - 1)
+
+
 def read_times(column, size_t rows, str decimal, int64_t length):
     cdef bytes found = PyBytes_FromStringAndSize(NULL, 17 * rows)
     cdef int64_t* instants = <int64_t*>PyBytes_AS_STRING(found)
@@ -158,7 +163,9 @@ def read_times(column, size_t rows, str decimal, int64_t length):
         lay_out(&laid, column, rows)
     with nogil:
         for row in range(rows):
-            if not is_list:
+            if row and laid.codes != NULL and repeats_code(&laid, row):
+                forms[row], instants[row] = forms[row - 1], instants[row - 1]
+            elif not is_list:
                 forms[row] = instant_at(&laid, row, &reader, instants + row)
             if not (forms[row] and EARLIEST < instants[row] < LATEST):
                 forms[row], instants[row] = NO_TIME, start

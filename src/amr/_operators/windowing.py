@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from amr._kernel import complaints, kernel
 from amr._kernel.codec import Codec
 from amr._model.columns import Column, Numbers
-from amr._model.errors import BadRecord, brief
+from amr._model.errors import BadRecord, Error, brief
 from amr._model.fields import Grouping
 from amr._model.gauge import Gauge
 from amr._model.instants import Form, instant_of, joint_form
@@ -26,6 +26,7 @@ from amr._runs.merging import merge_of, narrowed
 from amr._runs.runs import Run, Space
 
 _OFFSET_UNIT = HOUR // 4  # of time zones
+_FAR = 1900 * 365 * 24 * HOUR  # from the epoch, where the calendar may end before a window starts
 _END = b"\xff"  # above every key
 
 # A pane or a window, a merge, and what steps that merge through the keys that it has there.
@@ -99,8 +100,10 @@ class Windowing:
                 raise self._no_time(key[0])
             try:
                 number = panes.pane_at(instant := panes.instant(*found))
-            except OverflowError:
-                raise self._no_time(key[0]) from None
+                if abs(instant) > _FAR:  # such as Go's zero time
+                    panes.start(panes.windows_with(number)[0], "aware")
+            except (OverflowError, Error):
+                raise BadRecord(f"the time {brief(key[0])} is too far off for a window") from None
             if found[1] != form:
                 self.form = form = joint_form(form, found[1])
             if step.endless:
