@@ -61,7 +61,7 @@ def requests(monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"max_errors": 1}])
 @pytest.mark.parametrize("kind", [amr.lines, amr.csv])
 async def test_each_byte_is_fetched_about_once(s3, store, folder, requests, kind, options):
-    body = (b"x" * 999 + b"\n") * 1500
+    body = b"name\n" + (b"x" * 999 + b"\n") * 1499
     store.pipe({f"{folder}/a": body, f"{folder}/b": body})
     job = amr.Job(kind(folder, storage_options=s3), lambda _: [(0, 1)], amr.Sum(), workers=2)
     assert await amr.run(job, **options) == {0: 2998 if kind is amr.csv else 3000}
