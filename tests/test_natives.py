@@ -66,7 +66,7 @@ def some_values(rng):
     start = datetime(2024, 10, 27, tzinfo=UTC)
     kinds = [
         lambda: Decimal(f"{digits()}E{-rng.choice([0, 2, 2, 5, 33])}"),
-        lambda: f"{digits()}{rng.choice(['', '.5', '.25', 'e-7', 'e3', 'e-300'])}",
+        lambda: f"{digits()}{rng.choice(['', '.5', '.25', 'e-7', 'e3', 'e-300', 'e-60', 'e250'])}",
         lambda: rng.choice([digits(), "NA", None, " - ", "1,234.50"]),
         lambda: timedelta(microseconds=rng.randrange(-(2**62), 2**62)),
         lambda: date.fromordinal(rng.randrange(1, 800_000)),

@@ -17,6 +17,8 @@ cdef inline int put_total(Buffer* out, Cell* cell, Buffer* arena) except -1 nogi
     cdef uint8_t* end
     if kind_of(cell) <= REAL:
         return put_native_number(out, kind_of(cell), cell.state)
+    if kind_of(cell) == BLOCK:
+        return put_limbs(out, <int64_t*>bytes_of(block_at(arena, cell.state.whole)))
     if kind_of(cell) == ENCODED:
         block = block_at(arena, cell.state.whole)
         return put_bytes(out, bytes_of(block), block.size)

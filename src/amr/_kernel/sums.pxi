@@ -1,10 +1,15 @@
 # Exact sums: the fast form of `plus` in _model/numbers.py.
 #
 # A total with a scale is kept in the cell itself while it fits, as its digits above five bits of
-# scale. After that it is an encoded value in a block. Past 38 digits the step declines.
+# scale. After that it is an encoded value in a block. Past 38 digits, a total of Decimals is left to
+# Python. Text can get there with ordinary floats, such as 0.5 and 1e-40, so its total then becomes
+# a row of limbs that spans their range. Each stands for nine digits, and carries wait for the end.
 
 cdef enum:
     SCALES = 32
+    FINEST = 324  # the scale of the first limb
+    LIMBS = 76
+    LIMB = 1_000_000_000
 
 
 cdef inline bint add_in_place(Cell* cell, Addend* addend) noexcept nogil:
@@ -47,13 +52,21 @@ cdef int add_exactly(Buffer* arena, Cell* cell, Fixed more) except -1 nogil:
     elif kind == ENCODED:
         if not fixed_in(bytes_of(block_at(arena, cell.state.whole)), &total):
             return 0
+    elif kind == BLOCK:
+        return add_to_limbs(bytes_of(block_at(arena, cell.state.whole)), more)
     elif kind > WHOLE:
         return 0
-    if not align(&total, &more) or total.scale >= AS_TEXT:
-        return 0
-    if wide_add_overflows(total.digits, more.digits, &total.digits):
-        return 0
     total.kind = max(total.kind, more.kind)
+    cdef Fixed before = total, term = more
+    if not align(&total, &term) or total.scale >= AS_TEXT or wide_add_overflows(
+        total.digits, term.digits, &total.digits
+    ):
+        if total.kind != WRITTEN or not fits_limbs(more):
+            return 0
+        cell.state.whole = new_block(arena, 8 * LIMBS)
+        set_kind(cell, BLOCK)
+        memset(bytes_of(block_at(arena, cell.state.whole)), 0, 8 * LIMBS)
+        return add_exactly(arena, cell, before) and add_exactly(arena, cell, more)
     if kind != ENCODED:
         if total.scale < SCALES and is_narrow(total.digits) and is_narrow(total.digits * SCALES):
             cell.state.whole = total.digits * SCALES + total.scale
@@ -64,6 +77,43 @@ cdef int add_exactly(Buffer* arena, Cell* cell, Fixed more) except -1 nogil:
     cdef Block* block = block_at(arena, cell.state.whole)
     block.size = write_decimal(bytes_of(block), total) - bytes_of(block)
     return 1
+
+
+cdef inline bint fits_limbs(Fixed number) noexcept nogil:
+    return number.kind != DECIMAL and -280 <= number.scale < FINEST
+
+
+cdef bint add_to_limbs(uint8_t* total, Fixed number) noexcept nogil:
+    if not fits_limbs(number):
+        return False
+    cdef int64_t* limb = <int64_t*>total + (FINEST - number.scale) // 9
+    cdef int64_t part, factor = TENS[(FINEST - number.scale) % 9]
+    while number.digits:
+        part, number.digits = <int64_t>(number.digits % LIMB) * factor, number.digits // LIMB
+        limb[0] += part % LIMB
+        limb[1] += part // LIMB
+        limb += 1
+    return True
+
+
+cdef int put_limbs(Buffer* out, const int64_t* limbs) except -1 nogil:
+    """Append their `Written`, as text."""
+    cdef uint8_t[2 + 9 * LIMBS] text
+    cdef int64_t sign, limb, carry
+    cdef int at
+    for sign in range(1, -2, -2):  # if it proves to be negative, write its opposite
+        memset(text, c'0', sizeof(text))
+        carry = 0
+        for at in range(LIMBS):
+            limb = sign * limbs[at] + carry
+            carry = floor_divided(limb, LIMB)
+            write_digits(text + sizeof(text) - 9 * at, limb - carry * LIMB)
+        if carry == 0:
+            break
+    text[0], text[1] = AS_TEXT, c'-' if sign < 0 else c'+'
+    put_head(out, V_WRITTEN, sizeof(text) + 5)
+    put_bytes(out, text, sizeof(text))
+    return put_bytes(out, b"E-324", 5)
 
 
 cdef int add_to_total(Buffer* arena, Cell* cell, Addend* addend) except -1 nogil:

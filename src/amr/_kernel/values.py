@@ -162,7 +162,10 @@ def zone_of(offset: int, name: bytes) -> tzinfo:
         return timezone(offset * _MICRO)
     from zoneinfo import ZoneInfo
 
-    return ZoneInfo(name.decode())
+    try:
+        return ZoneInfo(name.decode())
+    except (LookupError, OSError):
+        raise Damaged(f"a stored time is in the zone {name!r}, which is unknown here") from None
 
 
 def _sized(tag: int, data: bytes) -> bytes:
