@@ -164,6 +164,7 @@ def sound_state(number, variant):
     is_top = isinstance(fold, amr.TopK)
     size = 1100 if variant == 1 else rng.randrange(6)
     values = [rng.choice([rng.random(), rng.getrandbits(rng.randint(1, 63))]) for _ in range(size)]
+    values = list(map({3: Decimal, 4: str}.get(variant, lambda x: x), values))
     state = reduce(fold.add, values if is_top else [{"x": x} for x in values], fold.start())
     return twin.encode_value(state, Codec())
 
@@ -208,7 +209,7 @@ def some_column(rng, rows, sound):
 
 
 def fuzz_columns(compiled, rng, seed):
-    fold, sound = some_fold(rng.choice([*range(12), *range(13, 40)])), rng.random() < 0.5
+    fold, sound = some_fold(rng.choice([*range(13), *range(14, 40)])), rng.random() < 0.5
     rows = rng.choices([1, 4, 12, 300], [30, 30, 30, 1])[0]
     keys = [some_column(rng, rows, sound) for _ in range(rng.choice([0, 1, 1, 2]))]
     values = [some_column(rng, rows, sound)] * len(cells_of(fold.add))
