@@ -48,6 +48,8 @@ atoms = st.one_of(
     texts,
     st.binary(max_size=20),
     st.uuids(),
+    st.decimals(-(10**20), 10**20, places=3),
+    st.timedeltas(),
     st.dates(),
     st.datetimes(),
     st.datetimes(timezones=zones),

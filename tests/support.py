@@ -8,7 +8,8 @@ import subprocess
 import sys
 import textwrap
 import time
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
 
@@ -24,8 +25,10 @@ def rank(key):
             return (0,)
         case float() if math.isnan(key):
             return (2,)
-        case int() | float():
+        case int() | float() | Decimal():
             return 1, key
+        case timedelta():
+            return 10, key
         case datetime():
             return 7 + (key.utcoffset() is not None), key
         case tuple():

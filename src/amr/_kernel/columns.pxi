@@ -331,9 +331,9 @@ cdef class ColumnFeed:
         cdef Buffer* staged = &self.table.staged_keys
         cdef Staged* pairs = self.table.batch
         cdef int i, row
-        cdef bint leads = self.columns.kind == WHOLES and self.columns.valid == NULL
+        cdef bint leads = self.keys and self.columns.kind == WHOLES and self.columns.valid == NULL
         cdef int64_t leader = 0
-        cdef uint64_t[2] start = [0, 0]  # of a key with that first part, which repeats if it is a pane
+        cdef uint64_t[2] start = [0, 0]  # of a key with that first part, as panes repeat
         cdef size_t size = 0
         for row in range(count):
             pairs[row].offset, pairs[row].suffix, pairs[row].lossy = staged.size, 0, False

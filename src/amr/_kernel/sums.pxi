@@ -1,9 +1,9 @@
 # Exact sums: the fast form of `plus` in _model/numbers.py.
 #
 # A total with a scale is kept in the cell itself while it fits, as its digits above five bits of
-# scale. After that it is an encoded value in a block. Past 38 digits, a total of Decimals is left to
-# Python. Text can get there with ordinary floats, such as 0.5 and 1e-40, so its total then becomes
-# a row of limbs that spans their range. Each stands for nine digits, and carries wait for the end.
+# scale. After that it is an encoded value in a block. Past 38 digits, a total of Decimals is left
+# to Python. Text can get there with ordinary floats, such as 0.5 and 1e-40, so its total becomes a
+# row of limbs that spans their range. Each stands for nine digits, and carries wait for the end.
 
 cdef enum:
     SCALES = 32
