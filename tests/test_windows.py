@@ -240,7 +240,7 @@ async def test_a_time_whose_window_would_start_before_the_calendar_fails_alone(f
 
 
 T0 = 1_700_000_040  # the start of a minute
-BERLIN = ZoneInfo("Europe/Berlin")
+BERLIN, KOLKATA = ZoneInfo("Europe/Berlin"), ZoneInfo("Asia/Kolkata")
 WRITTEN = {
     "seconds": lambda time: time,
     "milliseconds": lambda time: time * 1000 + 0.5,
@@ -332,7 +332,7 @@ async def test_an_hour_that_comes_twice_is_two_hours_and_a_naive_time_is_local()
         "10-27T02:00+02:00": 1,
         "10-27T02:00+01:00": 1,
     }
-    assert await counts(twice[:1], 3600, zone="Asia/Kolkata") == {"10-27T06:00+05:30": 1}
+    assert await counts(twice[:1], 3600, zone=KOLKATA) == {"10-27T06:00+05:30": 1}
     assert await counts(
         ["2024-10-27 23:30", date(2024, 10, 28)], 2 * 86_400, step=86_400, zone=BERLIN
     ) == {
