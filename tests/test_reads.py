@@ -179,6 +179,18 @@ async def from_a_global(n):
     yield 0, remembered
 
 
+def test_a_template_that_a_library_keeps_counts_for_every_call(run):
+    jinja2 = pytest.importorskip("jinja2")
+    for prompt, reused in ("old", 0), ("old", 3), ("new", 0):
+        Path("prompt").write_text(prompt)
+        templates = jinja2.Environment(loader=jinja2.FileSystemLoader("."))
+
+        async def ask(n, templates=templates):
+            yield 0, (await asyncio.to_thread(templates.get_template, "prompt")).render()
+
+        assert run(range(3), ask, concurrency=1) == ([prompt] * 3, reused)
+
+
 class Entered:
     def __enter__(self):
         self.prompt = Path("prompt").read_text()

@@ -18,16 +18,25 @@ from amr._checkpoint.fingerprint.origins import is_installed, namespace_of, pack
 from amr._checkpoint.index import Database, Index, marks
 from amr._checkpoint.secrets import is_incidental, without_credentials
 from amr._model.checkpoint import Checkpoint
-from amr._operators.reads import Kind, Reads, stamp_of
+from amr._operators.reads import Kind, Read, Reads, stamp_of
 
 NOTHING = ""  # the name of the list of reads of work that read nothing
 
 _MOST_HASHED = 64_000_000  # bytes of a file. A larger one counts by its size and time.
 _UNKNOWN = "?"  # for the digest of a file that changed while it was in use
-_SYSTEM = "/proc/", "/sys/", "/dev/", "/etc/ssl/", "/etc/pki/", "/usr/share/ca-certificates/"
+_SYSTEM: tuple[str, ...] = (
+    "/proc/",
+    "/sys/",
+    "/dev/",
+    "/etc/ssl/",
+    "/etc/pki/",
+    "/usr/share/ca-certificates/",
+)
+_SYSTEM += "/etc/os-release", "/usr/lib/os-release", "/etc/mime.types"  # which clients look at
 _OF_A_SESSION = re.compile(
     r"(?i)_|SHLVL|(OLD)?PWD|HOSTNAME|DISPLAY|COLUMNS|LINES|WINDOWID|INVOCATION_ID|JOURNAL_STREAM"
-    r"|PYTHONHASHSEED|(TERM|TMUX|SSH_|SSL_|XDG_SESSION|PYTEST_).*|.*_PROXY"
+    r"|PYTHONHASHSEED|(TERM|TMUX|SSH_|SSL_|XDG_SESSION|PYTEST_|OTEL_|LANGSMITH_).*"
+    r"|.*_(PROXY|LOG|LOG_LEVEL|TRACING|TRACING_V2)"
 )
 _IN_WORDS = {
     "file": "the file {}",
@@ -49,7 +58,7 @@ class SavedReads:
         query = f"SELECT path FROM written WHERE edition IN ({marks(edition.names)})"
         self._written = {_absolute(os.fsdecode(it)) for (it,) in index.read(query, *edition.names)}
         self._content, self._warned = lru_cache(4096)(content_of_file), False
-        self._latest = NOTHING
+        self._latest: tuple[dict[Read, Any] | None, str] = None, NOTHING
         home = namespace_of(sys.modules.get(package_of(edition.subject.home)))
         self._home = tuple(os.path.join(folder, "") for folder in home.get("__path__") or ())
 
@@ -58,6 +67,13 @@ class SavedReads:
         if not self._versions and (reads is None or not (reads.found or reads.written)):
             return NOTHING
         reads = reads or Reads()
+        found, name = self._latest  # most calls read what the last one did
+        if reads.written or reads.found != found:
+            name = self._save(reads)
+            self._latest = None if reads.written else dict(reads.found), name
+        return name
+
+    def _save(self, reads: Reads) -> str:
         written = set(map(_absolute, list(reads.written)))
         for path in list(reads.written):
             if _absolute(path) not in self._written and os.path.exists(path):
@@ -76,9 +92,7 @@ class SavedReads:
         if not found:
             return NOTHING
         text = json.dumps(sorted(found))
-        if (name := _hash(text)) != self._latest:
-            self._index.put("reads", name, text, on_conflict="IGNORE")
-            self._latest = name
+        self._index.put("reads", name := _hash(text), text, on_conflict="IGNORE")
         return name
 
     def changes(self, name: str) -> list[str]:

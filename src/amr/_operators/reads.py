@@ -5,7 +5,8 @@ taken away again, so they are put in place by the first `Reads`, and do nothing 
 context variable says which call is running. It follows the call into tasks and thread pools.
 
 What a function reads once and remembers, in a cache or on being entered, is shared: it counts for
-every later call of that function too. Only names and file times are noted here, with no reading.
+every later call of that function too. So is every variable, since libraries keep what they find
+there. Only names and file times are noted here: the reading is left to the checkpoint.
 """
 
 import dis
@@ -34,6 +35,7 @@ _STDLIB = os.path.dirname(os.__file__), "<frozen"
 _IMPORTING = "importlib._bootstrap", "importlib.metadata", "zipimport", "linecache"
 _OWN_SETTINGS = "urllib.request", "subprocess", "tempfile", "ssl", "gettext", "mimetypes", "netrc"
 _SUFFIX = re.compile(r"\.\w+$")
+_HANDLES = "f", "fd", "fh", "fp", "file", "handle"  # what is kept there is no content
 _MOST_SHARED = 32  # a cache with more holds something for each record
 
 _current: ContextVar["Reads | None"] = ContextVar("amr.reads", default=None)
@@ -70,7 +72,8 @@ class Reads:
     def note(self, read: Read, look: Callable[[], Any], frame: FrameType | None) -> None:
         """Unless it is the engine, an import or the standard library that reads for itself."""
         home = _package(getattr(self._function, "__module__", None))
-        by_user, shared = False, self._is_shared
+        by_user, always = False, self._is_shared or read[0] in ("variable", "variables")
+        shared = always
         while frame is not None:
             module, code = str(frame.f_globals.get("__name__")), frame.f_code
             if module.startswith(("asyncio.", "threading", __name__)):  # where a task began
@@ -79,17 +82,17 @@ class Reads:
                 if not by_user:
                     return
                 break
-            if _package(module) == home or not _is_library(code.co_filename):
-                by_user, shared = True, shared or _remembers(frame)
+            by_user = by_user or _package(module) == home or not _is_library(code.co_filename)
+            shared = shared or (not _is_standard(code.co_filename) and _remembers(frame))
             frame = frame.f_back
         value = self.found[read] = self.found[read] if read in self.found else look()
         if shared:
             known = _shared_by(self._function)
-            if self._is_shared or read in known or len(known) < _MOST_SHARED:
+            if always or read in known or len(known) < _MOST_SHARED:
                 known[read] = value
 
     def note_written(self, path: str, is_folder: bool, frame: FrameType | None) -> None:
-        while frame is not None and frame.f_code.co_filename.startswith(_STDLIB):
+        while frame is not None and _is_standard(frame.f_code.co_filename):
             frame = frame.f_back
         module = frame and frame.f_globals.get("__name__")
         if _package(module) == "amr" and module != __name__:  # it is the engine that spills
@@ -202,7 +205,11 @@ def _package(module: object) -> str:
 
 
 def _is_library(file: str) -> bool:
-    return file.startswith(_STDLIB) or "/site-packages/" in file or "/dist-packages/" in file
+    return file.startswith(_STDLIB) or "-packages/" in file
+
+
+def _is_standard(file: str) -> bool:
+    return file.startswith(_STDLIB) and "-packages/" not in file
 
 
 def _remembers(frame: FrameType) -> bool:
@@ -239,4 +246,5 @@ def _lazy_parts(code: CodeType) -> list[range]:
         for at, step in enumerate(steps)
         if step.opname.startswith("POP_JUMP") and steps[at - 1].opname != "COMPARE_OP"
         for name in lasting(at - 2, at)
+        if name.strip("_") not in _HANDLES
     ]
