@@ -15,7 +15,7 @@ from amr._checkpoint.archive import entry_name
 from amr._checkpoint.fingerprint.digests import fingerprint
 from amr._checkpoint.migration.results import MovedModules
 from amr._cli import mappers
-from tests.stored import settings
+from tests.stored import settings, tables
 from tests.support import listed
 
 STORED = Path(__file__).parent / "stored"
@@ -41,6 +41,19 @@ async def test_no_entry_names_a_private_module(local_executor, file, tmp_path):
             job = amr.Job(source, mapper, listed, max_errors=1, executor=local_executor)
             await amr.run(job, checkpoint=amr.Checkpoint(saved))
             assert (await amr.run(job, checkpoint=amr.Checkpoint(saved))).stats.reused
+    assert await asyncio.to_thread(names_private_module, saved) == []
+
+
+@pytest.mark.parametrize("name", tables.LIVE)
+async def test_no_live_state_names_a_private_module(file, tmp_path, name):
+    job, saved = tables.live_job(name, file(tables.log(name, tables.ROTATED))), tmp_path / "saved"
+
+    def has_the_log():
+        return any(state.stat().st_size > 600 for state in saved.glob("*.state"))
+
+    async with amr.live(job, checkpoint=amr.Checkpoint(saved)), asyncio.timeout(20):
+        while not await asyncio.to_thread(has_the_log):
+            await asyncio.sleep(0.01)
     assert await asyncio.to_thread(names_private_module, saved) == []
 
 
