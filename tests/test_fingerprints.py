@@ -140,6 +140,7 @@ async def test_a_change_to_anything_reached_is_seen(notebook, run, caplog, above
 # Code with WORD in it, on which the answer does not depend, and an expression that uses it.
 HARMLESS = [
     ("unused = 'WORD'", "1"),
+    ("API_KEY = 'WORD'; a = {'Authorization': API_KEY}", "bool(API_KEY and a)"),
     ("a = types.ModuleType('mine'); a.p = 1; a.unused = 'WORD'", "a.p"),
     ("a = logging.getLogger('WORD')", "a.debug('')"),
     ("a = threading.Lock(), asyncio.Semaphore(len('WORD')), amr.RateLimit(len('WORD'))", "len(a)"),
@@ -190,6 +191,9 @@ CHANGED_BY_THE_JOB = [
     "a = collections.defaultdict(lambda: '?', {1: 'WORD'})\ndef step(): a[id(a)]; return a[1]",
     "@dataclasses.dataclass(frozen=True)\nclass A: n: float\na = A(0.0)\n"
     "def step():\n global a\n a = A(a.n + 1)\n return 'WORD'",
+    "a = {n: 0 for n in range(99)} | {'p': 'WORD'}\ndef step(): a[50] += 1; return a['p']",
+    "a = [0] * 99 + ['WORD']\ndef step(): a[50] += 1; return a[99]",
+    "a = [0] * 9000; a[7000] = 'WORD'\ndef step(): a.append(time.time()); return a[7000]",
     "P = 'WORD'; rng = random.Random()\ndef step(): rng.random(); return P",
 ]
 
@@ -203,6 +207,12 @@ async def test_state_that_the_job_changes_is_left_out_but_not_its_neighbours(not
     assert [await run(cells), await run(cells)] == [("old", False), ("old", True)]
     assert await run(notebook(again)) == ("old", True)
     assert await run(notebook(new)) == ("new", False)
+
+
+async def test_a_tally_that_cannot_be_told_from_its_neighbours_is_not_left_out(notebook, run):
+    code = "a = [0] * 9000; a[7000] = 'WORD'\ndef step(): a[7001] += 1; return a[7000]"
+    for word in "old", "new":
+        assert await run(notebook(using(code.replace("WORD", word), "step()"))) == (word, False)
 
 
 async def test_what_an_earlier_job_left_in_a_log_does_not_count(notebook, tmp_path):
