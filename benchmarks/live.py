@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 from benchmarks import data
 from benchmarks.jobs import words
@@ -83,6 +84,31 @@ async def follow(executor, keys, appends, rest):
         "delay_max_ms": max(delays),
         "idle_percent_of_a_core": idle * 100,
     }
+
+
+async def many_logs(count, rest):
+    """Each in a folder of its own, as under Kubernetes. All are rotated, and then are quiet."""
+    import amr
+
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, str(n), "0.log") for n in range(count)]
+        for path in paths:
+            path.parent.mkdir()
+            path.write_text(f"{path} first\n")
+        async with amr.live(amr.lines(f"{folder}/*/0.log", follow=True), itself, amr.Sum()) as view:
+            while view.stats.records < count:
+                await asyncio.sleep(0.05)
+            with Stopwatch() as watch:
+                for path in paths:
+                    with path.rename(f"{path}.1").open("a") as old:
+                        old.write(f"{path} last\n")
+                    path.write_text(f"{path} new\n")
+                while view.stats.records < 3 * count:
+                    await asyncio.sleep(0.05)
+            await asyncio.sleep(rest / 4)
+            idle = await share_of_a_core(rest)
+            assert list((await view.snapshot()).values()) == [1] * 3 * count
+    return {"rotation_seconds": watch.seconds, "idle_percent_of_a_core": idle * 100}
 
 
 async def windows(verb, count):
@@ -196,6 +222,10 @@ def suite(run):
         "a followed log": {
             f"{keys:,} keys, {executor}": fresh(follow, executor, keys, *pace)
             for keys, executor in [(100, "threads"), (100, "processes"), (million, "processes")]
+        },
+        "many followed logs": {
+            f"{logs:,}": fresh(many_logs, logs, 12 * pace[1])
+            for logs in [max(int(1000 * run.scale), 40)]
         },
         "windows": {
             f"{verb}, {count:,}": fresh(windows, verb, count, memory=True)

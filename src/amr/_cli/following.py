@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import time
 from dataclasses import replace
 from typing import IO, Any
@@ -32,15 +33,26 @@ async def follow(question: Question, given: dict[str, Any], stdout: IO[bytes]) -
     began = time.perf_counter()
     results = stream(job) if window and not on_screen else live(job)
     try:
-        async with results:
+        async with results, task_group() as group:
+            watching = group.create_task(_until_unread(stdout))
             if on_screen and isinstance(results, Live):
                 await _show(results, _Screen(question, given, stdout))
             else:
                 await print_all(results, Lines(question, given, stdout), eager=True)
+            watching.cancel()
     except asyncio.CancelledError:  # which is the usual end
         display.conclude(results.stats, time.perf_counter() - began, given)
         raise
     return results.stats
+
+
+async def _until_unread(stdout: IO[bytes]) -> None:
+    """A quiet log causes no write, which is how the end of a pipe's reader would show."""
+    poll = select.poll()
+    poll.register(stdout, select.POLLERR)
+    while not poll.poll(0):
+        await asyncio.sleep(_PAUSE)
+    raise BrokenPipeError
 
 
 class _Screen:

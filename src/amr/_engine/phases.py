@@ -1,5 +1,7 @@
 """The phases of a stage, each from its inputs to runs."""
 
+import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Sized
 from contextlib import asynccontextmanager
 from functools import partial
@@ -11,8 +13,10 @@ from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.planner import Planner, Tasks, task_over
 from amr._engine.reducers import Reducers
 from amr._engine.workers import Accept, Workers
+from amr._model.errors import InputError
 from amr._model.fields import check_found
 from amr._model.pairing import Pairing
+from amr._model.seeing.words import visible
 from amr._model.sources import FileSource, ItemSource
 from amr._operators.folding import wanted_fields
 from amr._operators.joining import columns_of
@@ -29,6 +33,7 @@ from amr._operators.task import (
 )
 from amr._plan.plan import Stage
 from amr._runs.runs import Run, total_size
+from amr._waiting import task_group
 
 Inputs = list[tuple[Stage, Partitions]]  # each with the stage that made it
 
@@ -90,12 +95,29 @@ async def _map_tasks(
         size = total_size(results.all_runs())
         planned = planner.results(parent, results.all_runs(), store)
     async with workers.events.phase(stage.number, "map", records, size), planned as tasks:
-        yield tasks
-    wanted, tally = (
-        wanted_fields(stage.step.mapper, stage.step.reducer),
-        workers.tallies[stage.number],
-    )
+        if planner.tail:  # which never ends
+            async with task_group() as group:
+                group.create_task(_warn_of_missing_field(stage, workers))
+                yield tasks
+        else:
+            yield tasks
+    _check_fields(stage, workers)
+
+
+def _check_fields(stage: Stage, workers: Workers) -> None:
+    tally = workers.tallies[stage.number]
+    wanted = wanted_fields(stage.step.mapper, stage.step.reducer)
     check_found(wanted, tally.fields_found, tally.fields_seen)
+
+
+async def _warn_of_missing_field(stage: Stage, workers: Workers) -> None:
+    """It is no error while a later record may have it."""
+    while not workers.tallies[stage.number].records:
+        await asyncio.sleep(0.5)
+    try:
+        _check_fields(stage, workers)
+    except InputError as error:
+        logging.getLogger("amr").warning("follow=True: so far, %s", visible(str(error)))
 
 
 async def reduce_phase(

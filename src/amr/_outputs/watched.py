@@ -167,10 +167,10 @@ class Watched(Output):
     async def _restore(self, reducers: Reducers, tail: Tail) -> None:
         assert self.workers.checkpoints
         state: dict[str, Any] | None = await self.workers.checkpoints.load_state(self.stage)
-        tail.pause_at = 0 if state is None else time.monotonic() + self._pause
-        if state is None:
+        if state is None or not await in_thread(tail.restore, state["files"]):
+            tail.pause_at = 0
             return
-        tail.restore(state["files"])
+        tail.pause_at = time.monotonic() + self._pause
         reducers.folder.time_form = state["time_form"]
         if reducers.clock and reducers.open:
             reducers.clock.restore(state["watermarks"])

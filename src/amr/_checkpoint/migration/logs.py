@@ -11,7 +11,7 @@ def convert_state(old: OldState) -> None:
     """Archives from before the save were read while they were plain, or were never to be."""
     skip = old.step.reading.skip
     cursors = [_converted(cursor, skip) for cursor in old.state["files"]]
-    old.state["files"] = {"since": old.saved_at, "cursors": cursors}
+    old.state["files"] = {"here": "", "since": old.saved_at, "cursors": cursors}
 
 
 def _converted(cursor: dict[str, Any], skip: int) -> dict[str, Any]:

@@ -16,6 +16,7 @@ import stat
 import time
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from amr._model.sources import Reading
@@ -46,18 +47,19 @@ class _Newcomer(NamedTuple):
 
 def scan(logs: Logs, reading: Reading) -> None:
     began = time.time_ns() - 10**7  # the clock of files lags a little
-    overwritten: set[Identity] = set()
+    ousted: dict[Identity, Cursor] = {}
     while True:
         with suppress(Moved):
-            _Scan(logs, reading, overwritten).run()
+            _Scan(logs, reading, ousted).run()
             break
     if logs.since is None:
         logs.since = began
 
 
 class _Scan:
-    def __init__(self, logs: Logs, reading: Reading, overwritten: set[Identity]) -> None:
-        self._logs, self._reading, self._overwritten = logs, reading, overwritten
+    def __init__(self, logs: Logs, reading: Reading, ousted: dict[Identity, Cursor]) -> None:
+        self._logs, self._reading = logs, reading
+        self._ousted = ousted  # the cursors that have left a file which is still there
         self._files: dict[Identity, File] = {}
         self._newcomers: dict[Identity, _Newcomer] = {}
         self._undecided: set[str] = set()
@@ -135,7 +137,7 @@ class _Scan:
             if was_live and cursor.is_slight:  # it may have been truncated, and begun alike
                 logs.rotations.setdefault(cursor.log, Rotation(time.monotonic(), cursor.seen))
             if cursor.is_settled and not self._still_has(cursor, file):
-                self._overwritten.add(file.stamp[:2])
+                self._ousted[file.stamp[:2]] = cursor
                 logs.lose(cursor)
         if was_live and (file is None or file.path != cursor.path):
             logs.rotations[cursor.log] = Rotation(time.monotonic(), Outline())
@@ -149,8 +151,10 @@ class _Scan:
         # An inode that is freed soon goes to another file, which may start with the same lines.
         is_in_place = cursor.is_live and file.path == cursor.path
         is_distinct = cursor.seen.size >= MARK if cursor.role == "old" else not cursor.is_slight
-        is_unchanged = file.stamp[2] == cursor.stamp[2]
-        if is_in_place or is_distinct or is_unchanged or cursor in self._logs.open:
+        is_named = file.is_matched or file.named_after
+        is_anothers = is_named and file.family not in (cursor.log, cursor.family)
+        is_likely = (is_distinct or file.stamp[2] == cursor.stamp[2]) and not is_anothers
+        if is_in_place or is_likely or cursor in self._logs.open:
             with suppress(Unreadable, PermissionError), self._logs.look_into(file) as content:
                 return cursor.update(content)
         return False
@@ -178,7 +182,10 @@ class _Scan:
 
     def _may_share(self, file: File, cursor: Cursor) -> bool:
         """A file that is named as one log's is no copy of another's, however alike they are."""
-        return file.family not in self._known or file.family in (cursor.log, cursor.family)
+        is_own = file.family in (cursor.log, cursor.family)
+        return (
+            is_own or file.family not in self._known or self._ousted.get(file.stamp[:2]) is cursor
+        )
 
     def _pass_on(self) -> None:
         """Step 2. The longest content chooses first, since a short one may be a banner."""
@@ -188,16 +195,9 @@ class _Scan:
         filled = [it for it in self._newcomers.values() if it.outline.marks]
         fresh, equal = [it for it in filled if it.is_fresh], {it.outline: [it] for it in filled}
         for cursor in sorted(lacking, key=lambda it: (-it.seen.size, it.is_done, it.role == "old")):
-
-            def merit(heir: _Newcomer, cursor: Cursor = cursor) -> tuple[int, int, int]:
-                """A copy that has just come shows that the log rotated; an earlier one does not."""
-                path, size = heir.file.path, heir.outline.size
-                place = 1 if path == cursor.log else 0 if path in spares else 2
-                return min(size, cursor.seen.size), place, size
-
             candidates = fresh + equal.get(cursor.seen, []) if cursor.is_done else filled
             if heirs := [it for it in candidates if self._is_heir(it, cursor)]:
-                file, outline, former = max(heirs, key=merit)
+                file, outline, former = max(heirs, key=partial(_merit, cursor, spares))
                 del self._newcomers[file.stamp[:2]]
                 if former:
                     cursors.remove(former)
@@ -332,7 +332,7 @@ class _Scan:
     def _is_shredded(self, newcomer: _Newcomer) -> bool:
         """Whether a rotated file has been overwritten with what is no text."""
         file, outline, _ = newcomer
-        if file.stamp[:2] not in self._overwritten:
+        if file.stamp[:2] not in self._ousted:
             return False
         start = outline.marks[0][1]
         return (
@@ -380,6 +380,13 @@ def _place(cursor: Cursor, file: File) -> None:
         cursor.touch()
     if (file.is_matched or file.named_after) and file.family not in (cursor.log, cursor.family):
         cursor.log, cursor.family = file.log, file.family
+
+
+def _merit(cursor: Cursor, spares: set[str], heir: _Newcomer) -> tuple[int, bool, int, int]:
+    """A copy that has just come shows that the log rotated, and an earlier one does not."""
+    file, size = heir.file, heir.outline.size
+    place = 1 if file.path == cursor.log else 0 if file.path in spares else 2
+    return min(size, cursor.seen.size), file.family in (cursor.log, cursor.family), place, size
 
 
 def _is_same(former: Cursor, file: File, outline: Outline) -> bool:

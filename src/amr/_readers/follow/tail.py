@@ -22,6 +22,7 @@ from amr._readers.follow.headers import lacks_header
 from amr._readers.follow.logs import Logs
 from amr._readers.follow.scan import scan
 from amr._readers.lines import LineReader
+from amr._readers.listing import local_matches
 from amr._readers.reader import reader_for
 from amr._readers.splits import Piece
 from amr._readers.unreadable import Unreadable
@@ -47,7 +48,6 @@ class Tail:
         assert isinstance(reader, LineReader)
         self._reader, self._logs = reader, Logs(self.gauge)
         self._here = ""  # what a path has before the part that the user wrote
-        self._restored: list[dict[str, Any]] = []
         self._round: Iterator[TextBlock] = iter(())
         self._scanned = self._cost = 0.0
         self.pause_at = math.inf  # from then on it gives nothing, if it has moved since `saved`
@@ -95,10 +95,20 @@ class Tail:
     def saved(self) -> dict[str, Any]:
         self.moved = False
         cursors = [cursor.saved(self._here) for cursor in self._logs.cursors]
-        return {"since": self._logs.since, "cursors": cursors or self._restored}
+        return {"here": self._here, "since": self._logs.since, "cursors": cursors}
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        self._logs.since, self._restored = saved["since"], saved["cursors"]
+    def restore(self, saved: dict[str, Any]) -> bool:
+        """False if it is of other logs, which have these relative paths from another folder."""
+        self._find_paths()
+        for path in self._logs.patterns:
+            there = os.path.join(saved["here"], self._shown(path))
+            if os.path.realpath(there) != os.path.realpath(path) and any(
+                local_matches(there, OSError)
+            ):
+                return False
+        self._logs.since = saved["since"]
+        self._logs.cursors = [Cursor.restored(each, self._here) for each in saved["cursors"]]
+        return True
 
     def close(self) -> None:
         for cursor in list(self._logs.open):
@@ -116,14 +126,16 @@ class Tail:
         pause = _HASTE * self._cost if is_wanted else max(_SCAN, _LEISURE * self._cost)
         return time.monotonic() >= self._scanned + pause
 
-    def _look_around(self) -> None:
-        logs = self._logs
-        if not logs.patterns:  # the service may change its folder later
+    def _find_paths(self) -> None:
+        """Once, since the service may change its folder later."""
+        if not self._logs.patterns:
             given = [os.path.expanduser(str(path)) for path in self._source.inputs]
             self._here = "" if all(map(os.path.isabs, given)) else os.path.join(os.getcwd(), "")
-            logs.patterns = [os.path.join(self._here, path) for path in given]
-            logs.cursors = [Cursor.restored(each, self._here) for each in self._restored]
-            self._restored = []
+            self._logs.patterns = [os.path.join(self._here, path) for path in given]
+
+    def _look_around(self) -> None:
+        logs = self._logs
+        self._find_paths()
         logs.glance()
         if self._should_scan():
             began, known = time.thread_time(), (logs.since, {*logs.cursors})
