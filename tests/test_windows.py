@@ -396,7 +396,7 @@ class Logs:
         for path in self.paths.values():
             path.touch()
         self.job = amr.Job(
-            amr.jsonl(list(self.paths.values()), follow=True),
+            amr.jsonl(folder / "*.jsonl", follow=True),
             mapper,
             amr.Count(),
             window=amr.Window(60, **window),

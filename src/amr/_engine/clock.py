@@ -52,23 +52,25 @@ class Clock:
                 self._logs[name].idle = False
 
     def falling_idle(self, logs: CaughtUp, taken_by: float) -> list[int | None]:
-        """Those that have gone, or that had been read to their end by then and give no pairs."""
-        due = time.monotonic() - self.patience
+        """Those that give no pairs, and have gone or had been read to their end by then."""
         return [
             name
             for name, log in self._logs.items()
             if not log.idle
-            and log.heard <= due
             and (since := logs.get(name, taken_by)) is not None
             and since <= taken_by
+            and self._is_silent(log, name not in logs)
         ]
 
     def set_idle(self, names: Iterable[int | None], logs: CaughtUp) -> None:
         """Once all that they gave has been heard. Those that had pairs in it are not idle."""
-        due = time.monotonic() - self.patience
         self._logs = {name: log for name, log in self._logs.items() if name in logs or not log.idle}
         for name in names:
-            self._logs[name].idle = self._logs[name].heard <= due
+            self._logs[name].idle = self._is_silent(self._logs[name], name not in logs)
+
+    def _is_silent(self, log: _Log, is_gone: bool) -> bool:
+        """One that has gone may be back soon, but is not waited for if it never gave a pair."""
+        return (is_gone and not log.recent) or time.monotonic() - log.heard >= self.patience
 
     @property
     def watermark(self) -> int | None:
