@@ -140,7 +140,7 @@ async def test_each_fold_field_and_option_has_its_own_splits(run, file, tmp_path
     jobs += [amr.Job(amr.csv(path), amr.by(), fold) for fold in FOLDS]
     jobs += [amr.Job(amr.csv(path), amr.by(*fields), amr.Count()) for fields in ("a", "ab", "ba")]
     windows = amr.Window(1), amr.Window(2), amr.Window(2, lateness=1)
-    windows += amr.Window(2, step=1), amr.Window(2, zone="Asia/Tokyo")
+    windows += amr.Window(2, step=1), await asyncio.to_thread(amr.Window, 2, zone="Asia/Tokyo")
     jobs += [amr.Job(path, lambda _: [((1, 0), 1)], amr.Sum(), window=it) for it in windows]
     with closing(await asyncio.to_thread(Archive, tmp_path / "saved")) as other_job:
         await asyncio.to_thread(other_job.open)  # so that nothing is tidied away
