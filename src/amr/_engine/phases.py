@@ -112,7 +112,7 @@ def _check_fields(stage: Stage, workers: Workers) -> None:
 
 async def _warn_of_missing_field(stage: Stage, workers: Workers) -> None:
     """It is no error while a later record may have it."""
-    while not workers.tallies[stage.number].records:
+    while not ((tally := workers.tallies[stage.number]).fields_found or tally.fields_seen):
         await asyncio.sleep(0.5)
     try:
         _check_fields(stage, workers)

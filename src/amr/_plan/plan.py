@@ -18,7 +18,7 @@ from amr._model.window import Window
 from amr._operators.folding import gains_by_combining, wanted_fields, with_marks
 from amr._operators.program import Step
 from amr._operators.task import Flow
-from amr._readers.followable import check_can_follow
+from amr._readers.follow.checks import check_can_follow
 from amr._runs.runs import Run
 
 BULK = Flow(eager=False, in_order=False)

@@ -21,11 +21,11 @@ from typing import NamedTuple
 
 from amr._model.sources import Reading
 from amr._readers.archives import check_is_text
+from amr._readers.follow.checks import cannot_follow
 from amr._readers.follow.content import MARK, Identity, Moved, Outline
 from amr._readers.follow.cursor import GRACE, Cursor, Role
 from amr._readers.follow.logs import Logs, Rotation, time_of
 from amr._readers.follow.names import File, list_files, style_of
-from amr._readers.followable import cannot_follow
 from amr._readers.unreadable import Unreadable
 from amr._storage import compression_of
 
@@ -77,6 +77,10 @@ class _Scan:
             if not self._locate():
                 break
         self._known = {*logs.patterns, *(it.log for it in logs.cursors if it.role == "read")}
+        self._families: dict[str, list[Cursor]] = defaultdict(list)
+        for cursor in logs.cursors:
+            for name in {cursor.log, cursor.family}:
+                self._families[name].append(cursor)
         self._pass_on()
         self._take_on()
         self._tidy()
@@ -180,22 +184,25 @@ class _Scan:
             logs.tell(f"{file.path} is passed over: it cannot be read as text")
         return None
 
-    def _may_share(self, file: File, cursor: Cursor) -> bool:
-        """A file that is named as one log's is no copy of another's, however alike they are."""
-        is_own = file.family in (cursor.log, cursor.family)
-        return (
-            is_own or file.family not in self._known or self._ousted.get(file.stamp[:2]) is cursor
-        )
-
     def _pass_on(self) -> None:
         """Step 2. The longest content chooses first, since a short one may be a banner."""
         cursors = self._logs.cursors
         lacking = [it for it in cursors if it.is_settled and (it.is_gone or it.end < it.seen.size)]
         spares = {it.path for it in cursors if it.role == "spare" and it.seen.marks}
-        filled = [it for it in self._newcomers.values() if it.outline.marks]
-        fresh, equal = [it for it in filled if it.is_fresh], {it.outline: [it] for it in filled}
+        # A file that is named as one log's is no heir to another, however alike they are.
+        near: dict[str, list[_Newcomer]] = defaultdict(list)
+        for identity, it in self._newcomers.items():
+            if it.outline.marks:
+                near[it.file.family if it.file.family in self._known else ""].append(it)
+            if (ousted := self._ousted.get(identity)) and ousted.family != it.file.family:
+                near[ousted.family].append(it)
         for cursor in sorted(lacking, key=lambda it: (-it.seen.size, it.is_done, it.role == "old")):
-            candidates = fresh + equal.get(cursor.seen, []) if cursor.is_done else filled
+            candidates = (
+                it
+                for name in dict.fromkeys([cursor.log, cursor.family, ""])
+                for it in near[name]
+                if not cursor.is_done or it.is_fresh or it.outline == cursor.seen
+            )
             if heirs := [it for it in candidates if self._is_heir(it, cursor)]:
                 file, outline, former = max(heirs, key=partial(_merit, cursor, spares))
                 del self._newcomers[file.stamp[:2]]
@@ -205,12 +212,11 @@ class _Scan:
                 cursor.note(file.stamp, outline)
                 cursor.is_gone = True
                 _place(cursor, file)
+                self._families[cursor.family].append(cursor)
 
     def _is_heir(self, newcomer: _Newcomer, cursor: Cursor) -> bool:
         file, outline, _ = newcomer
-        if not (self._may_share(file, cursor) and outline.starts_like(cursor.seen)):
-            return False
-        if file.stamp[:2] not in self._newcomers:
+        if not outline.starts_like(cursor.seen) or file.stamp[:2] not in self._newcomers:
             return False
         if cursor.role == "old":
             return outline == cursor.seen and file.path != cursor.log
@@ -224,7 +230,7 @@ class _Scan:
         if not is_fit or outline == cursor.seen:
             return is_fit
         if outline.size > cursor.seen.size and file.path != cursor.log:
-            others = (it for it in self._logs.cursors if it.family == cursor.family and it.end)
+            others = (it for it in self._families[cursor.family] if it.end)
             if any(it.is_settled and self._is_copy(newcomer, it) for it in others):
                 return False  # all that they share is a banner
         return self._has(file, cursor.seen, outline.size)
@@ -238,10 +244,6 @@ class _Scan:
         """Step 3. An original comes before its copies."""
         logs = self._logs
         self._settled = [cursor for cursor in logs.cursors if cursor.is_settled]
-        self._families: dict[str, list[Cursor]] = defaultdict(list)
-        for cursor in logs.cursors:
-            for name in {cursor.log, cursor.family}:
-                self._families[name].append(cursor)
         for newcomer in sorted(self._newcomers.values(), key=_precedence):
             file, outline, former = newcomer
             if former and not newcomer.is_fresh:

@@ -26,7 +26,7 @@ from amr._readers.listing import local_matches
 from amr._readers.reader import reader_for
 from amr._readers.splits import Piece
 from amr._readers.unreadable import Unreadable
-from amr._storage import InputFile, reason
+from amr._storage import InputFile, compression_of, reason
 
 _GLANCE = 0.05  # seconds between looks at the files and their folders
 _SCAN = 1.0  # and between scans, which find whatever a glance cannot
@@ -75,7 +75,8 @@ class Tail:
     def logs(self) -> dict[int, float | None]:
         """Since when each log has been read to its end, by `time.monotonic`; None if it is not."""
         if not self._scanned:
-            return {self._id(str(path)): None for path in self._source.inputs}
+            names = [*map(str, self._source.inputs), *(it.log for it in list(self._logs.cursors))]
+            return dict.fromkeys(map(self._id, names))
         quiet: dict[str, float | None] = dict.fromkeys(self._logs.undecided)
         for cursor in list(self._logs.cursors):
             if not cursor.is_done and (cursor.role == "read" or cursor.is_live):
@@ -154,6 +155,8 @@ class Tail:
             if cursor.log in behind:
                 continue
             had_ended, limit = cursor.has_ended, cursor.offset + _TURN
+            if compression_of(cursor.path):  # which may have to be unpacked from its start again
+                limit += cursor.offset
             try:
                 for block in self._read(cursor) if cursor.can_be_read else ():
                     yield block
