@@ -102,15 +102,15 @@ async def test_a_version_2_checkpoint_is_reused_whole(copy, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", tables.JOBS)
-async def test_version_2_work_on_tables_is_reused_whole(copy, tmp_path, name):
+async def test_version_2_work_on_tables_is_reused_whole(copy, tmp_path, name, caplog):
     run, new = partial(amr.run, tables.JOBS[name], workers=1), amr.Checkpoint(tmp_path / "new")
     fresh, again = await run(checkpoint=new), await run(checkpoint=new)
     checkpoint = copy("version-2-tables")
     for is_first in True, False:
         result = await run(checkpoint=checkpoint)
         assert repr(dict(result)) == repr(dict(fresh))
-        if is_first and name == "quantile-sketch":  # which cannot give the exact answer
-            assert result.stats.reused < again.stats.reused
+        if is_first and name in ("quantile-sketch", "text-sums"):  # which cannot be exact
+            assert result.stats.reused < again.stats.reused and "done again" in caplog.text
         else:
             assert result.stats.reused == again.stats.reused > 0
 
