@@ -99,8 +99,8 @@ def _entries(folder: str, listed: set[str] | None) -> Iterator[os.DirEntry[str]]
 
 def _named_after(path: str, names: dict[str, str]) -> tuple[str | None, bool]:
     folder, _, name = path.rpartition("/")
-    for place in folder, folder.rpartition("/")[0]:
-        for shorter, is_numbered in _shorter_names(name):
+    for shorter, is_numbered in _shorter_names(name):
+        for place in folder, folder.rpartition("/")[0]:
             if log := names.get(f"{place}/{shorter}"):
                 is_anothers = place != folder and os.path.lexists(f"{folder}/{shorter}")
                 return (None, False) if is_anothers else (log, is_numbered)

@@ -302,8 +302,8 @@ class _Scan:
             return None if is_on_its_way else "read"
         if former and former.role == "read":  # it was rotated while empty, and then written to
             return "read"
-        is_new = not is_old and (former is None or former.is_live or not former.seen.marks)
-        return "read" if is_new and self._was_missed(file) else "spare"
+        is_stranger = former and former.seen.marks and not (former.is_live or former.is_level)
+        return "read" if not (is_old or is_stranger) and self._was_missed(file) else "spare"
 
     def _is_rewritten(self, newcomer: _Newcomer, cursor: Cursor) -> bool:
         """Whether the log may be getting its own lines again, as from `cp` or `scp`."""
@@ -393,10 +393,10 @@ def _merit(cursor: Cursor, spares: set[str], heir: _Newcomer) -> tuple[int, bool
 
 def _is_same(former: Cursor, file: File, outline: Outline) -> bool:
     """Rather than a file that was given its inode."""
-    if former.seen.marks:
-        is_placed = former.is_live or style_of(former.path) == style_of(file.path)
-        return is_placed and outline.starts_like(former.seen)
-    return file.path == former.path or (file.family == former.family and not outline.marks)
+    if file.path == former.path or (former.is_live and former.seen.marks):
+        return not former.seen.marks or outline.starts_like(former.seen)
+    is_placed = file.family == former.family and style_of(file.path) == style_of(former.path)
+    return outline == former.seen and (is_placed or not outline.marks)
 
 
 def _precedence(newcomer: _Newcomer) -> tuple[bool, int, bool]:
