@@ -28,7 +28,7 @@ class Cursor:
     line: int = 1
     top: bytes = b""  # what stands above the first record, such as a CSV header
     is_borrowed: bool = False  # the top is that of the log's file before
-    is_level: bool = False  # it is a copy that had all of its original
+    is_level: bool = False  # it was a copy; and if it matches a pattern, one that had caught up
 
     header: Any = field(default=None, init=False)  # what the reader made of the top
     has_begun: bool = field(default=False, init=False)  # whether that is known yet

@@ -260,7 +260,8 @@ class _Scan:
             cursor = Cursor(
                 file.log, file.family, file.path, file.stamp, role, outline, outline.size
             )
-            cursor.is_level = any(it.seen == outline for it in self._kin(file) if outline.marks)
+            alike = [it.seen for it in self._kin(file) if outline.starts_like(it.seen)]
+            cursor.is_level = outline in alike if file.is_matched else bool(alike)
             if cursor.is_settled:
                 for other in self._families[file.path]:
                     other.path = "" if other.is_gone and other.path == file.path else other.path
@@ -393,7 +394,7 @@ def _merit(cursor: Cursor, spares: set[str], heir: _Newcomer) -> tuple[int, bool
 
 def _is_same(former: Cursor, file: File, outline: Outline) -> bool:
     """Rather than a file that was given its inode."""
-    if file.path == former.path or (former.is_live and former.seen.marks):
+    if file.path == former.path or (former.path == file.family and former.seen.marks):
         return not former.seen.marks or outline.starts_like(former.seen)
     is_placed = file.family == former.family and style_of(file.path) == style_of(former.path)
     return outline == former.seen and (is_placed or not outline.marks)
