@@ -4,8 +4,8 @@ VENV ?= .venv
 PACKAGE ?= --editable .
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/amr/_kernel/*.pyx src/amr/_kernel/*.pxi)
-KERNEL_TESTS := tests/test_kernel.py tests/test_tokeniser.py tests/test_columns.py tests/test_natives.py
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/amr/_kernel/*/*.pyx src/amr/_kernel/*/*.pxi)
+KERNEL_TESTS := tests/kernel/test_kernel.py tests/kernel/test_tokeniser.py tests/operators/test_columns.py tests/kernel/test_natives.py
 PROPERTIES := tests/test_crossing.py tests/test_properties.py
 # Read from pyproject.toml, so that they can be installed without compiling the kernel again.
 LIST_NEEDS := import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \

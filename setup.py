@@ -6,18 +6,16 @@ from glob import glob
 from setuptools import Extension, setup
 
 flags = os.environ.get("AMR_CFLAGS", "-O3 -g0").split()
-tokeniser_parts = glob("src/amr/_kernel/tokeniser_*.pxi")
-kernel_parts = sorted(set(glob("src/amr/_kernel/*.pxi")) - set(tokeniser_parts))
 setup(
     ext_modules=[
         Extension(
-            f"amr._kernel.{name}",
-            [f"src/amr/_kernel/{name}.pyx"],
-            depends=parts,
+            f"amr._kernel.{name}.compiled",
+            [f"src/amr/_kernel/{name}/compiled.pyx"],
+            depends=glob(f"src/amr/_kernel/{name}/*.pxi"),
             extra_compile_args=["-fno-strict-aliasing", *flags],
             extra_link_args=flags,
             optional=True,
         )
-        for name, parts in [("compiled", kernel_parts), ("compiled_tokeniser", tokeniser_parts)]
+        for name in ("table", "tokeniser")
     ]
 )

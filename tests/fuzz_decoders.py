@@ -15,14 +15,14 @@ from functools import cache, reduce
 from itertools import accumulate, count, takewhile
 
 import amr
-from amr._kernel import twin
+from amr._base.errors import Halt
+from amr._base.gauge import new_gauge
+from amr._fields.columns import Numbers, Text
+from amr._kernel.accumulators import accumulators_of
 from amr._kernel.codec import Codec
-from amr._kernel.table import Combiner
+from amr._kernel.pure import kernel as twin
+from amr._kernel.pure.table import Combiner
 from amr._kernel.values import varint
-from amr._model.columns import Numbers, Text
-from amr._model.errors import Halt
-from amr._model.fold_cells import cells_of
-from amr._model.gauge import new_gauge
 
 EDGES = [*range(20), 31, 32, 64, 65, 127, 128, 129, 254, 255]
 TYPED = [Decimal("-1.50"), Decimal("9" * 30), Decimal("1E+9"), date.max, timedelta(-1, 5)]
@@ -212,7 +212,7 @@ def fuzz_columns(compiled, rng, seed):
     fold, sound = some_fold(rng.choice([*range(13), *range(14, 40)])), rng.random() < 0.5
     rows = rng.choices([1, 4, 12, 300], [30, 30, 30, 1])[0]
     keys = [some_column(rng, rows, sound) for _ in range(rng.choice([0, 1, 1, 2]))]
-    values = [some_column(rng, rows, sound)] * len(cells_of(fold.add))
+    values = [some_column(rng, rows, sound)] * len(accumulators_of(fold.add))
 
     def fed(kernel):
         combiner = Combiner(fold.add, lambda key, error: "failed")
@@ -234,7 +234,7 @@ def fuzz_columns(compiled, rng, seed):
 
 
 def fuzz(seeds):
-    from amr._kernel import compiled
+    from amr._kernel.table import compiled
 
     tally = Counter()
     for seed in seeds:

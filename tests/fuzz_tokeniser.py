@@ -10,9 +10,9 @@ import sys
 import time
 from array import array
 
-from amr._kernel import tokeniser as twin
-from amr._kernel.tokeniser import BROKEN, SPANS_LINES, STATES, Dialect
-from amr._model.fields import look_up
+from amr._fields.fields import look_up
+from amr._kernel.pure import tokeniser as twin
+from amr._kernel.pure.tokeniser import BROKEN, SPANS_LINES, STATES, Dialect
 
 TEXTS = ['"', '"', '""', "\n", "\n", "\r", "\r\n", " ", "\\", "a", "7", "{", "}", "}\n{", "\0"]
 TEXTS += ["\t", "\x1c", "\xa0", "\u3000", "é", "\U0001f600", "x" * 15, "y" * 70, "z" * 230]

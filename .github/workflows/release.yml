@@ -19,7 +19,7 @@ jobs:
           python-version: "3.11"
       - name: The tag is the version
         if: github.ref_type == 'tag'
-        run: grep -F "\"${GITHUB_REF_NAME#v}\"" src/amr/_model/version.py
+        run: grep -F "\"${GITHUB_REF_NAME#v}\"" src/amr/_base/version.py
       - run: .ci/run
       - run: pipx run build --sdist
       - uses: actions/upload-artifact@v4

@@ -4,16 +4,16 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, Unpack, overload
 
-from amr._model.checks import StrPath, check_count
-from amr._model.fold import Fold
-from amr._model.job import Job, Mapper, SourceLike, Values, Yields, as_job, shape_of
+from amr._base.checks import StrPath, check_count
+from amr._base.waits import load
+from amr._folds.fold import Fold
+from amr._model.job import Job, Mapper, ReducerValues, SourceLike, Yields, as_job, shape_of
 from amr._model.options import Options
 from amr._model.result import Result
-from amr._model.stats import Stats
 from amr._outputs.live import Live
 from amr._outputs.stream import Stream
-from amr._plan.plan import Wanted, compile_plan
-from amr._waiting import load
+from amr._plan import Wanted, compile_plan
+from amr._stats.stats import Stats
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -28,21 +28,21 @@ async def run(
 async def run(
     source: SourceLike,
     mapper: Mapper[K, V],
-    reducer: Callable[[K, Values[V]], Yields[R]],
+    reducer: Callable[[K, ReducerValues[V]], Yields[R]],
     **options: Unpack[Options],
 ) -> Result[K, list[R]]: ...
 @overload
 async def run(
     source: SourceLike,
     mapper: Mapper[K, V],
-    reducer: Callable[[K, Values[V]], Awaitable[R]],
+    reducer: Callable[[K, ReducerValues[V]], Awaitable[R]],
     **options: Unpack[Options],
 ) -> Result[K, R]: ...
 @overload
 async def run(
     source: SourceLike,
     mapper: Mapper[K, V],
-    reducer: Callable[[K, Values[V]], R],
+    reducer: Callable[[K, ReducerValues[V]], R],
     **options: Unpack[Options],
 ) -> Result[K, R]: ...
 async def run(source: Any, mapper: Any = None, reducer: Any = None, **options: Any) -> Any:
@@ -75,21 +75,21 @@ def stream(
 def stream(
     source: SourceLike,
     mapper: Mapper[K, V],
-    reducer: Callable[[K, Values[V]], Yields[R]],
+    reducer: Callable[[K, ReducerValues[V]], Yields[R]],
     **options: Unpack[Options],
 ) -> Stream[K, list[R]]: ...
 @overload
 def stream(
     source: SourceLike,
     mapper: Mapper[K, V],
-    reducer: Callable[[K, Values[V]], Awaitable[R]],
+    reducer: Callable[[K, ReducerValues[V]], Awaitable[R]],
     **options: Unpack[Options],
 ) -> Stream[K, R]: ...
 @overload
 def stream(
     source: SourceLike,
     mapper: Mapper[K, V],
-    reducer: Callable[[K, Values[V]], R],
+    reducer: Callable[[K, ReducerValues[V]], R],
     **options: Unpack[Options],
 ) -> Stream[K, R]: ...
 def stream(source: Any, mapper: Any = None, reducer: Any = None, **options: Any) -> Any:
@@ -123,8 +123,8 @@ async def write(
     job = as_job(source, mapper if result is None else _as_it_is, reducer, options)
     shape = (shape_of(job) if result is None else result._shape).keyed(key_columns)
     await load("amr._outputs.files")
+    from amr._formats.writing import choose_format
     from amr._outputs.files import Files, write_to
-    from amr._writers.formats import choose_format
 
     path = os.fspath(to)
     output = Files(
@@ -153,7 +153,7 @@ def live(
 def live(
     source: SourceLike,
     mapper: Mapper[K, V],
-    reducer: Callable[[K, Values[V]], R],
+    reducer: Callable[[K, ReducerValues[V]], R],
     *,
     buffer: int = 10,
     **options: Unpack[Options],

@@ -12,11 +12,11 @@ from contextlib import suppress
 from itertools import chain
 from typing import Literal
 
+from amr._base.checks import StrPath
+from amr._base.errors import Error
 from amr._checkpoint.index import FORMAT_VERSION
-from amr._model.checks import StrPath
-from amr._model.errors import Error
 from amr._runs.runs import OnDisk, Run
-from amr._storage import reason
+from amr._storage.opening import reason
 
 Kind = Literal["split", "state"]  # a file's suffix
 

@@ -9,13 +9,13 @@ from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
+from amr._base.waits import in_thread, to_the_end
 from amr._checkpoint.index import Database, marks
 from amr._checkpoint.inputs import DIGEST_SIZE, Inputs
 from amr._checkpoint.migration.calls import FormerCalls
 from amr._checkpoint.work import Work
 from amr._executors.loop.caller import Answer, Given
 from amr._operators.reads import Read, Reads, names_among
-from amr._waiting import in_thread, to_the_end
 
 Save = tuple[bytes, Answer, Reads]  # a call's name, its answer, and what it read
 
@@ -24,14 +24,14 @@ _MAY_BE_PATHS = str, PurePath
 
 
 @dataclass
-class _Group:
+class _Commit:
     """Saves that share one commit."""
 
     saves: list[Save] = field(default_factory=list)
     done: "asyncio.Task[list[Exception | None]] | None" = None
 
 
-class Calls:
+class CallCache:
     """A call's name is a digest of its input, and how many of this run's calls had that before.
 
     So equal records each keep an answer of their own, as when a model is sampled.
@@ -41,7 +41,7 @@ class Calls:
         self._work, self._former = work, former
         self._index, self._edition = work.index, work.edition
         self._inputs = Inputs(work.editions, work.edition, work.pickles.codec)
-        self._group, self._turn = _Group(), asyncio.Lock()
+        self._group, self._turn = _Commit(), asyncio.Lock()
         self._was_asked = False
         self._paths: dict[
             bytes, tuple[Read, Any]
@@ -112,9 +112,9 @@ class Calls:
         if (problem := (await to_the_end(group.done))[at]) is not None:
             raise problem
 
-    async def _flush(self, group: _Group) -> list[Exception | None]:
+    async def _flush(self, group: _Commit) -> list[Exception | None]:
         async with self._turn:
-            self._group = _Group()
+            self._group = _Commit()
             return await in_thread(self._commit, group.saves)
 
     def _commit(self, saves: list[Save]) -> list[Exception | None]:

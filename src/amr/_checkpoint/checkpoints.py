@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
+from amr._base.errors import Error
+from amr._base.functions import is_async, name_of, unwrap
+from amr._base.waits import in_thread
 from amr._checkpoint.archive import Archive, entry_name
-from amr._checkpoint.calls import Calls
+from amr._checkpoint.calls import CallCache
 from amr._checkpoint.editions import Editions, Subject
 from amr._checkpoint.fingerprint.digests import fingerprint
 from amr._checkpoint.fingerprint.origins import namespace_of
@@ -21,20 +24,17 @@ from amr._checkpoint.splits import Splits
 from amr._checkpoint.states import State
 from amr._checkpoint.work import Work
 from amr._executors.loop.caller import Answer, Given
+from amr._formats.splits import Piece
 from amr._kernel.codec import Codec
 from amr._model.checkpoint import Checkpoint
-from amr._model.errors import Error
-from amr._model.functions import is_async, name_of, unwrap
 from amr._model.sources import FileSource
 from amr._operators.program import Step
 from amr._operators.reads import Reads
 from amr._operators.task import MapFiles, Outcome, Task
-from amr._plan.plan import Stage
-from amr._readers.splits import Piece
-from amr._storage import InputFile
-from amr._waiting import in_thread
+from amr._plan import Stage
+from amr._storage.opening import InputFile
 
-Name = tuple[Calls, bytes]
+Name = tuple[CallCache, bytes]
 
 
 def _shape(step: Step) -> dict[str, Any]:
@@ -80,7 +80,7 @@ class Checkpoints:
         self._checkpoint, self._codec = checkpoint, codec
         self._closing = ExitStack()
         self._work: dict[tuple[int, str], Work] = {}  # by stage and role
-        self._calls: dict[tuple[int, str], Calls] = {}
+        self._calls: dict[tuple[int, str], CallCache] = {}
         self._splits: dict[int, Splits] = {}
         self._states: dict[int, State] = {}
 
@@ -126,7 +126,7 @@ class Checkpoints:
         """Any async function will do. `role` tells it from the others of its stage."""
         work = self._add(stage, role, function, {})
         former = self._migration.calls(work, function, stage.step.keyed)
-        self._calls[stage.number, role] = Calls(work, former)
+        self._calls[stage.number, role] = CallCache(work, former)
 
     def _keep_splits(self, stage: Stage) -> None:
         step = stage.step

@@ -5,13 +5,13 @@ import math
 from itertools import pairwise
 from typing import Any
 
-from amr._model.errors import Halt
-from amr._model.gauge import new_gauge
-from amr._readers.fetching import fetch
-from amr._readers.lines import LineReader
-from amr._readers.splits import Piece, whole
-from amr._readers.unreadable import Unreadable
-from amr._storage import InputFile
+from amr._base.errors import Halt
+from amr._base.gauge import new_gauge
+from amr._formats.lines import LineReader
+from amr._formats.splits import Piece, whole
+from amr._storage.fetching import fetch
+from amr._storage.opening import InputFile
+from amr._storage.unreadable import Unreadable
 
 _SCRAPS = 8  # small splits that may gather at the end of a log before they are mapped as one
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sized
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from amr._base.errors import Error
 from amr._checkpoint.migration.tables import upgrade_tables
-from amr._model.errors import Error
-from amr._storage import reason
+from amr._storage.opening import reason
 
 T = TypeVar("T")
 

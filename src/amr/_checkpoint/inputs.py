@@ -8,15 +8,15 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
+from amr._base.errors import Error, InputError
 from amr._checkpoint.editions import Edition, Editions
 from amr._checkpoint.fingerprint.digests import fingerprint
 from amr._checkpoint.fingerprint.reach import Reach
+from amr._formats.file import File
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
 from amr._kernel.picklers import Pickler
-from amr._model.errors import Error, InputError
-from amr._readers.file import File
-from amr._storage import InputFile, is_url
+from amr._storage.opening import InputFile, is_url
 
 DIGEST_SIZE = 16
 _MOST_HASHED = 64_000_000  # bytes of a file

@@ -5,11 +5,11 @@ import pickle
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from amr._base.urls import secrets_in
 from amr._kernel.codec import Codec
 from amr._kernel.picklers import find, stored_name
 from amr._model.sources import FileSource, Source
-from amr._model.urls import secrets_in
-from amr._storage import InputFile
+from amr._storage.opening import InputFile
 
 
 class Unloadable(Exception):

@@ -6,22 +6,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from amr._base.errors import InputError
+from amr._base.gauge import new_gauge
 from amr._checkpoint.archive import entry_name, runs_in
 from amr._checkpoint.cuts import content_of, cut_at
 from amr._checkpoint.index import Database
 from amr._checkpoint.migration.splits import FormerSplits
 from amr._checkpoint.pickles import Unloadable
 from amr._checkpoint.work import Work
-from amr._model.errors import InputError
-from amr._model.gauge import new_gauge
+from amr._formats.lines import LineReader
+from amr._formats.registry import reader_for
+from amr._formats.splits import Piece
 from amr._model.sources import Reading
 from amr._operators.tally import Tally
 from amr._operators.task import Outcome
-from amr._readers.lines import LineReader
-from amr._readers.reader import reader_for
-from amr._readers.splits import Piece
 from amr._runs.runs import Run, read_pages
-from amr._storage import InputFile, is_remote, is_url
+from amr._storage.opening import InputFile, is_remote, is_url
 
 _COUNTED = "records", "pairs", "bytes", "counters", "time_form", "fields_found", "fields_seen"
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from amr._base.errors import Error
 from amr._checkpoint.archive import entry_name
 from amr._checkpoint.pickles import Unloadable
 from amr._checkpoint.work import Work
-from amr._model.errors import Error
 
 
 class State:

@@ -1,4 +1,4 @@
-"""Running a question's job, and sending its results where the flags say."""
+"""Running a query's job, and sending its results where the flags say."""
 
 import sys
 from collections.abc import AsyncIterator
@@ -7,51 +7,51 @@ from dataclasses import replace
 from typing import IO, Any
 
 from amr._api import stream
+from amr._base.errors import Error
 from amr._cli.following import follow
 from amr._cli.printing import largest, print_all, printer_for
-from amr._cli.question import Question
+from amr._cli.query import Query
 from amr._executors.dask.cluster import DaskExecutor
-from amr._model.errors import Error
+from amr._formats.writing import choose_format
 from amr._model.job import Job, as_job
-from amr._model.rows import Shape
 from amr._model.sources import items
-from amr._model.stats import Stats
 from amr._outputs.files import Files, write_to
-from amr._writers.formats import choose_format
+from amr._rows.shape import Shape
+from amr._stats.stats import Stats
 
 
 async def answer(
-    question: Question, options: dict[str, Any], given: dict[str, Any], stdout: IO[bytes]
+    query: Query, options: dict[str, Any], given: dict[str, Any], stdout: IO[bytes]
 ) -> Stats:
     printed, ranked = given.get("output", "-") == "-", bool(given.keys() & {"top", "sort"})
     if printed and given.get("format") == "parquet":
         raise ValueError("Parquet is written to a file; add --output")
     # Windows are printed as they close, unless they make one table on a terminal.
-    closing = "window" in question.job.options and not ("window" in given and stdout.isatty())
-    eager = not ranked and (closing or question.job.reducer is None or "ordered" in given)
+    closing = "window" in query.job.options and not ("window" in given and stdout.isatty())
+    eager = not ranked and (closing or query.job.reducer is None or "ordered" in given)
     # Where results are printed as they come, a bar would be drawn through them.
     shares_screen = printed and eager and stdout.isatty()
     progress = sys.stderr.isatty() and not shares_screen and "follow" not in given
     async with _cluster(given.get("cluster")) as executor:
-        job = as_job(question.job, None, None, {"progress": progress, **options, **executor})
-        question = replace(question, job=job)
+        job = as_job(query.job, None, None, {"progress": progress, **options, **executor})
+        query = replace(query, job=job)
         if "follow" in given:
-            return await follow(question, given, stdout)
+            return await follow(query, given, stdout)
         if ranked:
-            return await _ranked(question, given, stdout if printed else None)
+            return await _ranked(query, given, stdout if printed else None)
         if not printed:
-            return await write_to(_files(question.shape, given), job)
+            return await write_to(_files(query.shape, given), job)
         async with stream(job) as results:
-            await print_all(results, printer_for(question, given, stdout), eager)
+            await print_all(results, printer_for(query, given, stdout), eager)
         return results.stats
 
 
-async def _ranked(question: Question, given: dict[str, Any], stdout: IO[bytes] | None) -> Stats:
-    files = None if stdout else _files(question.shape if question.shape.columns else Shape(), given)
-    async with stream(question.job) as results:
-        pairs = await largest(results, question, given.get("top"))
+async def _ranked(query: Query, given: dict[str, Any], stdout: IO[bytes] | None) -> Stats:
+    files = None if stdout else _files(query.shape if query.shape.columns else Shape(), given)
+    async with stream(query.job) as results:
+        pairs = await largest(results, query, given.get("top"))
     if stdout:
-        printer_for(question, given, stdout).print(pairs, whole=True)
+        printer_for(query, given, stdout).print(pairs, whole=True)
     if files:
         await write_to(files, Job(items(pairs), lambda pair: [pair]))
     return results.stats

@@ -4,9 +4,9 @@ import argparse
 import re
 from typing import Any, NamedTuple
 
+from amr._base.version import __version__
+from amr._fields.schema import KINDS, Kind
 from amr._kernel import KERNEL_NAME
-from amr._model.schema import KINDS, Kind
-from amr._model.version import __version__
 
 # Flags that are passed on, under the same name, to the verb or to the source.
 JOB_OPTIONS = (

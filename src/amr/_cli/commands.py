@@ -1,4 +1,4 @@
-"""From a command's arguments to its question."""
+"""From a command's arguments to its query."""
 
 import os
 import runpy
@@ -6,35 +6,35 @@ import sys
 from functools import partial
 from typing import Any
 
+from amr._base.errors import Error, Place
 from amr._cli import grouping, mappers
 from amr._cli.arguments import CSV_OPTIONS, SCHEMA_OPTIONS, TEXT_OPTIONS
 from amr._cli.inputs import executor_for, files_of, kind_of, paths_of, source_of
-from amr._cli.question import Question
+from amr._cli.query import Query
 from amr._folds.basic import Distinct, Sum
-from amr._model.errors import Error, Place
 from amr._model.job import Job, as_job, shape_of
-from amr._model.rows import Shape
 from amr._model.sources import FileSource
-from amr._operators.blame import blame
+from amr._operators.errors import task_error
+from amr._rows.shape import Shape
 
 _LINES_AT_ONCE = 500
 
 
-def _wordcount(given: dict[str, Any]) -> Question:
+def _wordcount(given: dict[str, Any]) -> Query:
     source = source_of("lines", given).batched(_LINES_AT_ONCE)
     mapper = partial(mappers.count_words, "ignore_case" in given)
     executor = executor_for(files_of(given), given)
-    return Question(Job(source, mapper, Sum(), executor=executor), Shape())
+    return Query(Job(source, mapper, Sum(), executor=executor), Shape())
 
 
-def _index(given: dict[str, Any]) -> Question:
+def _index(given: dict[str, Any]) -> Query:
     source = source_of("lines", given, located=True)
     mapper = partial(mappers.index_words, "ignore_case" in given, "lines" in given)
     executor = executor_for(files_of(given), given)
-    return Question(Job(source, mapper, Distinct(), executor=executor), Shape())
+    return Query(Job(source, mapper, Distinct(), executor=executor), Shape())
 
 
-def _run(given: dict[str, Any]) -> Question:
+def _run(given: dict[str, Any]) -> Query:
     names = _load(given["file"])
     if isinstance(job := names.get("job"), Job):
         job = _with_input(job, given)
@@ -43,9 +43,7 @@ def _run(given: dict[str, Any]) -> Question:
         job = Job(source, names["mapper"], names.get("reducer"))
     else:
         raise ValueError(f"{given['file']} must define `mapper` and `reducer`, or `job`")
-    return Question(
-        as_job(job, None, None, {"executor": "processes", **job.options}), shape_of(job)
-    )
+    return Query(as_job(job, None, None, {"executor": "processes", **job.options}), shape_of(job))
 
 
 def _with_input(job: Job[Any, Any], given: dict[str, Any]) -> Job[Any, Any]:
@@ -83,7 +81,7 @@ def _load(path: str) -> dict[str, Any]:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != path:
             frames = frames.tb_next
-        raise blame("job file", None, error.with_traceback(frames), Place(path)) from error
+        raise task_error("job file", None, error.with_traceback(frames), Place(path)) from error
 
 
 QUESTIONS = {

@@ -4,11 +4,11 @@ import re
 import sys
 from typing import Any
 
+from amr._base.errors import Error, TaskError
 from amr._cli.arguments import CSV_OPTIONS, JOB_OPTIONS, TEXT_OPTIONS
-from amr._cli.question import is_sketched
-from amr._model.errors import Error, TaskError
-from amr._model.seeing.words import visible
-from amr._model.stats import Stats
+from amr._cli.query import is_sketched
+from amr._stats.stats import Stats
+from amr._stats.words import visible
 
 _ERRORS_SHOWN = 3
 _OPTIONS = "|".join(
@@ -27,7 +27,7 @@ def conclude(stats: Stats, seconds: float, given: dict[str, Any]) -> None:
     counters = [f"{visible(name)} {count:,}" for name, count in stats.counters.items()]
     asked = "explain" in given or (given["command"] == "exec" and counters)
     if notes or asked or sys.stderr.isatty():
-        from amr._model.seeing.explain import headline
+        from amr._stats.explain import headline
 
         print(", ".join([headline(stats, seconds), *notes, *counters]), file=sys.stderr)
     if "explain" in given:

@@ -8,22 +8,22 @@ from dataclasses import replace
 from typing import IO, Any
 
 from amr._api import live, stream
+from amr._base.waits import task_group
 from amr._cli import display
-from amr._cli.printing import Columns, Lines, print_all, shows_table
-from amr._cli.question import Question
+from amr._cli.printing import Layout, Lines, print_all, shows_table
+from amr._cli.query import Query
 from amr._model.job import as_job
 from amr._model.result import Result
-from amr._model.seeing.words import counted
-from amr._model.stats import Stats
 from amr._outputs.live import Live
-from amr._waiting import task_group
+from amr._stats.stats import Stats
+from amr._stats.words import counted
 
 _PAUSE = 0.2  # seconds between frames, at least
 _WINDOWS_KEPT = 60
 
 
-async def follow(question: Question, given: dict[str, Any], stdout: IO[bytes]) -> Stats:
-    job, on_screen = question.job, shows_table(given, stdout)
+async def follow(query: Query, given: dict[str, Any], stdout: IO[bytes]) -> Stats:
+    job, on_screen = query.job, shows_table(given, stdout)
     if given.get("output", "-") != "-":
         raise ValueError("--follow never has a last result to write; redirect what it prints")
     if not on_screen and given.keys() & {"top", "sort"}:
@@ -36,9 +36,9 @@ async def follow(question: Question, given: dict[str, Any], stdout: IO[bytes]) -
         async with results, task_group() as group:
             watching = group.create_task(_until_unread(stdout))
             if on_screen and isinstance(results, Live):
-                await _show(results, _Screen(question, given, stdout))
+                await _show(results, _Screen(query, given, stdout))
             else:
-                await print_all(results, Lines(question, given, stdout), eager=True)
+                await print_all(results, Lines(query, given, stdout), eager=True)
             watching.cancel()
     except asyncio.CancelledError:  # which is the usual end
         display.conclude(results.stats, time.perf_counter() - began, given)
@@ -58,20 +58,20 @@ async def _until_unread(stdout: IO[bytes]) -> None:
 class _Screen:
     """A table that is drawn over the one before."""
 
-    def __init__(self, question: Question, given: dict[str, Any], terminal: IO[bytes]) -> None:
-        self._question, self._given, self._terminal = question, given, terminal
+    def __init__(self, query: Query, given: dict[str, Any], terminal: IO[bytes]) -> None:
+        self._question, self._given, self._terminal = query, given, terminal
         self._drawn: list[str] = []
 
     def draw(self, result: Result[Any, Any], is_last: bool = False) -> None:
         room = max((os.get_terminal_size(self._terminal.fileno()).lines or 24) - 3, 1)
-        question, top = self._question, self._given.get("top")
+        query, top = self._question, self._given.get("top")
         pairs = list(result.items())
-        if question.is_series and not self._given.keys() & {"top", "sort"}:
+        if query.is_series and not self._given.keys() & {"top", "sort"}:
             pairs.reverse()
         else:
-            windows = reversed(question.by_window(pairs))
-            pairs = [pair for some in windows for pair in question.largest(some, top or room)]
-        lines = Columns(question, self._given, self._terminal).lines(pairs[:room], True, True)
+            windows = reversed(query.by_window(pairs))
+            pairs = [pair for some in windows for pair in query.largest(some, top or room)]
+        lines = Layout(query, self._given, self._terminal).lines(pairs[:room], True, True)
         if not is_last:
             stats = result.stats
             counts = [counted(stats.records, "record"), counted(len(result), "group")]

@@ -8,26 +8,26 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from amr._base.errors import Halt
+from amr._base.gauge import new_gauge
 from amr._cli import mappers
 from amr._cli.arguments import listed
 from amr._cli.inputs import executor_for, files_of, kind_of, paths_of, source_of
-from amr._cli.question import Question, is_sketched
+from amr._cli.query import Query, is_sketched
+from amr._fields.fields import By, by
 from amr._folds.agg import Agg
 from amr._folds.basic import Count, First, Last, Mean, Sum
 from amr._folds.cardinality import CountDistinct
+from amr._folds.fold import Fold
 from amr._folds.quantile import Quantile
 from amr._folds.ranking import Max, Min
 from amr._folds.stdev import Stdev
-from amr._model.errors import Halt
-from amr._model.fields import By, by
-from amr._model.fold import Fold
-from amr._model.gauge import new_gauge
+from amr._formats.registry import reader_for
+from amr._formats.splits import whole
 from amr._model.job import Job, as_job
-from amr._model.rows import Shape
 from amr._model.window import Window
-from amr._readers.reader import reader_for
-from amr._readers.splits import whole
-from amr._storage import InputFile
+from amr._rows.shape import Shape
+from amr._storage.opening import InputFile
 
 _FOLDS: dict[str, Callable[[str], Fold[Any]]] = {
     "count": Count,
@@ -42,7 +42,7 @@ _FOLDS: dict[str, Callable[[str], Fold[Any]]] = {
 }
 
 
-def count(given: dict[str, Any]) -> Question:
+def count(given: dict[str, Any]) -> Query:
     files = files_of(given)
     keys: list[str] = []
     for text in given.get("field", []):
@@ -50,11 +50,11 @@ def count(given: dict[str, Any]) -> Question:
     if len(keys) > 1 or _window(given):
         return _rows(files, keys, [], {"count": Count()}, given)
     if keys:
-        return Question(_job(files, keys, [], Count(), given), Shape())
+        return Query(_job(files, keys, [], Count(), given), Shape())
     if given.get("input", "lines") != "lines" or kind_of([files[0].name], given) == "parquet":
         raise ValueError("only plain lines can be counted whole; name a --field")
     source, executor = source_of("lines", given), executor_for(files, given)
-    return Question(Job(source, mappers.count_line, Sum(), executor=executor), Shape())
+    return Query(Job(source, mappers.count_line, Sum(), executor=executor), Shape())
 
 
 def _is_a_name(text: str, file: InputFile, given: dict[str, Any]) -> bool:
@@ -69,7 +69,7 @@ def _is_a_name(text: str, file: InputFile, given: dict[str, Any]) -> bool:
     return False
 
 
-def stats(given: dict[str, Any]) -> Question:
+def stats(given: dict[str, Any]) -> Query:
     fields = given.get("field", [])
     names = given.get("agg", ["count", "mean", "min", "max"] if fields else ["count"])
     makers = {name: _fold_called(name, not is_sketched(given)) for name in names}
@@ -94,10 +94,10 @@ def _rows(
     fields: list[str],
     folds: dict[str, Fold[Any]],
     given: dict[str, Any],
-) -> Question:
+) -> Query:
     keys = list(dict.fromkeys([given["time"], *keys] if "time" in given else keys))
     job = _job(files, keys, fields, Agg(**folds), given)
-    return Question(job, Shape(tuple(keys), tuple(folds)), given.get("sort"))
+    return Query(job, Shape(tuple(keys), tuple(folds)), given.get("sort"))
 
 
 def _window(given: dict[str, Any]) -> Window | None:

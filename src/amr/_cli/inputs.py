@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO, Any, Literal
 
+from amr._base.errors import InputError
+from amr._base.urls import is_web
 from amr._cli.arguments import CSV_OPTIONS, SCHEMA_OPTIONS, TEXT_OPTIONS
 from amr._model import sources
-from amr._model.errors import InputError
 from amr._model.sources import FileSource
-from amr._model.urls import is_web
-from amr._readers.listing import list_files
-from amr._storage import InputFile, compression_of, suffix_of
+from amr._storage.listing import list_files
+from amr._storage.opening import InputFile, compression_of, suffix_of
 
 _SMALL = 4_000_000  # bytes
 _KINDS = {

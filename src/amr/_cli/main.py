@@ -11,13 +11,13 @@ from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+from amr._base.errors import Error
 from amr._cli import display
 from amr._cli.answering import answer
 from amr._cli.arguments import JOB_OPTIONS, build_parser
 from amr._cli.commands import QUESTIONS
 from amr._model.checkpoint import Checkpoint
-from amr._model.errors import Error
-from amr._model.stats import Stats, timeline_suffix
+from amr._stats.stats import Stats, timeline_suffix
 
 
 def main() -> int:

@@ -5,11 +5,11 @@ from itertools import chain, repeat
 from typing import Any
 from unicodedata import category, normalize
 
-from amr._model.cells import cell
-from amr._model.errors import BadRecord
-from amr._model.fields import By, Grouping
-from amr._model.identity import known_as
-from amr._model.sources import Located
+from amr._base.errors import BadRecord
+from amr._base.identity import known_as
+from amr._fields.fields import By, Grouping
+from amr._fields.located import Located
+from amr._rows.text import cell
 
 _ASCII = bytes(range(128))
 _LETTERS_ONLY = bytes(n if n > 127 or chr(n).isalpha() else ord(" ") for n in range(256))

@@ -5,29 +5,29 @@ import re
 from collections.abc import AsyncIterable
 from typing import IO, Any
 
-from amr._cli.question import Pair, Question
-from amr._model.seeing.words import visible
+from amr._base.waits import task_group
+from amr._cli.query import Pair, Query
+from amr._formats.writing import choose_format
 from amr._operators.writing import as_lines
-from amr._waiting import task_group
-from amr._writers.formats import choose_format
+from amr._stats.words import visible
 
 _BATCH = 10_000
 
 
 class Lines:
-    def __init__(self, question: Question, given: dict[str, Any], stdout: IO[bytes]) -> None:
-        self._question, self._stdout = question, stdout
+    def __init__(self, query: Query, given: dict[str, Any], stdout: IO[bytes]) -> None:
+        self._question, self._stdout = query, stdout
         self._format = choose_format(given.get("format", "tsv"), "", "keep_formulas" not in given)
         self._heading = self._format.header.encode()
         if given["command"] == "count" and self._format.name == "tsv":  # bare, as from `uniq -c`
             self._format = self._format._replace(escape_formulas=False)
-        elif question.shape.columns:
-            self._heading = self._format.heading(question.shape.header)
+        elif query.shape.columns:
+            self._heading = self._format.heading(query.shape.header)
 
     def print(self, pairs: list[Pair], whole: bool = False) -> None:
-        question, format = self._question, self._format
-        if question.shape.columns:
-            text = format.rows(question.shape.header, question.rows(pairs))
+        query, format = self._question, self._format
+        if query.shape.columns:
+            text = format.rows(query.shape.header, query.rows(pairs))
         else:
             text = as_lines(format, [key for key, _ in pairs], [value for _, value in pairs])
         text, self._heading = self._heading + text, b""
@@ -37,14 +37,14 @@ class Lines:
         self._stdout.flush()
 
 
-class Columns:
-    def __init__(self, question: Question, given: dict[str, Any], stdout: IO[bytes]) -> None:
-        from amr._cli.table import Table  # and with it rich, which a pipe does without
+class Layout:
+    def __init__(self, query: Query, given: dict[str, Any], stdout: IO[bytes]) -> None:
+        from amr._cli.table import TerminalTable  # and with it rich, which a pipe does without
 
-        shape = question.shape
+        shape = query.shape
         heading = (shape.header, len(shape.key_names)) if shape.columns else (None, 1)
-        self._question, self._stdout, self._cut = question, stdout, "top" in given
-        self._table = Table(stdout, *heading)
+        self._question, self._stdout, self._cut = query, stdout, "top" in given
+        self._table = TerminalTable(stdout, *heading)
 
     def print(self, pairs: list[Pair], whole: bool = False) -> None:
         """Bars need the `whole` table for their scale."""
@@ -63,11 +63,11 @@ def shows_table(given: dict[str, Any], stdout: IO[bytes]) -> bool:
     return stdout.isatty() and "format" not in given
 
 
-def printer_for(question: Question, given: dict[str, Any], stdout: IO[bytes]) -> Lines | Columns:
-    return (Columns if shows_table(given, stdout) else Lines)(question, given, stdout)
+def printer_for(query: Query, given: dict[str, Any], stdout: IO[bytes]) -> Lines | Layout:
+    return (Layout if shows_table(given, stdout) else Lines)(query, given, stdout)
 
 
-async def print_all(results: AsyncIterable[Pair], printer: Lines | Columns, eager: bool) -> None:
+async def print_all(results: AsyncIterable[Pair], printer: Lines | Layout, eager: bool) -> None:
     """If results come as they are ready, they do not wait for a batch to fill."""
     pairs: list[Pair] = []
     whole = not eager
@@ -93,11 +93,11 @@ async def print_all(results: AsyncIterable[Pair], printer: Lines | Columns, eage
     printer.print(pairs, whole)
 
 
-async def largest(results: AsyncIterable[Pair], question: Question, n: int | None) -> list[Pair]:
+async def largest(results: AsyncIterable[Pair], query: Query, n: int | None) -> list[Pair]:
     """The `n` largest of each window, largest first."""
 
     def kept(pairs: list[Pair]) -> list[Pair]:
-        return [pair for some in question.by_window(pairs) for pair in question.largest(some, n)]
+        return [pair for some in query.by_window(pairs) for pair in query.largest(some, n)]
 
     pairs, most = [], _BATCH
     async for pair in results:

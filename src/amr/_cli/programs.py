@@ -17,13 +17,13 @@ from subprocess import PIPE, Popen
 from typing import IO, NamedTuple
 from zlib import crc32
 
-from amr._model.counters import increment
-from amr._model.gauge import new_gauge
-from amr._readers.archives import decompressed
-from amr._readers.fetching import fetch
-from amr._readers.unreadable import Unreadable
-from amr._storage import InputFile, compression_of, open_bytes
-from amr._writers.destination import writing
+from amr._base.counters import increment
+from amr._base.gauge import new_gauge
+from amr._storage.compression import decompressed
+from amr._storage.fetching import fetch
+from amr._storage.opening import InputFile, compression_of, open_bytes
+from amr._storage.publishing import writing
+from amr._storage.unreadable import Unreadable
 
 LINES_READ, LINES_WRITTEN = "lines read", "lines written"  # a program's counters have a dot
 
@@ -45,7 +45,7 @@ class Split(NamedTuple):
     end: int | None
 
 
-class Program(NamedTuple):
+class Executable(NamedTuple):
     role: str
     command: str
     scratch: str
@@ -94,11 +94,11 @@ def _pass_on(log: IO[bytes]) -> None:
             sys.stderr.buffer.write(line)
 
 
-def map_to_file(mapper: Program, folder: str, split: Split) -> list[tuple[int, str]]:
+def map_to_file(mapper: Executable, folder: str, split: Split) -> list[tuple[int, str]]:
     return [(split.number, _publish(_map(mapper, split), folder))]
 
 
-def map_to_ranges(mapper: Program, split: Split) -> list[tuple[str, tuple[int, int]]]:
+def map_to_ranges(mapper: Executable, split: Split) -> list[tuple[str, tuple[int, int]]]:
     """Its output in short ranges, since a call that may be retried holds its pairs in memory."""
     path, edges = _map(mapper, split), [0]
     size = os.path.getsize(path)
@@ -109,7 +109,7 @@ def map_to_ranges(mapper: Program, split: Split) -> list[tuple[str, tuple[int, i
     return [(path, each) for each in pairwise(edges)]
 
 
-def _map(mapper: Program, split: Split) -> str:
+def _map(mapper: Executable, split: Split) -> str:
     name = split.file.name
     try:
         return mapper.run(
@@ -175,7 +175,7 @@ def its_own(partition: int, partitions: int) -> int:
     return partition
 
 
-def reduce_to_file(reducer: Program, folder: str, partition: int, lines: Iterable[bytes]) -> str:
+def reduce_to_file(reducer: Executable, folder: str, partition: int, lines: Iterable[bytes]) -> str:
     """As in Hadoop, a reducer with no input is run, but what it prints is discarded."""
     lines = filter(None, lines)
     first = next(lines, b"")

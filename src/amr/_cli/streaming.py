@@ -9,27 +9,27 @@ from itertools import pairwise
 from typing import IO, Any
 
 from amr._api import run
+from amr._base.errors import TaskError
+from amr._base.gauge import Gauge, new_gauge
+from amr._base.machine import cores
+from amr._base.waits import in_thread
 from amr._cli import programs
 from amr._cli.inputs import inputs_of
-from amr._cli.programs import Program, Split
+from amr._cli.programs import Executable, Split
 from amr._folds.basic import First
-from amr._model.errors import TaskError
-from amr._model.gauge import Gauge, new_gauge
+from amr._formats.splits import default_split_size
 from amr._model.job import Job
-from amr._model.machine import cores
 from amr._model.options import Options, Settings
 from amr._model.result import Result
 from amr._model.sources import ItemSource
-from amr._model.stats import Stats
-from amr._plan.plan import default_partitions
-from amr._readers.fetching import fetch
-from amr._readers.listing import list_files
-from amr._readers.splits import default_split_size
-from amr._readers.unreadable import Unreadable
+from amr._plan import default_partitions
 from amr._runs.scratch import Scratch
-from amr._storage import InputFile, compression_of, is_remote
-from amr._waiting import in_thread
-from amr._writers.destination import Destination
+from amr._stats.stats import Stats
+from amr._storage.fetching import fetch
+from amr._storage.listing import list_files
+from amr._storage.opening import InputFile, compression_of, is_remote
+from amr._storage.publishing import Destination
+from amr._storage.unreadable import Unreadable
 
 _MOST_SPLITS = 65_536
 
@@ -54,10 +54,10 @@ async def execute(given: dict[str, Any], options: Options) -> Stats:
         stack.push_async_callback(in_thread, destination.clean)
         await in_thread(destination.prepare)
 
-        mapper, folder = Program("mapper", given["mapper"], scratch), destination.staging
+        mapper, folder = Executable("mapper", given["mapper"], scratch), destination.staging
         job: Job[int, Any] = Job(source, partial(programs.map_to_file, mapper, folder), First())
         if "reducer" in given:
-            reducer = Program("reducer", given["reducer"], scratch)
+            reducer = Executable("reducer", given["reducer"], scratch)
             job = Job(
                 Job(source, partial(programs.map_to_ranges, mapper), **options),
                 partial(programs.shuffle, count),

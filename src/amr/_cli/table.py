@@ -7,8 +7,8 @@ from typing import IO, Any
 
 from rich.cells import cell_len, set_cell_size
 
-from amr._model.cells import cell
-from amr._model.seeing.words import visible
+from amr._rows.text import cell
+from amr._stats.words import visible
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _GAP = "  "
@@ -16,7 +16,7 @@ _SHORTEST_BAR, _LONGEST_BAR = 3, 60
 _NARROWEST = 8  # that text is cut to
 
 
-class Table:
+class TerminalTable:
     """Aligned columns, of which the first `keys` hold text. It can be printed a batch at a time."""
 
     def __init__(self, terminal: IO[bytes], header: Sequence[str] | None, keys: int) -> None:

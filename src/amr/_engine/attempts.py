@@ -7,12 +7,12 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, Literal
 
+from amr._base.errors import Error, Place, TaskError
+from amr._base.waits import task_group
 from amr._executors.executor import Executor, Report, WorkerLost
-from amr._model.errors import Error, Place, TaskError
 from amr._observers.events import Events, Mishap
 from amr._operators.task import MapChunks, MapFiles, Outcome, Reduce, SurveyPiece, Task
-from amr._plan.plan import Stage
-from amr._waiting import task_group
+from amr._plan import Stage
 
 _ATTEMPTS = 3
 _STRAGGLING = 1.5  # times the usual pace

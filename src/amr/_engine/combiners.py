@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 from itertools import count
 from typing import Any
 
-from amr._engine.workers import Workers
-from amr._model.functions import is_async
+from amr._base.functions import is_async
+from amr._base.waits import task_group
+from amr._engine.scheduler import Scheduler
 from amr._operators.reads import Reads, include
 from amr._operators.task import Combine, Combined, Combiners, Outcome, Task
-from amr._plan.plan import Stage
-from amr._waiting import task_group
+from amr._plan import Stage
 
 _Answer = asyncio.Future[tuple[Combined, Reads | None]]
 _Request = tuple[tuple[Any, list[Any]], _Answer]
@@ -21,9 +21,9 @@ _SECONDS = 0.01  # of work in a task; slower calls have a task each
 
 
 class _Requests:
-    """A supply of tasks, made of the calls that are waiting."""
+    """A stream of tasks, made of the calls that are waiting."""
 
-    def __init__(self, stage: Stage, workers: Workers) -> None:
+    def __init__(self, stage: Stage, workers: Scheduler) -> None:
         self.room = max(32, 4 * workers.size)
         self._stage, self._workers = stage, workers
         self._waiting: asyncio.Queue[_Request] = asyncio.Queue()
@@ -56,7 +56,7 @@ class _Requests:
 
 
 @asynccontextmanager
-async def combiners(stage: Stage, workers: Workers) -> AsyncIterator[Combiners | None]:
+async def combiners(stage: Stage, workers: Scheduler) -> AsyncIterator[Combiners | None]:
     """`None` if the stage's reducer is async, and so needs none."""
     if is_async(stage.step.reducer):
         yield None

@@ -8,8 +8,8 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
-from amr._model.errors import Halt
-from amr._waiting import to_the_end
+from amr._base.errors import Halt
+from amr._base.waits import to_the_end
 
 
 class Driver:

@@ -3,18 +3,18 @@
 import logging
 from functools import partial
 
+from amr._base.errors import Error
+from amr._base.functions import name_of
+from amr._base.waits import in_thread
 from amr._engine.locating import locating
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
 from amr._engine.phases import fold_phase, map_phase, reduce_phase
 from amr._engine.resources import resources
-from amr._model.errors import Error
-from amr._model.functions import name_of
 from amr._observers.ledger import Ledger
 from amr._operators.policy import check_some_succeeded
 from amr._operators.tally import Tally
-from amr._plan.plan import Plan, Stage
-from amr._waiting import in_thread
+from amr._plan import Plan, Stage
 
 
 async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:

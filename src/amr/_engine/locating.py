@@ -9,17 +9,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from typing import Any
 
-from amr._model.errors import Error, Halt, Place, TaskError, caused_by
-from amr._model.fields import By, look_up
-from amr._model.gauge import Gauge, new_gauge
-from amr._model.ordering import Incomparable
+from amr._base.errors import Error, Halt, Place, TaskError, caused_by
+from amr._base.gauge import Gauge, new_gauge
+from amr._base.waits import in_thread
+from amr._fields.fields import By, look_up
+from amr._fields.ordering import Incomparable
+from amr._formats.registry import reader_for
+from amr._formats.splits import whole
 from amr._model.sources import FileSource
 from amr._operators.program import Step
-from amr._plan.plan import Stage
-from amr._readers.listing import list_files
-from amr._readers.reader import reader_for
-from amr._readers.splits import whole
-from amr._waiting import in_thread
+from amr._plan import Stage
+from amr._storage.listing import list_files
 
 _PATIENCE = 10  # seconds, after which the error goes without a place
 

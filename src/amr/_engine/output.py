@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from amr._engine.live.reducers import Reducers
 from amr._engine.partitions import Partitions, Store
-from amr._engine.reducers import Reducers
-from amr._engine.workers import Workers
+from amr._engine.scheduler import Scheduler
+from amr._formats.follow.tail import Tail
 from amr._operators.program import Program
-from amr._plan.plan import Stage
-from amr._readers.follow.tail import Tail
+from amr._plan import Stage
 from amr._runs.runs import Run
 
 
@@ -17,7 +17,7 @@ class Output:
     counts = True
     buffer = 10  # batches of map output that may wait for each partition's reducer
 
-    def attach(self, stage: Stage, workers: Workers, store: Store) -> None:
+    def attach(self, stage: Stage, workers: Scheduler, store: Store) -> None:
         self.stage, self.workers, self.store = stage, workers, store
 
     def equip(self, program: Program) -> Program:

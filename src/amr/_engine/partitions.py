@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from amr._base.waits import in_thread, to_the_end
 from amr._executors.executor import Executor
 from amr._kernel.codec import Codec
 from amr._observers.events import Events, Spilled
-from amr._plan.plan import Stage
+from amr._plan import Stage
 from amr._runs.runs import OnDisk, Remote, Run, cannot_spill, checked, delete, files_of, new_file
 from amr._runs.scratch import Scratch
-from amr._waiting import in_thread, to_the_end
 
 # Takes the runs of one task, and that task's place in input order.
 Receiver = Callable[[int, list[Run]], Awaitable[None]]

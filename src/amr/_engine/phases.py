@@ -6,17 +6,16 @@ from collections.abc import AsyncIterator, Callable, Sized
 from contextlib import asynccontextmanager
 from functools import partial
 
+from amr._base.errors import InputError
+from amr._base.waits import task_group
 from amr._engine.combiners import combiners
-from amr._engine.idle import IdleWatch
+from amr._engine.inputs.planner import Planner, Tasks, task_over
+from amr._engine.live.idle import IdleWatch
+from amr._engine.live.reducers import Reducers
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions, Receiver, Store
-from amr._engine.planner import Planner, Tasks, task_over
-from amr._engine.reducers import Reducers
-from amr._engine.workers import Accept, Workers
-from amr._model.errors import InputError
-from amr._model.fields import check_found
-from amr._model.pairing import Pairing
-from amr._model.seeing.words import visible
+from amr._engine.scheduler import Accept, Scheduler
+from amr._fields.fields import check_found
 from amr._model.sources import FileSource, ItemSource
 from amr._operators.folding import wanted_fields
 from amr._operators.joining import columns_of
@@ -31,15 +30,16 @@ from amr._operators.task import (
     SurveySides,
     Task,
 )
-from amr._plan.plan import Stage
+from amr._plan import Stage
+from amr._rows.pairing import Pairing
 from amr._runs.runs import Run, total_size
-from amr._waiting import task_group
+from amr._stats.words import visible
 
 Inputs = list[tuple[Stage, Partitions]]  # each with the stage that made it
 
 
 async def map_phase(
-    stage: Stage, flow: Flow, inputs: Inputs, workers: Workers, store: Store, receive: Receiver
+    stage: Stage, flow: Flow, inputs: Inputs, workers: Scheduler, store: Store, receive: Receiver
 ) -> None:
     async with _map_tasks(Planner(stage, flow, workers), stage, inputs, workers, store) as tasks:
         await workers.run(stage, tasks, _runs_to(receive), flow.in_order)
@@ -50,7 +50,7 @@ async def fold_phase(
     stage: Stage,
     flow: Flow,
     inputs: Inputs,
-    workers: Workers,
+    workers: Scheduler,
     store: Store,
     receive: Receiver,
 ) -> None:
@@ -76,7 +76,7 @@ async def fold_phase(
 
 @asynccontextmanager
 async def _map_tasks(
-    planner: Planner, stage: Stage, inputs: Inputs, workers: Workers, store: Store
+    planner: Planner, stage: Stage, inputs: Inputs, workers: Scheduler, store: Store
 ) -> AsyncIterator[Tasks]:
     source = stage.job.source
     records = size = None
@@ -104,13 +104,13 @@ async def _map_tasks(
     _check_fields(stage, workers)
 
 
-def _check_fields(stage: Stage, workers: Workers) -> None:
+def _check_fields(stage: Stage, workers: Scheduler) -> None:
     tally = workers.tallies[stage.number]
     wanted = wanted_fields(stage.step.mapper, stage.step.reducer)
     check_found(wanted, tally.fields_found, tally.fields_seen)
 
 
-async def _warn_of_missing_field(stage: Stage, workers: Workers) -> None:
+async def _warn_of_missing_field(stage: Stage, workers: Scheduler) -> None:
     """It is no error while a later record may have it."""
     while not ((tally := workers.tallies[stage.number]).fields_found or tally.fields_seen):
         await asyncio.sleep(0.5)
@@ -121,7 +121,7 @@ async def _warn_of_missing_field(stage: Stage, workers: Workers) -> None:
 
 
 async def reduce_phase(
-    stage: Stage, flow: Flow, inputs: Inputs, workers: Workers, store: Store, receive: Receiver
+    stage: Stage, flow: Flow, inputs: Inputs, workers: Scheduler, store: Store, receive: Receiver
 ) -> None:
     sides = [side for _, side in inputs]
     pairing = stage.step.reducer if isinstance(stage.step.reducer, Pairing) else None
@@ -148,7 +148,7 @@ async def reduce_phase(
         await workers.run(stage, tasks, _runs_to(receive))
 
 
-async def _merged(stage: Stage, side: Partitions, workers: Workers, store: Store) -> list[Run]:
+async def _merged(stage: Stage, side: Partitions, workers: Scheduler, store: Store) -> list[Run]:
     """One run for each partition, made by the executor, so that the loop merges only those."""
     merged = store.partitions(stage)
     tasks = [task_over(stage, MergeRuns(), [runs]) for runs in side.by_partition() if runs]

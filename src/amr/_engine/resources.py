@@ -4,28 +4,28 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from amr._engine.listings import Listings
+from amr._base.machine import DEFAULT_MEMORY
+from amr._base.waits import in_thread, load, task_group
+from amr._engine.executors import executor_for
+from amr._engine.inputs.listings import Listings
 from amr._engine.partitions import Store
-from amr._engine.places import executor_for
-from amr._engine.workers import Workers
-from amr._model.machine import DEFAULT_MEMORY
+from amr._engine.scheduler import Scheduler
 from amr._model.sources import ItemSource
 from amr._observers.events import Events
 from amr._observers.ledger import Ledger
 from amr._observers.progress import Reporter
 from amr._observers.recorder import Recorder
 from amr._operators.program import Program
-from amr._plan.plan import Plan
+from amr._plan import Plan
 from amr._runs.runs import Space
 from amr._runs.scratch import Scratch
-from amr._storage import open_tars
-from amr._waiting import in_thread, load, task_group
+from amr._storage.opening import open_tars
 
 
 @asynccontextmanager
 async def resources(
     plan: Plan, ledger: Ledger
-) -> AsyncIterator[tuple[Plan, Program, Workers, Store]]:
+) -> AsyncIterator[tuple[Plan, Program, Scheduler, Store]]:
     """Half the budget is for the workers' tables, an eighth for the runs they have finished,
     and a quarter for the runs that the store holds."""
     for stage in plan.stages:
@@ -61,7 +61,7 @@ async def resources(
             await in_thread(checkpoints.open, plan.stages)
         store = Store(scratch, memory // 4, len(plan.stages), executor, events)
         stack.push_async_callback(store.close)
-        workers = Workers(count, executor, checkpoints, events, ledger.tallies, listings)
+        workers = Scheduler(count, executor, checkpoints, events, ledger.tallies, listings)
         events.observers.append(Recorder(plan, count, ledger.stats))
         if settings.progress:
             group = await stack.enter_async_context(task_group())

@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+from amr._base.errors import Error, InputError
+from amr._base.functions import name_of
+from amr._base.gauge import Gauge
+from amr._base.waits import to_the_end
 from amr._kernel.codec import Codec
-from amr._model.errors import Error, InputError
-from amr._model.functions import name_of
-from amr._model.gauge import Gauge
 from amr._operators.program import Program
 from amr._operators.task import Outcome, Task
 from amr._runs.runs import Run
-from amr._waiting import to_the_end
 
 Report = Callable[[Outcome], Awaitable[None]]
 

@@ -1,13 +1,13 @@
 """Tasks on the `to_thread` pool of the caller's process."""
 
+from amr._base.errors import Error
+from amr._base.gauge import new_gauge
+from amr._base.machine import cores
+from amr._base.waits import has_gil, in_thread
 from amr._executors.executor import Report
-from amr._executors.here import InProcess
-from amr._model.errors import Error
-from amr._model.gauge import new_gauge
-from amr._model.machine import cores
+from amr._executors.in_process import InProcess
 from amr._operators.execute import execute
 from amr._operators.task import Outcome, Task
-from amr._waiting import has_gil, in_thread
 
 
 class ThreadExecutor(InProcess):

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from amr._base.errors import brief
 from amr._folds.base import BuiltIn
+from amr._folds.fold import Fold
 from amr._folds.quantile import Quantile
-from amr._model.errors import brief
-from amr._model.fold import Fold
-from amr._model.fold_cells import Cell, Row, cells_of, layout_of
+from amr._kernel.accumulators import Accumulator, Row, accumulators_of, layout_of
 
-_Part = tuple[str, Callable[[Any], Any], int | slice]  # a name, its `finish`, and its cells
+_Part = tuple[str, Callable[[Any], Any], int | slice]  # a name, its `finish`, and its accumulators
 
 
 class Agg(BuiltIn[dict[str, Any]]):
@@ -19,24 +19,24 @@ class Agg(BuiltIn[dict[str, Any]]):
     def __init__(self, /, **folds: Fold[Any]) -> None:
         if not folds:
             raise TypeError('amr.Agg takes folds by name: amr.Agg(n=amr.Count(), ms=amr.Sum("ms"))')
-        cells: list[Cell] = []
+        accumulators: list[Accumulator] = []
         parts: list[_Part] = []
-        quantiles: dict[Cell | Row, int] = {}  # those of one field share their cells
+        quantiles: dict[Accumulator | Row, int] = {}  # those of one field share their accumulators
         for name, fold in folds.items():
             if not isinstance(fold, Fold):
                 raise TypeError(
                     f"amr.Agg takes folds, such as {name}=amr.Count() or an amr.Fold, "
                     f"not {name}={brief(fold)}"
                 )
-            layout, start = layout_of(fold), len(cells)
-            own = cells_of(layout)
+            layout, start = layout_of(fold), len(accumulators)
+            own = accumulators_of(layout)
             if isinstance(fold, Quantile) and layout is fold.add:
                 start = quantiles.setdefault(layout, start)
-            if start == len(cells):
-                cells += own
+            if start == len(accumulators):
+                accumulators += own
             place = slice(start, start + len(own)) if isinstance(layout, Row) else start
             parts.append((name, fold.finish, place))
-        self._define(tuple(folds.items()), Row(tuple(cells)), partial(_finish, parts))
+        self._define(tuple(folds.items()), Row(tuple(accumulators)), partial(_finish, parts))
 
     @property
     def folds(self) -> dict[str, Fold[Any]]:

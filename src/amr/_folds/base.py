@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from amr._model.errors import brief
-from amr._model.fields import Field, check_field
-from amr._model.fold import Fold
-from amr._model.fold_cells import Cell, Row, cells_of
+from amr._base.errors import brief
+from amr._fields.fields import Field, check_field
+from amr._folds.fold import Fold
+from amr._kernel.accumulators import Accumulator, Row, accumulators_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,11 +25,11 @@ class BuiltIn(Fold[R]):
     _arguments: tuple[Any, ...] = ()  # the constructor's, by which a checkpoint knows the fold
 
     def _define(
-        self, arguments: tuple[Any, ...], layout: Cell | Row, finish: Callable[[Any], Any]
+        self, arguments: tuple[Any, ...], layout: Accumulator | Row, finish: Callable[[Any], Any]
     ) -> None:
-        for cell in cells_of(layout):
-            if cell.field is not None:
-                check_field(cell.field, f"the field of amr.{type(self).__name__}")
+        for accumulator in accumulators_of(layout):
+            if accumulator.field is not None:
+                check_field(accumulator.field, f"the field of amr.{type(self).__name__}")
         self.start, self.add, self.merge, self.finish = layout.start, layout, layout.merge, finish
         self._arguments = arguments
 

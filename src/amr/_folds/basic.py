@@ -4,19 +4,19 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Generic, overload
 
+from amr._fields.fields import Field
+from amr._fields.numbers import divided, plus, rounded
+from amr._fields.ordering import by_instant
 from amr._folds.base import NO_FIELD, BuiltIn, F, Listing, Picking, list_or_none, nothing, or_none
-from amr._model.fields import Field
-from amr._model.fold_cells import Cell
-from amr._model.numbers import divided, plus, rounded
-from amr._model.ordering import by_instant
+from amr._kernel.accumulators import Accumulator
 
 
 class Count(BuiltIn[int]):
     """The number of values, or of those that have the field."""
 
     def __init__(self, field: Field | None = None) -> None:
-        cell = Cell(int, operator.add, operator.add, "count", field, prepare=_one)
-        self._define((field,), cell, int)
+        accumulator = Accumulator(int, operator.add, operator.add, "count", field, prepare=_one)
+        self._define((field,), accumulator, int)
 
 
 def _one(value: object) -> int:
@@ -27,8 +27,8 @@ class Sum(Picking[F]):
     """The values, or a field of them, added up."""
 
     def __init__(self, field: F = NO_FIELD) -> None:
-        cell = Cell(nothing, _add, _plus, "sum", field, "number")
-        self._define((field,), cell, _or_zero if field is None else _total)
+        accumulator = Accumulator(nothing, _add, _plus, "sum", field, "number")
+        self._define((field,), accumulator, _or_zero if field is None else _total)
 
 
 def _add(total: Any, value: Any) -> Any:
@@ -63,8 +63,8 @@ class Mean(BuiltIn[Any], Generic[F]):
     """The arithmetic mean of the values, or of a field of them."""
 
     def __init__(self, field: F = NO_FIELD) -> None:
-        cell = Cell(_no_mean, _add_to_mean, _merge_means, "mean", field, "number")
-        self._define((field,), cell, _divide)
+        accumulator = Accumulator(_no_mean, _add_to_mean, _merge_means, "mean", field, "number")
+        self._define((field,), accumulator, _divide)
 
     if TYPE_CHECKING:
 
@@ -98,7 +98,7 @@ class First(Picking[F]):
     """The first value or field, in input order."""
 
     def __init__(self, field: F = NO_FIELD) -> None:
-        self._define((field,), Cell(nothing, _earlier, _earlier, "first", field), or_none)
+        self._define((field,), Accumulator(nothing, _earlier, _earlier, "first", field), or_none)
 
 
 def _earlier(earlier: Any, later: Any) -> Any:
@@ -109,7 +109,7 @@ class Last(Picking[F]):
     """The last value or field, in input order."""
 
     def __init__(self, field: F = NO_FIELD) -> None:
-        self._define((field,), Cell(nothing, _later, _later, "last", field), or_none)
+        self._define((field,), Accumulator(nothing, _later, _later, "last", field), or_none)
 
 
 def _later(earlier: Any, later: Any) -> Any:
@@ -120,8 +120,8 @@ class Distinct(Listing[F]):
     """The different values or fields, in the order they first came. They must be hashable."""
 
     def __init__(self, field: F = NO_FIELD) -> None:
-        cell = Cell(dict, note, operator.ior, "distinct", field)
-        self._define((field,), cell, list if field is None else list_or_none)
+        accumulator = Accumulator(dict, note, operator.ior, "distinct", field)
+        self._define((field,), accumulator, list if field is None else list_or_none)
 
 
 def note(seen: dict[Any, None], value: Any) -> dict[Any, None]:
@@ -133,8 +133,8 @@ class Collect(Listing[F]):
     """All values or fields, in input order. It saves no memory: `Distinct` or `TopK` may do."""
 
     def __init__(self, field: F = NO_FIELD) -> None:
-        cell = Cell(list, _append, operator.iadd, "collect", field)
-        self._define((field,), cell, list if field is None else list_or_none)
+        accumulator = Accumulator(list, _append, operator.iadd, "collect", field)
+        self._define((field,), accumulator, list if field is None else list_or_none)
 
     if not TYPE_CHECKING:
 

@@ -8,11 +8,11 @@ equal hashes in every process.
 import math
 import operator
 
+from amr._fields.fields import Field
 from amr._folds.base import BuiltIn
 from amr._folds.basic import note
 from amr._kernel import kernel
-from amr._model.fields import Field
-from amr._model.fold_cells import Cell
+from amr._kernel.accumulators import Accumulator
 
 SPARSE = 1024
 _REGISTERS = 1 << 16  # chosen by a hash's low bits
@@ -29,10 +29,14 @@ class CountDistinct(BuiltIn[int]):
 
     def __init__(self, field: Field | None = None, exact: bool = True) -> None:
         if exact:
-            self._define((field, True), Cell(dict, note, operator.ior, "distinct", field), len)
+            self._define(
+                (field, True), Accumulator(dict, note, operator.ior, "distinct", field), len
+            )
         else:
-            cell = Cell(dict, _add, _merge, "sketch", field, prepare=_hash, size=SPARSE)
-            self._define((field, False), cell, _estimate)
+            accumulator = Accumulator(
+                dict, _add, _merge, "sketch", field, prepare=_hash, size=SPARSE
+            )
+            self._define((field, False), accumulator, _estimate)
 
 
 def _hash(value: object) -> int:

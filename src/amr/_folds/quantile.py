@@ -7,7 +7,7 @@ so they can as well be on disk.
 A sketch is a list of the values or, past `EXACT` of them, a dict of counts by bucket. A value's
 bucket is the value rounded to seven significant bits, so it is within 1/128 of it. That needs no
 logarithm, and so is the same on every machine, however the input was split. The least and the
-greatest value are in cells of their own.
+greatest value are in accumulators of their own.
 """
 
 import math
@@ -21,15 +21,15 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from amr._base.errors import brief
+from amr._fields.fields import Field
 from amr._folds.base import BuiltIn, as_float
 from amr._folds.ranking import Max, Min
 from amr._kernel import kernel
-from amr._model.errors import brief
-from amr._model.fields import Field
-from amr._model.fold_cells import Cell, Row, cells_of, layout_of
+from amr._kernel.accumulators import Accumulator, Row, accumulators_of, layout_of
 
 EXACT = 1000
-_ENDS = cells_of(layout_of(Min())) + cells_of(layout_of(Max()))
+_ENDS = accumulators_of(layout_of(Min())) + accumulators_of(layout_of(Max()))
 
 _State = list[float] | dict[float, int]
 
@@ -47,10 +47,10 @@ class Quantile(BuiltIn[float | None]):
                 f"q must be from 0 to 1, not {brief(q)}; write amr.Quantile(0.95, field)"
             )
         if exact:
-            cell = Cell(list, _keep, operator.iadd, "values", field, "number")
-            self._define((q, field, True), cell, partial(_of_values, q))
+            accumulator = Accumulator(list, _keep, operator.iadd, "values", field, "number")
+            self._define((q, field, True), accumulator, partial(_of_values, q))
             return
-        sketch = Cell(list, _add, _merge, "quantile", field, "number", size=EXACT)
+        sketch = Accumulator(list, _add, _merge, "quantile", field, "number", size=EXACT)
         ends = (replace(end, field=field, reads="number") for end in _ENDS)
         self._define((q, field, False), Row((sketch, *ends)), partial(_of_sketch, q))
 

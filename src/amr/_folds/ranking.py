@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
+from amr._base.checks import check_count
+from amr._base.errors import brief
+from amr._fields.fields import Field, check_field
+from amr._fields.numbers import is_nan
+from amr._fields.ordering import Beats, better, by_instant, is_marker, rank_of
 from amr._folds.base import NO_FIELD, F, Listing, Picking, nothing, or_none
-from amr._model.checks import check_count
-from amr._model.errors import brief
-from amr._model.fields import Field, check_field
-from amr._model.fold_cells import Cell
-from amr._model.numbers import is_nan
-from amr._model.ordering import Beats, better, by_instant, is_marker, rank_of
+from amr._kernel.accumulators import Accumulator
 
 Key: TypeAlias = Field | Callable[[Any], Any] | None
 
@@ -26,16 +26,18 @@ class _Extreme(Picking[F]):
     def __init__(self, field: F = NO_FIELD, *, key: Key = None) -> None:
         if key is None:
             pick = partial(_pick, self._beats, field)
-            cell = Cell(nothing, pick, pick, self._name, field, "ordered")
-            self._define((field, key), cell, or_none if field is None else _unless_marker)
+            accumulator = Accumulator(nothing, pick, pick, self._name, field, "ordered")
+            self._define((field, key), accumulator, or_none if field is None else _unless_marker)
             return
         rank = None if callable(key) else _check_key(key)
         pick = partial(_pick_ranked, self._beats, rank)
         if callable(key):
-            cell = Cell(nothing, partial(_rank_and_pick, key, pick), pick, field=field)
+            accumulator = Accumulator(
+                nothing, partial(_rank_and_pick, key, pick), pick, field=field
+            )
         else:
-            cell = Cell(nothing, pick, pick, field=field, rank=rank)
-        self._define((field, key), cell, partial(_value_or_none, rank))
+            accumulator = Accumulator(nothing, pick, pick, field=field, rank=rank)
+        self._define((field, key), accumulator, partial(_value_or_none, rank))
 
     def __repr__(self) -> str:
         field, key = self._arguments
@@ -95,8 +97,12 @@ class TopK(Listing[None]):
         rank = None if key is None or callable(key) else _check_key(key)
         largest = partial(_largest, k, key) if rank is None else partial(_largest_pairs, k, rank)
         add, merge = partial(_add_to_top, k, largest), partial(_merge_tops, largest)
-        cell = Cell(list, add, merge, "top" if key is None else None, rank=rank, size=k)
-        self._define((k, key), cell, largest if rank is None else partial(_unranked, largest))
+        accumulator = Accumulator(
+            list, add, merge, "top" if key is None else None, rank=rank, size=k
+        )
+        self._define(
+            (k, key), accumulator, largest if rank is None else partial(_unranked, largest)
+        )
 
 
 def _largest(k: int, key: Any, values: list[Any]) -> list[Any]:

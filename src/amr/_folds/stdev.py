@@ -3,17 +3,19 @@
 import math
 from typing import Any
 
+from amr._fields.fields import Field
 from amr._folds.base import BuiltIn, as_float
-from amr._model.fields import Field
-from amr._model.fold_cells import Cell
+from amr._kernel.accumulators import Accumulator
 
 
 class Stdev(BuiltIn[float | None]):
     """The sample standard deviation of the values or of a field; `None` for fewer than two."""
 
     def __init__(self, field: Field | None = None) -> None:
-        cell = Cell(_no_spread, _add_to_spread, _merge_spreads, "stdev", field, "number")
-        self._define((field,), cell, _deviation)
+        accumulator = Accumulator(
+            _no_spread, _add_to_spread, _merge_spreads, "stdev", field, "number"
+        )
+        self._define((field,), accumulator, _deviation)
 
 
 # The count, the mean, and the sum of squared distances from it. Unlike a plain sum of squares,

@@ -6,11 +6,11 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING or os.environ.get("AMR_KERNEL") == "python":
-    from amr._kernel import twin as kernel
-elif find_spec("amr._kernel.compiled"):
-    from amr._kernel import compiled as kernel
+    from amr._kernel.pure import kernel
+elif find_spec("amr._kernel.table.compiled"):
+    from amr._kernel.table import compiled as kernel
 else:
-    from amr._kernel import twin as kernel
+    from amr._kernel.pure import kernel
 
     warnings.warn(
         "amr was installed without its compiled kernel and will be many times slower. Install a C "
@@ -19,6 +19,6 @@ else:
         stacklevel=2,
     )
 
-KERNEL_NAME = "python" if kernel.__name__.endswith("twin") else "compiled"
+KERNEL_NAME = "python" if ".pure." in kernel.__name__ else "compiled"
 
 __all__ = ["KERNEL_NAME", "kernel"]

@@ -15,9 +15,9 @@ from enum import Enum
 from fractions import Fraction
 from typing import Any
 
-from amr._kernel import complaints
-from amr._model.errors import brief
-from amr._model.unloaded import is_a
+from amr._base.errors import brief
+from amr._base.unloaded import is_a
+from amr._kernel import messages
 
 # The first byte of a key. Their order is the order across types.
 END, NONE, MINUS_INFINITY, NEGATIVE, ZERO, POSITIVE, INFINITY, NAN = range(8)
@@ -71,12 +71,12 @@ def encode_key(key: Any, depth: int = 0) -> bytes:
         return _sequence(RECORD, [*name, *values], depth)
     if is_a(key, "numpy", "generic"):
         return _numpy_scalar(key)
-    raise complaints.unsupported_key(key)
+    raise messages.unsupported_key(key)
 
 
 def _sequence(tag: int, items: Iterable[object], depth: int) -> bytes:
     if depth == MAX_DEPTH:
-        raise complaints.key_too_deep(MAX_DEPTH)
+        raise messages.key_too_deep(MAX_DEPTH)
     return bytes([tag, *b"".join(encode_key(item, depth + 1) for item in items), END])
 
 
@@ -194,7 +194,7 @@ def _numpy_scalar(key: Any) -> bytes:
     if kind == "f":
         return _number(*key.as_integer_ratio()) if abs(key) < math.inf else _float(float(key))
     if kind not in "mM":
-        raise complaints.unsupported_key(key)
+        raise messages.unsupported_key(key)
     if key != key:
         return bytes([NAN])
     # Nanoseconds alone would overflow beyond 292 years.

@@ -20,8 +20,8 @@ from types import (
 )
 from typing import Any, TypeVar
 
-from amr._model.errors import Error, InputError, TaskError
-from amr._model.sources import Located
+from amr._base.errors import Error, InputError, TaskError
+from amr._fields.located import Located
 
 T = TypeVar("T")
 
@@ -58,18 +58,19 @@ def on_package(function: Any) -> Any:
     return function
 
 
+_PICKLING = "amr._model.pickling"  # which registers its classes here; a worker starts without it
+
+
 @on_package
 def _own(name: str) -> Any:
-    if name not in OWN:  # a worker starts without it
-        from amr._kernel import results  # noqa: F401
+    if name not in OWN:
+        import_module(_PICKLING)
     return OWN[name]
 
 
 @on_package
 def _new(name: str, *arguments: Any) -> Any:
-    from amr._kernel.results import make  # which a worker otherwise starts without
-
-    return make(name, *arguments)
+    return import_module(_PICKLING).make(name, *arguments)
 
 
 for _kind in Error, InputError, TaskError, Located:

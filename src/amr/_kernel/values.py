@@ -18,9 +18,9 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
+from amr._fields.numbers import Written
 from amr._kernel.codec import Codec
-from amr._kernel.complaints import Damaged
-from amr._model.numbers import Written
+from amr._kernel.messages import Damaged
 
 NONE, FALSE, TRUE, INT, FLOAT, ASCII, TEXT, BYTES, TUPLE, LIST, DICT, SET, PICKLE = range(13)
 DECIMAL, WRITTEN, DATE, NAIVE_TIME, AWARE_TIME, DURATION = range(13, 19)

@@ -1,1 +1,3 @@
-"""What a job is: its description, options, folds, stats and errors. Nothing here does I/O."""
+"""What users construct: jobs, sources and options, each checked as it is made, and the `Result`
+that they get back. Nothing here does I/O.
+"""

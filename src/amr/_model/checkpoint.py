@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
 
-from amr._model.checks import StrPath, check_type
-from amr._model.errors import brief
+from amr._base.checks import StrPath, check_type
+from amr._base.errors import brief
 
 
 @dataclass(frozen=True)

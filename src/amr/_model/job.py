@@ -15,16 +15,16 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
 
-from amr._model.errors import brief
-from amr._model.fields import By, Field
-from amr._model.fold import Fold
-from amr._model.functions import name_of
+from amr._base.errors import brief
+from amr._base.functions import name_of
+from amr._fields.fields import By, Field
+from amr._folds.fold import Fold
 from amr._model.options import Options, Settings
-from amr._model.pairing import How, Pairing, key_names
 from amr._model.result import Result
-from amr._model.rows import Shape
 from amr._model.sources import Inputs, Source, items, lines
 from amr._model.tree import Tree
+from amr._rows.pairing import How, Pairing, key_names
+from amr._rows.shape import Shape
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -40,7 +40,7 @@ Yields: TypeAlias = Generator[R, None, None] | AsyncIterator[R]
 SourceLike: TypeAlias = "Source | Inputs | Job[Any, Any] | Result[Any, Any]"
 
 
-class Values(Iterator[V_co], AsyncIterator[V_co]):
+class ReducerValues(Iterator[V_co], AsyncIterator[V_co]):
     """For type checkers: a plain reducer is given the one, and an async reducer the other."""
 
 
@@ -68,7 +68,7 @@ class Job(Generic[K, R]):
         self: "Job[K, list[T]]",
         source: SourceLike,
         mapper: Mapper[K, V],
-        reducer: Callable[[K, Values[V]], Yields[T]],
+        reducer: Callable[[K, ReducerValues[V]], Yields[T]],
         **options: Unpack[Options],
     ) -> None: ...
     @overload
@@ -76,7 +76,7 @@ class Job(Generic[K, R]):
         self,
         source: SourceLike,
         mapper: Mapper[K, V],
-        reducer: Callable[[K, Values[V]], Awaitable[R]],
+        reducer: Callable[[K, ReducerValues[V]], Awaitable[R]],
         **options: Unpack[Options],
     ) -> None: ...
     @overload
@@ -84,7 +84,7 @@ class Job(Generic[K, R]):
         self,
         source: SourceLike,
         mapper: Mapper[K, V],
-        reducer: Callable[[K, Values[V]], R],
+        reducer: Callable[[K, ReducerValues[V]], R],
         **options: Unpack[Options],
     ) -> None: ...
     def __init__(self, source: Any, mapper: Any, reducer: Any = None, **options: Any) -> None:

@@ -4,14 +4,14 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict
 
+from amr._base.checks import StrPath, check_count, check_positive, check_type, parse_size
+from amr._base.errors import brief
+from amr._base.functions import is_async
+from amr._base.identity import known_as
 from amr._model.checkpoint import Checkpoint
-from amr._model.checks import StrPath, check_count, check_positive, check_type, parse_size
-from amr._model.errors import brief
-from amr._model.functions import is_async
-from amr._model.identity import known_as
 from amr._model.retry import Retry
-from amr._model.stats import Progress
 from amr._model.window import Window
+from amr._stats.stats import Progress
 
 
 class Cluster:

@@ -8,14 +8,14 @@ from itertools import chain, groupby, islice, starmap
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar, cast
 
-from amr._model.arrow import check_arrow, schema_of, table_of
-from amr._model.errors import BadRecord, InputError, brief
-from amr._model.fields import Field, Probe, check_field, check_found, look_up
-from amr._model.numbers import is_nan, read_number
-from amr._model.rows import Row, Shape
+from amr._base.errors import BadRecord, InputError, brief
+from amr._fields.fields import Field, Probe, check_field, check_found, look_up
+from amr._fields.numbers import is_nan, read_number
 from amr._model.sources import Source, items
-from amr._model.stats import Stats
-from amr._model.survey import Survey
+from amr._rows.arrow import check_arrow, schema_of, table_of
+from amr._rows.shape import Row, Shape
+from amr._rows.survey import Survey
+from amr._stats.stats import Stats
 
 K = TypeVar("K")
 R = TypeVar("R")
@@ -172,7 +172,7 @@ class Result(SortedMapping[K, R]):
             yield keys, shape.rows(keys, cells)
 
     def _repr_html_(self) -> str:
-        from amr._model.html_table import html_table
+        from amr._rows.html import html_table
 
         return html_table(self._shape, self.items())
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from amr._model.checks import check_count, check_positive
-from amr._model.errors import brief
-from amr._model.functions import is_async
+from amr._base.checks import check_count, check_positive
+from amr._base.errors import brief
+from amr._base.functions import is_async
 
 _MAX_BACKOFF = 60
 

@@ -6,26 +6,16 @@ import io
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import IO, Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
+from typing import IO, Any, Literal, NamedTuple, Self, TypedDict, Unpack
 
-from amr._model.checks import StrPath, check_count, check_type, parse_size
-from amr._model.errors import brief
-from amr._model.functions import is_async
-from amr._model.schema import Kind, Schema, Types
-from amr._model.urls import shown
-
-T = TypeVar("T")
+from amr._base.checks import StrPath, check_count, check_type, parse_size
+from amr._base.errors import brief
+from amr._base.functions import is_async
+from amr._base.urls import shown
+from amr._fields.schema import Kind, Schema, Types
 
 Input = StrPath | IO[bytes] | io.BufferedIOBase | io.RawIOBase
 Inputs = Input | Iterable[Input]
-
-
-class Located(NamedTuple, Generic[T]):
-    """A record with its file, and the line on which it starts, counted from 1."""
-
-    path: str
-    line: int
-    record: T
 
 
 class Reading(NamedTuple):

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from amr._model.checks import check_count, check_positive
-from amr._model.errors import brief
-from amr._model.fold import Fold
-from amr._model.functions import is_async, name_of, unwrap, yields_async
+from amr._base.checks import check_count, check_positive
+from amr._base.errors import brief
+from amr._base.functions import is_async, name_of, unwrap, yields_async
+from amr._folds.fold import Fold
 
 R = TypeVar("R")
 

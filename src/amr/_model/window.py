@@ -4,9 +4,9 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta, tzinfo
 
-from amr._model.checks import check_count, check_positive, check_type
+from amr._base.checks import check_count, check_positive, check_type
+from amr._fields.instants import SECOND
 
-SECOND = 10**6  # times are counted in microseconds
 HOUR = 3600 * SECOND
 _MOST_PANES = 10_000
 

@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from amr._model.stats import Progress
+from amr._stats.stats import Progress
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -3,14 +3,14 @@
 from functools import partial
 from itertools import chain
 
+from amr._base.counters import add_counts
+from amr._base.errors import Error, by_place
 from amr._kernel.codec import Codec
-from amr._model.counters import add_counts
-from amr._model.errors import Error, by_place
-from amr._model.stats import Stats
 from amr._observers.events import Began, Ended, Event, Mishap, Observer, Spilled, Worked
 from amr._operators.failures import Failures
 from amr._operators.tally import COUNTS, Tally
-from amr._plan.plan import Plan
+from amr._plan import Plan
+from amr._stats.stats import Stats
 
 _ERRORS_KEPT = 10_000
 

@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from amr._model.counters import add_counts
-from amr._model.errors import Place
-from amr._model.gauge import BYTES, RECORDS, Gauge
-from amr._model.stats import Progress
+from amr._base.counters import add_counts
+from amr._base.errors import Place
+from amr._base.gauge import BYTES, RECORDS, Gauge
+from amr._base.waits import in_thread
 from amr._observers.bar import Bar
 from amr._observers.events import Began, Ended, Event, Observer, Worked
-from amr._operators.blame import blame
+from amr._operators.errors import task_error
 from amr._operators.tally import Tally
 from amr._operators.task import Reduce, ReduceAll, Write
-from amr._waiting import in_thread
+from amr._stats.stats import Progress
 
 _INTERVAL = 0.1
 
@@ -108,4 +108,4 @@ class Reporter(Observer):
             if inspect.isawaitable(result := self._callback(progress)):
                 await result
         except Exception as error:
-            raise blame("progress callback", self._callback, error, Place()) from error
+            raise task_error("progress callback", self._callback, error, Place()) from error

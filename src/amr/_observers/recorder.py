@@ -2,17 +2,17 @@
 
 import time
 
-from amr._model.fields import By
-from amr._model.fold import Fold
-from amr._model.fold_cells import cells_of, layout_of
-from amr._model.functions import is_async, name_of
-from amr._model.machine import cores
-from amr._model.seeing.history import CALLER, Bar, History, Phase, Track
-from amr._model.stats import Stats
+from amr._base.functions import is_async, name_of
+from amr._base.machine import cores
+from amr._base.waits import has_gil
+from amr._fields.fields import By
+from amr._folds.fold import Fold
+from amr._kernel.accumulators import accumulators_of, layout_of
 from amr._observers.events import Began, Event, Mishap, Observer, Spilled, Worked
 from amr._operators.task import Action, MapFeed, MapFiles, Reduce, ReduceAll, SurveyPiece
-from amr._plan.plan import Plan, Stage
-from amr._waiting import has_gil
+from amr._plan import Plan, Stage
+from amr._stats.history import CALLER, History, Interval, Phase, Track
+from amr._stats.stats import Stats
 
 _LONGEST_NAME = 60
 
@@ -64,7 +64,9 @@ class Recorder(Observer):
             history.largest = max(history.largest, (task.size, task.action.partition))
             history.could_fold &= not tally.yielded
         began, ended = event.began - self._origin, event.ended - self._origin
-        bar = Bar(began, ended, 1, event.busy, tally.records or tally.keys, _label(task.action))
+        bar = Interval(
+            began, ended, 1, event.busy, tally.records or tally.keys, _label(task.action)
+        )
         history.bars.add(Track(history.stage, lane, phase.name), bar)
         if tally.retried:
             self._mark(history, lane, "retry", event.ended, tally.retried)
@@ -76,7 +78,7 @@ class Recorder(Observer):
     ) -> None:
         at -= self._origin
         history.marks[kind] = history.marks.get(kind, 0) + times
-        history.bars.add(Track(history.stage, lane, kind), Bar(at, at, times, amount=amount))
+        history.bars.add(Track(history.stage, lane, kind), Interval(at, at, times, amount=amount))
 
 
 def _history(stage: Stage, workers: int, shares_gil: bool) -> History:
@@ -86,7 +88,7 @@ def _history(stage: Stage, workers: int, shares_gil: bool) -> History:
     plain_reducer = step.reducer is not None and not is_async(step.reducer)
     has_fields = step.reading.format in ("csv", "jsonl", "parquet") and not step.reading.located
     built_in = step.combiner is not None and all(
-        cell.native for cell in cells_of(layout_of(step.combiner))
+        accumulator.native for accumulator in accumulators_of(layout_of(step.combiner))
     )
     return History(
         stage=stage.number,

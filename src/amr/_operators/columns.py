@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from amr._base.errors import Halt, InputError, Place
+from amr._base.gauge import RECORDS, STOP
+from amr._fields.columns import Columns
+from amr._fields.fields import By, Probe
+from amr._formats.records import Block, Chunk
+from amr._formats.registry import reader_for
 from amr._kernel import kernel
-from amr._model.columns import Columns
-from amr._model.errors import Halt, InputError, Place
-from amr._model.fields import By, Probe
-from amr._model.gauge import RECORDS, STOP
-from amr._operators.folding import cells_in
+from amr._operators.folding import accumulators_in
 from amr._operators.guard import Guard
 from amr._operators.records import Calls, log_of
 from amr._operators.windowing import Windowing
-from amr._readers.reader import reader_for
-from amr._readers.records import Block, Chunk
 
 _FEW = 8  # with more unusual rows than one in so many, parsing them all at once is quicker
 
@@ -34,7 +34,7 @@ class ColumnMapper:
         self._table, self._probe, self._guard, self._call = table, probe, guard, call
         self._reader, self._fields = reader_for(step.reading), step.fields
         self._by, self._windows = step.mapper, windows
-        self._values = [cell.field for cell in cells_in(step.combiner)]
+        self._values = [accumulator.field for accumulator in accumulators_in(step.combiner)]
 
     def leftovers(self, blocks: Iterable[Chunk | Block]) -> Iterator[Chunk | Block]:
         """Map the blocks that can be had as columns, and yield the others."""

@@ -3,9 +3,9 @@
 from functools import partial
 from typing import Any
 
-from amr._kernel import complaints, kernel
-from amr._model.errors import Error, Halt, Place
-from amr._model.gauge import CALL, STOP
+from amr._base.errors import Error, Halt, Place
+from amr._base.gauge import CALL, STOP
+from amr._kernel import kernel, messages
 from amr._operators.guard import Guard
 from amr._operators.task import Combine, Combined, Outcome
 
@@ -29,7 +29,7 @@ def _answer(number: int, key: Any, values: list[Any], guard: Guard) -> Combined:
             result = combine(key, copies)
         finally:
             gauge[CALL] = 0
-        complaints.check_not_async(result)
+        messages.check_not_async(result)
         results.append(kernel.copy_value(result, codec))
 
     if gauge[STOP]:

@@ -3,8 +3,9 @@
 import time
 from contextlib import AbstractContextManager, nullcontext
 
-from amr._model.errors import Error, Halt, caused_by
-from amr._model.gauge import Gauge
+from amr._base.errors import Error, Halt, caused_by
+from amr._base.gauge import Gauge
+from amr._formats.registry import reader_for
 from amr._operators.combining import run_combine
 from amr._operators.guard import Guard
 from amr._operators.joining import run_pair, run_survey_sides
@@ -27,7 +28,6 @@ from amr._operators.task import (
 )
 from amr._operators.windowing import Assembler
 from amr._operators.writing import run_survey, run_write
-from amr._readers.reader import reader_for
 
 
 def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from amr._base.errors import Error, InputError
 from amr._kernel.codec import Codec
-from amr._model.errors import Error, InputError
-from amr._operators.blame import portable, steps_of
+from amr._operators.errors import portable, steps_of
 
 _BATCH = 128
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
+from amr._base.errors import TaskError
+from amr._fields.fields import By, Field
 from amr._folds.basic import Collect
+from amr._folds.fold import Fold
 from amr._kernel import kernel
-from amr._kernel.table import Combiner
-from amr._model.errors import TaskError
-from amr._model.fields import By, Field
-from amr._model.fold import Fold
-from amr._model.fold_cells import Cell, Row, cells_of, layout_of
+from amr._kernel.accumulators import Accumulator, Row, accumulators_of, layout_of
+from amr._kernel.pure.table import Combiner
 
 T = TypeVar("T")
 
@@ -38,40 +38,52 @@ def with_marks(reducer: T, decimal: str, thousands: str | None) -> T:
     if is_usual or not isinstance(reducer, Fold) or layout_of(reducer) is not reducer.add:
         return reducer
     layout, fold = layout_of(reducer), copy(reducer)
-    cells = tuple(replace(cell, decimal=decimal + (thousands or "")) for cell in cells_of(layout))
+    accumulators = tuple(
+        replace(accumulator, decimal=decimal + (thousands or ""))
+        for accumulator in accumulators_of(layout)
+    )
     if isinstance(layout, Row):
-        fold.add = row = Row(cells)
+        fold.add = row = Row(accumulators)
         fold.start, fold.merge = row.start, row.merge
     else:
-        fold.add = cells[0]
+        fold.add = accumulators[0]
     return fold
 
 
 def wanted_fields(mapper: object, reducer: object) -> list[Field]:
     """The fields that some value must have, or else the job has a slip in it."""
-    named = [field for cell in cells_in(reducer) for field in (cell.field, cell.rank)]
+    named = [
+        field
+        for accumulator in accumulators_in(reducer)
+        for field in (accumulator.field, accumulator.rank)
+    ]
     fields = [*(mapper.fields if isinstance(mapper, By) else ()), *named]
     return [field for field in dict.fromkeys(fields) if field is not None]
 
 
 def sufficient_fields(mapper: object, combiner: object) -> tuple[Field, ...] | None:
     """The wanted fields, unless user code or a fold must be given whole records."""
-    if not isinstance(mapper, By) or not (cells := cells_in(combiner)):
+    if not isinstance(mapper, By) or not (accumulators := accumulators_in(combiner)):
         return None
-    if all(cell.native and (cell.field is not None or cell.native == "count") for cell in cells):
+    if all(
+        accumulator.native and (accumulator.field is not None or accumulator.native == "count")
+        for accumulator in accumulators
+    ):
         return tuple(wanted_fields(mapper, combiner))
     return None
 
 
-def cells_in(reducer: object) -> tuple[Cell, ...]:
-    return cells_of(layout_of(reducer)) if isinstance(reducer, Fold) else ()
+def accumulators_in(reducer: object) -> tuple[Accumulator, ...]:
+    return accumulators_of(layout_of(reducer)) if isinstance(reducer, Fold) else ()
 
 
 def keys_and_states(
     merge: kernel.Merge, combiner: Fold[Any] | None
 ) -> Iterable[tuple[Any, Iterable[Any]]]:
     """The kernel merges what it can of built-in folds' states. Others are read one at a time."""
-    if combiner is not None and all(cell.native for cell in cells_in(combiner)):
+    if combiner is not None and all(
+        accumulator.native for accumulator in accumulators_in(combiner)
+    ):
         return kernel.StateMerge(merge, layout_of(combiner))
     return merge
 

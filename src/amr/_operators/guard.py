@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
+from amr._base.counters import add_counts, current_counters
+from amr._base.errors import Error, Halt, Place
+from amr._base.gauge import ATTEMPT, CALL, STOP, Gauge
 from amr._kernel.codec import Codec
-from amr._model.counters import add_counts, current_counters
-from amr._model.errors import Error, Halt, Place
-from amr._model.gauge import ATTEMPT, CALL, STOP, Gauge
 from amr._operators.policy import Policy, out_of_time
 from amr._operators.program import Step
 

@@ -5,14 +5,14 @@ from functools import partial
 from itertools import chain, combinations, islice
 from typing import Any, NamedTuple
 
+from amr._base.errors import Halt, InputError, brief
+from amr._base.gauge import RECORDS, STOP, new_gauge
 from amr._kernel import kernel
 from amr._kernel.keys import INFINITY, NAN, NONE, TUPLE, ZERO
-from amr._model.errors import Halt, InputError, brief
-from amr._model.gauge import RECORDS, STOP, new_gauge
-from amr._model.pairing import Pairing
-from amr._model.rows import Row, cells_of, key_cells, value_name
 from amr._operators.guard import Guard
 from amr._operators.task import Outcome, Pair, Task
+from amr._rows.pairing import Pairing
+from amr._rows.shape import Row, cells_of, key_cells, value_name
 from amr._runs.merging import groups, merge_of, narrowed
 from amr._runs.runs import Space, Spool, delete, files_of
 

@@ -6,20 +6,20 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+from amr._base.errors import Halt, Place
+from amr._base.gauge import BYTES, RECORDS
+from amr._fields.fields import Probe
+from amr._formats.records import Block, Chunk
 from amr._kernel import kernel
-from amr._model.errors import Halt, Place
-from amr._model.fields import Probe
-from amr._model.fold_cells import Cell
-from amr._model.gauge import BYTES, RECORDS
-from amr._operators.blame import blame, portable
+from amr._kernel.accumulators import Accumulator
 from amr._operators.columns import ColumnMapper
-from amr._operators.folding import FailedState, cells_in, combiner_for, wanted_fields
+from amr._operators.errors import portable, task_error
+from amr._operators.folding import FailedState, accumulators_in, combiner_for, wanted_fields
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
 from amr._operators.records import Calls, as_calls, read_chunks
 from amr._operators.task import Outcome, Task
 from amr._operators.windowing import Windowing, partition_without_time, shown_key
-from amr._readers.records import Block, Chunk
 from amr._runs.runs import Space
 
 
@@ -56,7 +56,7 @@ class Pairs:
         self.sink = self._table(space) if step.keyed else kernel.Writer(self._spool, guard.codec)
         self.probe = Probe(wanted_fields(step.mapper, step.reducer))
         if self.probe.missing:
-            later = cells_in(step.reducer) if step.combiner is None else ()
+            later = accumulators_in(step.reducer) if step.combiner is None else ()
             self.sink.probe = partial(_read_early, self.probe, later) if later else self.probe
 
     def _table(self, space: Space) -> kernel.Table:
@@ -103,7 +103,7 @@ class Pairs:
         try:
             self.sink.drain()
         except Exception as error:  # a state that cannot be pickled, say
-            raise Halt(blame("reducer", self._guard.step.combiner, error, Place())) from None
+            raise Halt(task_error("reducer", self._guard.step.combiner, error, Place())) from None
 
     def hand_over(self) -> Outcome:
         """The runs that have been finished, and what has happened, since this was last called."""
@@ -119,11 +119,11 @@ class Pairs:
         return Outcome(tally, runs)
 
 
-def _read_early(probe: Probe, cells: tuple[Cell, ...], value: Any) -> bool:
+def _read_early(probe: Probe, accumulators: tuple[Accumulator, ...], value: Any) -> bool:
     """A fold that waits for sorted values must still refuse a bad one in its record's call."""
     probe(value)
-    for cell in cells:
-        cell.read(value)
+    for accumulator in accumulators:
+        accumulator.read(value)
     return False
 
 
@@ -133,7 +133,7 @@ def _partition(partitioner: Callable[[Any, int], int], partitions: int, key: Any
         if not 0 <= partition < partitions:
             raise ValueError(f"it gave {partition}, which is not from 0 to {partitions - 1}")
     except BaseException as error:
-        raise Halt(blame("partitioner", partitioner, error, Place(key=key))) from None
+        raise Halt(task_error("partitioner", partitioner, error, Place(key=key))) from None
     return partition
 
 
@@ -142,7 +142,7 @@ def _failed_state(
 ) -> FailedState:
     """Whichever task meets the bad value, it is the key that fails, as in a sequential loop."""
     place = Place(key=shown_key(guard.step, windows.form, key) if windows else key)
-    error = blame("reducer", guard.step.combiner, cause, place)
+    error = task_error("reducer", guard.step.combiner, cause, place)
     if guard.step.max_errors == 0 and not guard.step.endless:  # where the pair may prove to be late
         raise Halt(error)
     portable(error, guard.codec)

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+from amr._base.errors import BadRecord, Error, Halt, InputError, Place
+from amr._base.transient import retry_after, strain
 from amr._kernel.codec import Codec
-from amr._model.errors import BadRecord, Error, Halt, InputError, Place
-from amr._model.refusals import retry_after, strain
 from amr._model.retry import backoff, covers
-from amr._operators.blame import blame
+from amr._operators.errors import task_error
 from amr._operators.program import Step
 from amr._operators.tally import Tally
 
@@ -36,7 +36,7 @@ class Policy:
                 return Verdict()
         except Exception as fault:
             fault.__context__ = error
-            raise Halt(blame("retry predicate", retry.on, fault, Place())) from None
+            raise Halt(task_error("retry predicate", retry.on, fault, Place())) from None
         again = attempt < retry.n
         self.tally.retried += again
         delay = backoff(retry, attempt) if again else None
@@ -48,7 +48,7 @@ class Policy:
         if isinstance(cause, BadRecord):
             error = InputError(f"{cause}; max_errors= skips such records", *place)
         else:
-            error = blame(role, getattr(self.step, role), cause, place)
+            error = task_error(role, getattr(self.step, role), cause, place)
             if role == "mapper" and self.step.batch:
                 error.args = (f"{error} (in the batch of {len(record):,} that starts there)",)
         error.record = record

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+from amr._base.functions import is_async
+from amr._fields.fields import Field
+from amr._folds.fold import Fold
+from amr._formats.writing import Format
 from amr._kernel.codec import Codec
-from amr._model.fields import Field
-from amr._model.fold import Fold
-from amr._model.functions import is_async
 from amr._model.retry import Retry
 from amr._model.sources import Reading
 from amr._model.tree import Tree
 from amr._model.window import Window
 from amr._operators.folding import sufficient_fields
 from amr._runs.runs import Space
-from amr._storage import StorageOptions
-from amr._writers.formats import Format
+from amr._storage.opening import StorageOptions
 
 
 class Step(NamedTuple):

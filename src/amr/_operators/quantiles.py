@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+from amr._base.errors import Halt
+from amr._base.gauge import STOP, new_gauge
+from amr._folds.fold import Fold
 from amr._folds.quantile import blocks_of
-from amr._model.errors import Halt
-from amr._model.fold import Fold
-from amr._model.fold_cells import Row, cells_of, layout_of
-from amr._model.gauge import STOP, new_gauge
+from amr._kernel.accumulators import Row, accumulators_of, layout_of
 from amr._operators.folding import FailedState
 from amr._operators.guard import Guard
 from amr._runs.runs import Space, Spool, delete, files_of, read_pages
@@ -19,7 +19,7 @@ Reducer = Callable[[Any, Iterable[Any]], Any]
 
 
 class _Blocks:
-    """One cell's values, in a run, to be read any number of times."""
+    """One accumulator's values, in a run, to be read any number of times."""
 
     def __init__(self, spool: Spool, guard: Guard) -> None:
         self.spool, self._gauge = spool, guard.gauge
@@ -34,7 +34,11 @@ class _Blocks:
 def spilling(reducer: Reducer, fold: Fold[Any], space: Space, guard: Guard) -> Reducer:
     """The fold's reducer, which takes the values out of each state as it is read."""
     layout = layout_of(fold)
-    places = [at for at, cell in enumerate(cells_of(layout)) if cell.native == "values"]
+    places = [
+        at
+        for at, accumulator in enumerate(accumulators_of(layout))
+        if accumulator.native == "values"
+    ]
     if not places:
         return reducer
     is_row, keep = isinstance(layout, Row), min(space.table // len(places), _HELD_IN_MEMORY)

@@ -22,8 +22,8 @@ from pathlib import PurePath
 from types import CodeType, FrameType
 from typing import Any, Literal, Self
 
+from amr._base.functions import unwrap
 from amr._kernel.picklers import find
-from amr._model.functions import unwrap
 
 Kind = Literal["file", "name", "folder", "variable", "variables", "package"]
 Read = tuple[Kind, str]  # a "name" may be that of a file, which is then read where no hook sees it

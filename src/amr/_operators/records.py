@@ -4,14 +4,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from amr._base.errors import Error, Halt, Place
+from amr._base.gauge import Gauge
+from amr._formats.blocks import TextBlock
+from amr._formats.records import Block, Chunk
+from amr._formats.registry import reader_for
 from amr._kernel.codec import Codec
-from amr._model.errors import Error, Halt, Place
-from amr._model.gauge import Gauge
 from amr._operators.program import Step
 from amr._operators.task import MapChunks, MapFiles, MapResults, Task
-from amr._readers.blocks import TextBlock
-from amr._readers.reader import reader_for
-from amr._readers.records import Block, Chunk
 from amr._runs.merging import merge_of, take
 
 

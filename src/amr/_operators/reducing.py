@@ -6,10 +6,10 @@ from itertools import islice
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from amr._kernel import complaints, kernel
-from amr._model.errors import Halt, Place
-from amr._model.fold import Fold
-from amr._model.gauge import CALL, RECORDS, STOP, new_gauge
+from amr._base.errors import Halt, Place
+from amr._base.gauge import CALL, RECORDS, STOP, new_gauge
+from amr._folds.fold import Fold
+from amr._kernel import kernel, messages
 from amr._operators.folding import FailedState, keys_and_states, reducer_for
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
@@ -94,7 +94,7 @@ class _Reduction:
             self._guard.tally.yielded = True
             return list(result)
         if type(result) in _NOT_FINAL:
-            complaints.check_not_async(result)
+            messages.check_not_async(result)
         return result
 
     def _settle(self, leader: kernel.Merge, result: Any) -> None:

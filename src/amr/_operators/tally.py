@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from amr._base.counters import add_counts
+from amr._fields.fields import Field
+from amr._fields.instants import Form, joint_form
 from amr._kernel.codec import Codec
-from amr._model.counters import add_counts
-from amr._model.fields import Field
-from amr._model.instants import Form, joint_form
 from amr._operators.failures import Failures
 
 COUNTS = "records", "pairs", "keys", "bytes", "spilled", "retried", "reused", "late"

@@ -6,14 +6,14 @@ One that leaves the loop is plain data, and never waits for anything else.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from amr._model.errors import Error
-from amr._model.instants import Form
-from amr._model.rows import Shape
-from amr._model.survey import Survey
+from amr._base.errors import Error
+from amr._fields.instants import Form
+from amr._formats.records import Block, Chunk
+from amr._formats.splits import Piece
 from amr._operators.reads import Reads
 from amr._operators.tally import Tally
-from amr._readers.records import Block, Chunk
-from amr._readers.splits import Piece
+from amr._rows.shape import Shape
+from amr._rows.survey import Survey
 from amr._runs.runs import Run
 
 

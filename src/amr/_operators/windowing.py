@@ -11,15 +11,15 @@ from itertools import groupby
 from types import GeneratorType
 from typing import Any, NamedTuple
 
-from amr._kernel import complaints, kernel
+from amr._base.errors import BadRecord, Error, brief
+from amr._base.gauge import Gauge
+from amr._fields.columns import Column, Numbers
+from amr._fields.fields import Grouping
+from amr._fields.instants import Form, instant_of, joint_form
+from amr._kernel import kernel, messages
 from amr._kernel.codec import Codec
-from amr._model.columns import Column, Numbers
-from amr._model.errors import BadRecord, Error, brief
-from amr._model.fields import Grouping
-from amr._model.gauge import Gauge
-from amr._model.instants import Form, instant_of, joint_form
-from amr._model.panes import Panes
 from amr._model.window import HOUR
+from amr._operators.panes import Panes
 from amr._operators.program import Step
 from amr._operators.tally import RECENT, Times
 from amr._runs.merging import merge_of, narrowed
@@ -87,12 +87,12 @@ class Windowing:
         if (result := mapper(record)) is None:
             return
         if not isinstance(result, list | GeneratorType):
-            complaints.check_result(result)
+            messages.check_result(result)
         panes, step, form = self.panes, self._step, self.form
         numbers, instants = [], []
         for pair in result:
             if not isinstance(pair, tuple) or len(pair) != 2:
-                raise complaints.not_a_pair(pair, result)
+                raise messages.not_a_pair(pair, result)
             key = (pair[0],) if self._bare else pair[0]
             if not isinstance(key, tuple) or not key:
                 raise TypeError(f"under window=, a key is (time, key), not {brief(key)}")

@@ -5,20 +5,20 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from amr._base.errors import Halt, Place
+from amr._base.gauge import BYTES, RECORDS, STOP, Gauge
+from amr._formats.parquet_writing import write_parquet
+from amr._formats.writing import Format
 from amr._kernel import kernel
-from amr._model.errors import Halt, Place
-from amr._model.gauge import BYTES, RECORDS, STOP, Gauge
-from amr._model.rows import Row, Shape
-from amr._model.survey import Survey
-from amr._operators.blame import blame
+from amr._operators.errors import task_error
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
 from amr._operators.task import Outcome, SurveyRows, Task, Write
+from amr._rows.shape import Row, Shape
+from amr._rows.survey import Survey
 from amr._runs.merging import merge_of, take
-from amr._storage import open_bytes, through_compression
-from amr._writers.destination import writing
-from amr._writers.formats import Format
-from amr._writers.parquet import write_parquet
+from amr._storage.opening import open_bytes, through_compression
+from amr._storage.publishing import writing
 
 Batches = Iterable[tuple[Sequence[Any], Sequence[Any]]]  # keys, and their values or rows
 
@@ -101,7 +101,7 @@ def _rows(shape: Shape, batches: Batches) -> Iterator[tuple[Sequence[Any], list[
 def _rows_as_text(format: Format, batches: Batches, columns: list[str]) -> Iterator[bytes]:
     yield format.heading(columns)
     for keys, rows in batches:
-        yield _blaming(format, lambda _, rows: format.rows(columns, rows), keys, rows)
+        yield _naming_the_key(format, lambda _, rows: format.rows(columns, rows), keys, rows)
 
 
 def _pairs_as_text(format: Format, batches: Batches, gauge: Gauge) -> Iterator[bytes]:
@@ -117,10 +117,10 @@ def _pairs_as_text(format: Format, batches: Batches, gauge: Gauge) -> Iterator[b
 
 
 def as_lines(format: Format, keys: Sequence[Any], values: Sequence[Any]) -> bytes:
-    return _blaming(format, format.pairs, keys, values)
+    return _naming_the_key(format, format.pairs, keys, values)
 
 
-def _blaming(
+def _naming_the_key(
     format: Format, encode: Callable[[Any, Any], bytes], keys: Sequence[Any], values: Sequence[Any]
 ) -> bytes:
     """If the batch cannot be encoded, find the key at fault."""
@@ -128,6 +128,6 @@ def _blaming(
         return encode(keys, values)
     except Exception as error:
         if len(keys) == 1:
-            raise blame("format", format.line, error, Place(key=keys[0])) from error
+            raise task_error("format", format.line, error, Place(key=keys[0])) from error
     pairs = zip(keys, values, strict=True)
-    return b"".join([_blaming(format, encode, [key], [value]) for key, value in pairs])
+    return b"".join([_naming_the_key(format, encode, [key], [value]) for key, value in pairs])

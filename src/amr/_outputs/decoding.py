@@ -3,13 +3,13 @@
 from array import array
 from collections.abc import Awaitable, Callable
 
+from amr._base.gauge import new_gauge
+from amr._base.waits import in_thread, task_group
 from amr._engine.output import Output
 from amr._kernel.codec import Codec
-from amr._model.gauge import new_gauge
 from amr._model.result import Batch
 from amr._runs.merging import merge_of, take
 from amr._runs.runs import Run, key_ranges, total_size
-from amr._waiting import in_thread, task_group
 
 Emit = Callable[[Batch], Awaitable[None]]
 

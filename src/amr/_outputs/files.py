@@ -5,26 +5,26 @@ from contextlib import asynccontextmanager
 from functools import reduce
 from typing import Any
 
+from amr._base.urls import decoded
+from amr._base.waits import in_thread
 from amr._engine.driver import Driver
+from amr._engine.inputs.planner import task_over
 from amr._engine.job import run_job
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
-from amr._engine.planner import task_over
+from amr._formats.writing import Format
 from amr._model.job import Job
-from amr._model.rows import Shape
-from amr._model.stats import Stats
-from amr._model.survey import Survey
-from amr._model.urls import decoded
 from amr._observers.ledger import Ledger
 from amr._operators.program import Program
 from amr._operators.task import Outcome, SurveyRows, Task, Write
-from amr._plan.plan import Wanted, compile_plan, default_partitions
+from amr._plan import Wanted, compile_plan, default_partitions
+from amr._rows.shape import Shape
+from amr._rows.survey import Survey
 from amr._runs.runs import Run, key_ranges, total_size
-from amr._storage import StorageOptions
-from amr._waiting import in_thread
-from amr._writers.destination import Destination
-from amr._writers.formats import Format
-from amr._writers.pattern import is_pattern
+from amr._stats.stats import Stats
+from amr._storage.opening import StorageOptions
+from amr._storage.publishing import Destination
+from amr._storage.shards import is_pattern
 
 _LEAST_SURVEYED = 256 * 1024  # bytes that are worth a task
 

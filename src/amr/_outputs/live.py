@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Generic, Self, TypeVar
 
+from amr._base.errors import Error
+from amr._base.waits import load
 from amr._engine.driver import Driver
 from amr._kernel import kernel
-from amr._model.errors import Error
 from amr._model.job import shape_of
 from amr._model.result import Batch, Result
-from amr._model.stats import Stats
 from amr._observers.ledger import Ledger
 from amr._outputs.follower import Follower
-from amr._plan.plan import Plan
-from amr._waiting import load
+from amr._plan import Plan
+from amr._stats.stats import Stats
 
 K = TypeVar("K")
 R = TypeVar("R")

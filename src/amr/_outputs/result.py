@@ -4,17 +4,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+from amr._base.machine import cores
+from amr._base.waits import has_gil
 from amr._engine.driver import Driver
 from amr._engine.job import run_job
 from amr._kernel import kernel
 from amr._model.job import shape_of
-from amr._model.machine import cores
 from amr._model.result import Batch, Result
-from amr._model.stats import Stats
 from amr._observers.ledger import Ledger
 from amr._outputs.decoding import Decoded
-from amr._plan.plan import Plan
-from amr._waiting import has_gil
+from amr._plan import Plan
+from amr._stats.stats import Stats
 
 
 async def in_memory(plan: Plan) -> Result[Any, Any]:

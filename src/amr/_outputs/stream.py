@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncGenerator, Coroutine
 from typing import Any, Self, TypeVar
 
+from amr._base.waits import load
 from amr._engine.driver import Driver
 from amr._model.result import Batch
-from amr._model.stats import Stats
 from amr._observers.ledger import Ledger
-from amr._plan.plan import Plan
-from amr._waiting import load
+from amr._plan import Plan
+from amr._stats.stats import Stats
 
 K = TypeVar("K")
 R = TypeVar("R")

@@ -7,19 +7,19 @@ from collections import deque
 from itertools import islice
 from typing import Any, NamedTuple
 
+from amr._base.gauge import new_gauge
+from amr._base.waits import in_thread
+from amr._engine.live.reducers import Reducers
+from amr._engine.live.states import States, from_key, keys_of, picked
 from amr._engine.output import Output
-from amr._engine.reducers import Reducers
+from amr._formats.follow.tail import Tail
 from amr._kernel import kernel
-from amr._model.gauge import new_gauge
 from amr._model.sources import FileSource
-from amr._operators.states import States, from_key, keys_of, picked
 from amr._operators.tally import Tally
 from amr._operators.windowing import result_key
 from amr._outputs.decoding import Emit, decode
 from amr._outputs.follower import Follower
-from amr._readers.follow.tail import Tail
 from amr._runs.runs import Run
-from amr._waiting import in_thread
 
 _FIRST_PAUSE, _PAUSE = 0.1, 3.0  # seconds between saves, which come sooner after a start
 _LEISURE = 10  # saving takes at most one part in this many of the time

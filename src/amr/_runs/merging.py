@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, Self
 
+from amr._base.gauge import Gauge, new_gauge
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
-from amr._model.gauge import Gauge, new_gauge
 from amr._runs.runs import Run, Space, Spool, delete, files_of, read_pages
 
 _FAN_IN = 64

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from isal.isal_zlib import crc32
 
-from amr._model.checks import StrPath
-from amr._model.errors import Error, Halt, caused_by
-from amr._model.gauge import STOP, Gauge, count_read
-from amr._storage import reason
+from amr._base.checks import StrPath
+from amr._base.errors import Error, Halt, caused_by
+from amr._base.gauge import STOP, Gauge, count_read
+from amr._storage.opening import reason
 
 _WRITE_SIZE = 2**20
 

@@ -35,7 +35,7 @@ _NO_STATE = {"__dict__", "__weakref__", "__dictoffset__", "__weaklistoffset__"}
 _NO_STATE |= {"__vectorcalloffset__", "__pydantic_fields_set__", "_stop_words_id"}
 
 
-class Shape(NamedTuple):
+class Parts(NamedTuple):
     head: Any  # atoms and tuples of them
     parts: Sequence[tuple[str, Any]] = ()  # that can have names: each as `.field` or `[key]`
     rest: Sequence[Any] = ()
@@ -44,7 +44,7 @@ class Shape(NamedTuple):
     counts: bool = True  # if not, only its parts do
 
 
-class Block(NamedTuple):
+class Buffer(NamedTuple):
     """Items of a large dict or list that share one name."""
 
     items: list[Any]
@@ -62,8 +62,8 @@ def _inner(values: list[Any]) -> list[tuple[str, Any]]:
     return [(f"{INNER}{at}", value) for at, value in enumerate(values)]
 
 
-def by_options(label: str, options: dict[str, Any]) -> Shape:
-    return Shape(label, [(INNER + name, value) for name, value in options.items()])
+def by_options(label: str, options: dict[str, Any]) -> Parts:
+    return Parts(label, [(INNER + name, value) for name, value in options.items()])
 
 
 class Anatomy:
@@ -113,39 +113,39 @@ class Anatomy:
         if kind in copyreg.dispatch_table:
             self._hook = "__reduce__", copyreg.dispatch_table[kind]
 
-    def shape(self, thing: Any, divide: bool) -> Shape:
+    def shape(self, thing: Any, divide: bool) -> Parts:
         """With `divide`, every item of a dict or a list is a part, or is in one."""
         if self._is_ours and not self._service and (options := options_of(thing)) is not None:
             return by_options(self._label, options)
         fields = self._fields(thing)
         if self._is_model and not self._users:
-            return Shape(self._label, dotted(without_incidentals(fields)))
+            return Parts(self._label, dotted(without_incidentals(fields)))
         if self._service and not self._is_ours and self._content is None:
             settings = settings_of(fields, self._is_client)
-            return Shape(self._label, dotted(settings | self._only_added(fields)))
+            return Parts(self._label, dotted(settings | self._only_added(fields)))
         shape = self._state(thing, fields, divide)
         if not self._is_librarys or is_a(thing, (dict, list, tuple)):
             return shape
         return shape._replace(parts=list(without_incidentals(dict(shape.parts)).items()))
 
-    def _state(self, thing: Any, fields: dict[str, Any], divide: bool) -> Shape:
+    def _state(self, thing: Any, fields: dict[str, Any], divide: bool) -> Parts:
         if (known := self._known(thing)) is not None:
-            return Shape(self._label, [*dotted(self._only_added(fields)), *_inner(known)])
+            return Parts(self._label, [*dotted(self._only_added(fields)), *_inner(known)])
         if self._service:
-            return Shape(self._label, dotted(self._only_added(fields)))
+            return Parts(self._label, dotted(self._only_added(fields)))
         if self._kind in (MethodType, partial):
-            return Shape(self._label, dotted(fields))
+            return Parts(self._label, dotted(fields))
         if (shape := _container(thing, divide)) is not None:
             return shape._replace(head=self._label, parts=[*shape.parts, *dotted(fields)])
         if self._lends_bytes and (content := bytes_of(thing)) is not None:
-            return Shape((self._label, content), dotted(fields))
+            return Parts((self._label, content), dotted(fields))
         if self._hook is not None:
             with suppress(Exception):  # it cannot be pickled, so its fields are all there is
                 return self._reduced(thing, fields, *self._hook)
         elif not fields and not self._users:
             with suppress(Exception):  # compiled classes may only say how to make them again
                 return self._reduced(thing, fields, "__reduce_ex__", object.__reduce_ex__)
-        return Shape(self._label, dotted(fields))
+        return Parts(self._label, dotted(fields))
 
     def _fields(self, thing: Any) -> dict[str, Any]:
         fields: dict[str, Any] = {}
@@ -165,19 +165,19 @@ class Anatomy:
                 return self._content(thing)
         return [] if any(thing is shared for shared in _shared_generators()) else None
 
-    def _reduced(self, thing: Any, fields: dict[str, Any], name: str, hook: Any) -> Shape:
+    def _reduced(self, thing: Any, fields: dict[str, Any], name: str, hook: Any) -> Parts:
         told = hook(thing, 4) if name == "__reduce_ex__" else hook(thing)
         if name == "__getstate__":
             told = None, (), told
         if type(told) is str:  # the name of a global, such as a function behind a cache
-            return Shape((self._label, told), dotted(fields))
+            return Parts((self._label, told), dotted(fields))
         make, arguments, state, items, pairs = (*told, None, None, None)[:5]
         rest = [make, arguments, list(items or ()), list(pairs or ())]
         if type(state) is dict and all(type(key) is str for key in state):
             state = {key: value for key, value in state.items() if key not in self._cached}
             fields = fields | state if self._users else state
-            return Shape(self._label, [*dotted(fields), *_inner(rest)])
-        return Shape(self._label, [*dotted(fields if self._users else {}), *_inner([*rest, state])])
+            return Parts(self._label, [*dotted(fields), *_inner(rest)])
+        return Parts(self._label, [*dotted(fields if self._users else {}), *_inner([*rest, state])])
 
 
 def _is_in_python(kind: type) -> bool:
@@ -193,32 +193,32 @@ def _shared_generators() -> Iterator[object]:
         yield vars(numpy).get("_rand")
 
 
-def _container(thing: Any, divide: bool) -> Shape | None:
+def _container(thing: Any, divide: bool) -> Parts | None:
     """Of a built-in type or a subclass. Each is copied at once, as the job may be changing it."""
     if is_a(thing, dict):
         base: Any = OrderedDict if is_a(thing, OrderedDict) else dict
         flat = list(chain.from_iterable(base.items(thing)))
         parts = [(INNER, _not_by_default(thing, flat))] if type(thing) is defaultdict else []
         if divide:
-            return Shape(None, [*parts, *_divided(flat, 2)])
+            return Parts(None, [*parts, *_divided(flat, 2)])
         for at, key in enumerate(flat[: 2 * _FIRST_ITEMS : 2]):
             if type(key) is str and len(key) < 100:
                 parts.append((f"[{key!r}]", flat[2 * at + 1]))
                 flat[2 * at + 1] = None
-        return Shape(None, parts, flat, is_coarse=len(flat) > 0)
+        return Parts(None, parts, flat, is_coarse=len(flat) > 0)
     for base in list, tuple:
         if is_a(thing, base):
             items = list(base.__iter__(thing))
             if divide:
-                return Shape(None, _divided(items, 1))
+                return Parts(None, _divided(items, 1))
             parts = [(f"[{at}]", item) for at, item in enumerate(items[:_FIRST_ITEMS])]
-            return Shape(None, parts, items[_FIRST_ITEMS:], is_coarse=len(items) > 0)
+            return Parts(None, parts, items[_FIRST_ITEMS:], is_coarse=len(items) > 0)
     for base in set, frozenset:
         if is_a(thing, base):
-            return Shape(None, (), list(base.__iter__(thing)), unordered=True)
+            return Parts(None, (), list(base.__iter__(thing)), unordered=True)
     for base in str, bytes, int, float, complex:
         if is_a(thing, base):
-            return Shape(None, (), base.__getnewargs__(thing))
+            return Parts(None, (), base.__getnewargs__(thing))
     return None
 
 
@@ -240,7 +240,7 @@ def _divided(flat: list[Any], width: int) -> list[tuple[str, Any]]:
     head = min(count, _NAMED_ITEMS)
     tail = count - (count - head) % _BLOCK_ITEMS
     blocks = [
-        (f"{INNER}{at}+", Block(flat[width * at : width * (at + _BLOCK_ITEMS)]))
+        (f"{INNER}{at}+", Buffer(flat[width * at : width * (at + _BLOCK_ITEMS)]))
         for at in range(head, tail, _BLOCK_ITEMS)
     ]
     return [*named(0, head), *blocks, *named(tail, count)]

@@ -12,7 +12,7 @@ from collections import ChainMap, deque
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from amr._checkpoint.fingerprint.anatomy import ATOMS, Shape
+from amr._checkpoint.fingerprint.anatomy import ATOMS, Parts
 from amr._checkpoint.fingerprint.bytecode import ANY_NAME
 from amr._checkpoint.fingerprint.reach import Definition, Reach
 
@@ -86,7 +86,7 @@ class _Walk:
             if self._reach.is_secret(name, thing):
                 self.digests[name] = SECRET
                 continue
-            shape, divide = Shape(None, (), [thing]), False
+            shape, divide = Parts(None, (), [thing]), False
             if type(thing) not in ATOMS and id(thing) not in above:
                 above = {**above, id(thing): (len(above), thing)}
                 divide = len(above) <= _DEPTH and room > 0
@@ -109,7 +109,7 @@ class _Walk:
             if len(seen) > _LARGE:
                 large |= seen
 
-    def _digest(self, name: str, shape: Shape, met: ChainMap[int, Any], most: int = -1) -> str:
+    def _digest(self, name: str, shape: Parts, met: ChainMap[int, Any], most: int = -1) -> str:
         """Of a whole value, whatever its depth and cycles, or of its first `most` objects."""
         digest, (seen, above, large) = hashlib.sha256(), met.maps
         stack: list[Any] = []
@@ -152,7 +152,7 @@ class _Walk:
 
         def glance(member: Any) -> str:
             if id(member) not in self._glances:
-                alone = Shape(None, (), [member])
+                alone = Parts(None, (), [member])
                 digest = self._digest("", alone, ChainMap({}, {}, {}), most=16)
                 self._glances[id(member)] = digest, member
             return self._glances[id(member)][0]

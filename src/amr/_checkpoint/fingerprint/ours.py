@@ -9,16 +9,16 @@ from dataclasses import MISSING, fields, is_dataclass
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from amr._base.functions import unwrap
+from amr._base.identity import KNOWN
 from amr._checkpoint.fingerprint.origins import package_of
+from amr._fields.fields import By
 from amr._folds.agg import Agg
 from amr._folds.base import BuiltIn
-from amr._model.fields import By
-from amr._model.fold_cells import layout_of
-from amr._model.functions import unwrap
-from amr._model.identity import KNOWN
+from amr._formats.file import File
+from amr._kernel.accumulators import layout_of
 from amr._model.result import SortedMapping
 from amr._model.sources import Reading
-from amr._readers.file import File
 
 STEPS = "start", "add", "merge", "finish"
 

@@ -8,7 +8,7 @@ from importlib.util import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from amr._checkpoint.fingerprint.anatomy import Anatomy, Block, Shape, by_options, dotted, is_a
+from amr._checkpoint.fingerprint.anatomy import Anatomy, Buffer, Parts, by_options, dotted, is_a
 from amr._checkpoint.fingerprint.bytecode import Code, study
 from amr._checkpoint.fingerprint.origins import Users, namespace_of, package_of
 from amr._checkpoint.fingerprint.ours import Identity, name_of_code
@@ -65,10 +65,10 @@ class Reach:
     def is_secret(self, name: str, value: Any) -> bool:
         return (type(value) in (str, bytes) or value is None) and is_credential(name)
 
-    def shape(self, thing: Any, divide: bool = False) -> Shape:
+    def shape(self, thing: Any, divide: bool = False) -> Parts:
         kind = type(thing)
-        if kind is Block:
-            return Shape("block", (), thing.items, is_coarse=True)
+        if kind is Buffer:
+            return Parts("block", (), thing.items, is_coarse=True)
         if kind is Identity:
             return by_options(*thing)
         if kind is FunctionType:
@@ -76,11 +76,11 @@ class Reach:
         if kind is Definition:
             return self._definition(thing.kind)
         if kind is CodeType:
-            return Shape(study(thing).digest)
+            return Parts(study(thing).digest)
         if issubclass(kind, type):
-            return Shape(("class", self._class(thing)))
+            return Parts(("class", self._class(thing)))
         if issubclass(kind, ModuleType):
-            return Shape(("module", *self._module(namespace_of(thing))))
+            return Parts(("module", *self._module(namespace_of(thing))))
         if id(kind) not in self._anatomies:
             self._anatomies[id(kind)] = self.anatomy(kind, self._class(kind), self._users.has_class)
         return self._anatomies[id(kind)].shape(thing, divide)
@@ -121,7 +121,7 @@ class Reach:
             self.classes.append(kind)
         return self._root(kind.__module__, kind.__qualname__, kind, Definition(kind))
 
-    def _definition(self, kind: type) -> Shape:
+    def _definition(self, kind: type) -> Parts:
         members = {
             name: member
             for name, member in dict(vars(kind)).items()
@@ -138,7 +138,7 @@ class Reach:
         # The order of methods means nothing, and that of data may: an enum's members, say.
         methods = sorted(name for name, member in members.items() if is_a(member, _METHODS))
         members |= {name: members.pop(name) for name in methods}
-        return Shape(kind.__name__, dotted(members), [*kind.__bases__, type(kind)])
+        return Parts(kind.__name__, dotted(members), [*kind.__bases__, type(kind)])
 
     def _module(self, namespace: dict[str, Any]) -> list[str]:
         """Code that has a whole module in hand may take anything from it."""
@@ -148,7 +148,7 @@ class Reach:
         names = sorted(name for name in list(namespace) if not _is_dunder(name))
         return [self._global(namespace, name) for name in names]
 
-    def _function(self, function: FunctionType) -> Shape:
+    def _function(self, function: FunctionType) -> Parts:
         code, namespace = function.__code__, function.__globals__
         fields = dict(vars(function))
         fields.pop("__signature__", None)
@@ -165,11 +165,11 @@ class Reach:
             module = str(namespace.get("__name__"))
             name = study(code).digest if code.co_name == "<lambda>" else code.co_qualname
             if package_of(module) == "amr":
-                return Shape(
+                return Parts(
                     ("amr", name if "<" in code.co_name else name_of_code(function)), dotted(fields)
                 )
             self.packages.add(package_of(module))
-            return Shape((module, name), dotted(fields))
+            return Parts((module, name), dotted(fields))
         found = study(code)
         if code.co_name not in _CONSTRUCTORS:
             self.stores |= found.stores
@@ -177,7 +177,7 @@ class Reach:
         imported = tuple(self._imports(found, namespace.get("__package__")))
         # A docstring counts, since some libraries make a prompt of it.
         own = [("()", found.digest), (".__doc__", function.__doc__)]
-        return Shape((used, imported), [*own, *dotted(fields)])
+        return Parts((used, imported), [*own, *dotted(fields)])
 
     def _read(self, namespace: dict[str, Any], chain: tuple[str, ...]) -> list[str]:
         """What `a.b.c` names: `c` alone, if `a` and `b` are the user's modules."""

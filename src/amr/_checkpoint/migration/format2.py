@@ -8,8 +8,10 @@ from importlib.util import MAGIC_NUMBER
 from types import FunctionType
 from typing import Any
 
+from amr._base.functions import unwrap
+from amr._base.identity import KNOWN
 from amr._checkpoint.editions import Subject
-from amr._checkpoint.fingerprint.anatomy import INNER, Anatomy, Shape, dotted
+from amr._checkpoint.fingerprint.anatomy import INNER, Anatomy, Parts, dotted
 from amr._checkpoint.fingerprint.digests import fingerprint
 from amr._checkpoint.fingerprint.origins import package_of
 from amr._checkpoint.fingerprint.ours import (
@@ -22,12 +24,10 @@ from amr._checkpoint.fingerprint.ours import (
     public_class,
 )
 from amr._checkpoint.fingerprint.reach import Reach
+from amr._fields.fields import Grouping
 from amr._folds.base import BuiltIn
+from amr._kernel.accumulators import layout_of
 from amr._model.checkpoint import Checkpoint
-from amr._model.fields import Grouping
-from amr._model.fold_cells import layout_of
-from amr._model.functions import unwrap
-from amr._model.identity import KNOWN
 from amr._model.result import SortedMapping
 
 _MODEL = "model", "model_id", "model_name"  # all that counted of a client
@@ -42,7 +42,7 @@ _PARAMETERS: dict[str, dict[str, Any]] = {  # with their defaults. Any other fol
     "Max": {"field": None, "key": None},
     "TopK": {"k": None, "key": None},
 }
-_UNKNOWN = Shape(None, counts=False)
+_UNKNOWN = Parts(None, counts=False)
 
 
 def arguments(fold: BuiltIn[Any]) -> tuple[Any, ...]:
@@ -71,29 +71,29 @@ def _fields_of_mapper(name: str, options: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Anatomy2(Anatomy):
-    def shape(self, thing: Any, divide: bool) -> Shape:
+    def shape(self, thing: Any, divide: bool) -> Parts:
         fields = self._fields(thing)
         if issubclass(self._kind, BuiltIn):
             return self._fold(thing, fields)
         if issubclass(self._kind, SortedMapping):
-            return Shape(self._label, [(f"{INNER}0", [*thing]), (f"{INNER}1", [*thing.values()])])
+            return Parts(self._label, [(f"{INNER}0", [*thing]), (f"{INNER}1", [*thing.values()])])
         if issubclass(self._kind, Grouping) and (options := options_of(thing)) is not None:
-            return Shape(self._label, dotted(_fields_of_mapper(name_of_code(self._kind), options)))
+            return Parts(self._label, dotted(_fields_of_mapper(name_of_code(self._kind), options)))
         if not is_ours(self._kind) or (public := public_class(self._kind)) is None:
             return _UNKNOWN if is_ours(self._kind) else self._state(thing, fields, False)
         shape = self._state(thing, fields, False)
         return shape._replace(counts=self._service or public.__name__ in ("Fold", "Located"))
 
-    def _fold(self, fold: Any, fields: dict[str, Any]) -> Shape:
+    def _fold(self, fold: Any, fields: dict[str, Any]) -> Parts:
         if not self._users and layout_of(fold) is fold.add:
-            return Shape(self._label, [(f"{INNER}0", arguments(fold))])
+            return Parts(self._label, [(f"{INNER}0", arguments(fold))])
         own = {
             name: value
             for name, value in (fields | {"_arguments": arguments(fold)}).items()
             if name not in STEPS or not _could_be_ours(unwrap(value))
         }
         # Its class is named here, since its own digest had the steps of amr's in it.
-        return Shape(self._label, dotted(own), counts=False)
+        return Parts(self._label, dotted(own), counts=False)
 
     def _only_added(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -115,7 +115,7 @@ class Reach2(Reach):
     def is_secret(self, name: str, value: Any) -> bool:
         return False
 
-    def shape(self, thing: Any, divide: bool = False) -> Shape:
+    def shape(self, thing: Any, divide: bool = False) -> Parts:
         if type(thing) is FunctionType and is_ours(thing) and thing not in KNOWN:
             return _UNKNOWN if thing.__name__.startswith("_") else super().shape(thing)
         return super().shape(thing)

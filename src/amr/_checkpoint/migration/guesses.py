@@ -9,7 +9,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from amr._checkpoint.editions import Subject
-from amr._checkpoint.fingerprint.anatomy import Shape, is_a
+from amr._checkpoint.fingerprint.anatomy import Parts, is_a
 from amr._checkpoint.fingerprint.digests import fingerprint
 from amr._checkpoint.fingerprint.reach import Reach
 from amr._operators.reads import Read, Reads, stamp_of
@@ -28,7 +28,7 @@ class Guesses:
                     met.append(value)
                 return False
 
-            def shape(self, thing: Any, divide: bool = False) -> Shape:
+            def shape(self, thing: Any, divide: bool = False) -> Parts:
                 if type(thing) is FunctionType and self._users.has(thing.__globals__):
                     met.extend(constants := list(_constants(thing.__code__)))
                     variables.update(it for it in constants if re.fullmatch(r"[A-Z][A-Z\d_]+", it))

@@ -3,12 +3,12 @@
 from contextlib import closing
 from itertools import islice
 
-from amr._model.errors import Halt
-from amr._model.gauge import new_gauge
+from amr._base.errors import Halt
+from amr._base.gauge import new_gauge
+from amr._formats.folders import folder_columns
+from amr._formats.registry import reader_for
+from amr._formats.splits import Piece
 from amr._model.sources import Reading
-from amr._readers.folders import folder_columns
-from amr._readers.reader import reader_for
-from amr._readers.splits import Piece
 
 
 def difference(piece: Piece, reading: Reading) -> str | None:

@@ -9,10 +9,10 @@ from types import ModuleType
 from typing import Any
 
 from amr._kernel import kernel
-from amr._kernel import results as results  # which puts the classes in `OWN`
 from amr._kernel.picklers import OWN
+from amr._model import pickling as pickling  # which puts the classes in `OWN`
 from amr._model.result import Batch
-from amr._model.rows import Shape
+from amr._rows.shape import Shape
 
 _MODULES = {
     "amr._model.result": ["Result", "SortedMapping", "Batch", "K", "R"],

@@ -11,11 +11,11 @@ from amr._checkpoint.migration.guesses import Guesses
 from amr._checkpoint.migration.stored import STAND_INS, OldSplit
 from amr._checkpoint.pickles import Unloadable
 from amr._checkpoint.work import Work
+from amr._formats.splits import Piece
 from amr._operators.program import Step
 from amr._operators.task import Outcome
-from amr._readers.splits import Piece
 from amr._runs.runs import Run
-from amr._storage import InputFile
+from amr._storage.opening import InputFile
 
 
 class FormerSplits:

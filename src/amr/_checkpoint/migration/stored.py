@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from amr._kernel.codec import Codec
 from amr._operators.program import Step
 from amr._runs.runs import Run
-from amr._storage import InputFile
+from amr._storage.opening import InputFile
 
 
 class Dialect2(NamedTuple):

@@ -1,8 +1,8 @@
 """Sums of a field in format 2, which added decimal text as floats, and so rounded at each step."""
 
+from amr._base.gauge import new_gauge
 from amr._checkpoint.migration.stored import OldSplit
-from amr._model.fold_cells import Row, cells_of, layout_of
-from amr._model.gauge import new_gauge
+from amr._kernel.accumulators import Row, accumulators_of, layout_of
 from amr._operators.folding import FailedState
 from amr._runs.merging import merge_of
 
@@ -11,7 +11,7 @@ def convert_split(old: OldSplit) -> str | None:
     """Its states must have today's cells. A float does not show whether it came from text."""
     if old.step.combiner is None:
         return None
-    cells = cells_of(layout := layout_of(old.step.combiner))
+    cells = accumulators_of(layout := layout_of(old.step.combiner))
     sums = [
         at for at, it in enumerate(cells) if it.native in ("sum", "mean") and it.field is not None
     ]

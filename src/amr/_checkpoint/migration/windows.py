@@ -3,7 +3,7 @@
 import time
 
 from amr._checkpoint.migration.stored import OldSplit, OldState
-from amr._model.window import SECOND
+from amr._fields.instants import SECOND
 
 _MOST_SECONDS = 10**11  # format 2 took larger numbers for seconds too
 

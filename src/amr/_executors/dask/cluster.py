@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amr._model.errors import brief
+from amr._base.errors import brief
 from amr._model.options import Cluster
 
 

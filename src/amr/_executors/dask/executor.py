@@ -9,19 +9,19 @@ from itertools import groupby
 from operator import add
 from typing import Any
 
-from amr._executors.ambient import Ambient
-from amr._executors.dask.lineage import Claim, Lineage, Output, Recipe, locations
+from amr._base.errors import Error
+from amr._base.waits import in_thread
+from amr._executors.dask.lineage import Claim, Held, Lineage, Recipe, locations
 from amr._executors.dask.link import PATIENCE, Link
-from amr._executors.dask.side import Code
 from amr._executors.dask.store import SMALL, written
 from amr._executors.dask.transfer import from_each, pull
+from amr._executors.dask.worker import Shipment
 from amr._executors.executor import Executor, Report, pack, ship
+from amr._executors.interpreter import Interpreter
 from amr._kernel.codec import Codec
-from amr._model.errors import Error
 from amr._operators.program import Program
 from amr._operators.task import Outcome, Task
 from amr._runs.runs import OnDisk, Remote, Run, total_size
-from amr._waiting import in_thread
 
 _LAST_WORD = 1.0  # seconds that a cancelled job waits for its workers to clean up
 _ASKED_AT_ONCE = 16  # workers
@@ -45,7 +45,7 @@ class DaskJob(Executor):
     async def open(self, program: Program) -> None:
         def code() -> bytes:
             first = next(iter(self._link.memory))
-            return pickle.dumps(Code(ship(program, self.codec), Ambient.here(), first))
+            return pickle.dumps(Shipment(ship(program, self.codec), Interpreter.here(), first))
 
         self._folder, self._steps = await in_thread(os.fspath, program.space.folder), program.steps
         self._lineage = Lineage(self._link, self.codec, self._folder)
@@ -53,7 +53,7 @@ class DaskJob(Executor):
 
     async def run(self, task: Task, report: Report) -> Outcome | Error:
         inputs = [await self._sent(runs) for runs in task.inputs]
-        sources: list[list[Output]] = []
+        sources: list[list[Held]] = []
 
         def by_index(run: Run) -> Run:
             if not isinstance(run.pages, Remote):
@@ -72,7 +72,7 @@ class DaskJob(Executor):
             same = list(group)
             on_disk = any(isinstance(run.pages, OnDisk) for run in same)
             if not is_remote and (on_disk or total_size(same) > SMALL):
-                output = Output(await in_thread(written, same, self._folder, True))
+                output = Held(await in_thread(written, same, self._folder, True))
                 same = [Run(same[0].partition, Remote(self._lineage.claim(output), None), [], [])]
             result += same
         return result

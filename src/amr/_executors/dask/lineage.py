@@ -8,15 +8,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from amr._base.errors import Error
+from amr._base.waits import in_thread, task_group
 from amr._executors.dask.link import Link
-from amr._executors.dask.side import Done, Order
 from amr._executors.dask.store import Location, append
 from amr._executors.dask.transfer import Lost, Unreachable, push
+from amr._executors.dask.worker import Done, Order
 from amr._kernel.codec import Codec
-from amr._model.errors import Error
 from amr._operators.task import Outcome
 from amr._runs.runs import Run, delete, files_of, new_file
-from amr._waiting import in_thread, task_group
 
 T = TypeVar("T")
 
@@ -26,11 +26,11 @@ _KEPT_IN_MEMORY = 16 * 1024
 
 class Recipe(NamedTuple):
     task: bytes | Path  # packed; in a file if it holds many records
-    sources: Sequence[list["Output"]]  # for each of its `Remote` runs
+    sources: Sequence[list["Held"]]  # for each of its `Remote` runs
     keyed: bool
 
 
-class Output:
+class Held:
     """The runs of one task, or runs that the caller sends."""
 
     def __init__(self, recipe: Recipe | list[Run]) -> None:
@@ -52,11 +52,11 @@ class Output:
 class Claim:
     """What a `Remote` run refers to. A worker keeps an output for as long as its claim lives."""
 
-    def __init__(self, outputs: list[Output], parts: Sequence["Claim"] = ()) -> None:
+    def __init__(self, outputs: list[Held], parts: Sequence["Claim"] = ()) -> None:
         self.outputs, self._parts = outputs, parts
 
 
-def locations(outputs: list[Output]) -> list[Location]:
+def locations(outputs: list[Held]) -> list[Location]:
     found = [output.location for output in outputs if output.location]
     assert len(found) == len(outputs), "they are read through `Lineage.reading`"
     return found
@@ -68,10 +68,10 @@ class Lineage:
         self._changes = 0  # outputs that came out differently when they were made again
         self._to_drop: dict[str, list[int]] = defaultdict(list)
         # Finalizers, which may run on any thread, leave their work in these.
-        self._unclaimed: deque[Output] = deque()
+        self._unclaimed: deque[Held] = deque()
         self._stale_files: deque[str] = deque()
 
-    def claim(self, output: Output) -> Claim:
+    def claim(self, output: Held) -> Claim:
         claim = Claim([output])
         weakref.finalize(claim, self._unclaimed.append, output)
         if isinstance(recipe := output.recipe, list):
@@ -89,14 +89,14 @@ class Lineage:
         if isinstance(recipe.task, bytes) and len(recipe.task) > _KEPT_IN_MEMORY:
             path = await in_thread(append, new_file(self._folder), recipe.task)
             recipe = recipe._replace(task=Path(path))
-        output = Output(recipe)
+        output = Held(recipe)
         output.location, output.digest, output.results = location, digest, _results(recipe, outcome)
         output.settled = outcome.tally.failures.count > 0  # the job has listed what was skipped
         label: Any = outcome.runs[0]
         place = label.pages._replace(holder=self.claim(output))
         return outcome._replace(runs=[label._replace(pages=place)])
 
-    async def reading(self, outputs: list[Output], read: Callable[[], Awaitable[T]]) -> T:
+    async def reading(self, outputs: list[Held], read: Callable[[], Awaitable[T]]) -> T:
         """Call `read` once all the outputs are in place, and again if any was lost meanwhile."""
         while True:
             while missing := [output for output in outputs if output.location is None]:
@@ -134,7 +134,7 @@ class Lineage:
 
         return await self.reading([one for source in recipe.sources for one in source], submit)
 
-    async def _make(self, output: Output) -> None:
+    async def _make(self, output: Held) -> None:
         async with output.making:
             if output.location is not None:
                 return
@@ -143,7 +143,7 @@ class Lineage:
             else:
                 await self._repeat(output, output.recipe)
 
-    async def _send(self, output: Output, runs: list[Run]) -> None:
+    async def _send(self, output: Held, runs: list[Run]) -> None:
         async with self._link.least_busy() as worker:
             location = worker, next(self._link.numbers)
             try:
@@ -152,7 +152,7 @@ class Lineage:
             except Unreachable as error:
                 output.lose(f"the worker at {worker} {error}")
 
-    async def _repeat(self, output: Output, recipe: Recipe) -> None:
+    async def _repeat(self, output: Held, recipe: Recipe) -> None:
         outcome, location, digest = await self._attempt(recipe)
         if isinstance(outcome, Error):
             raise outcome

@@ -11,10 +11,10 @@ from contextlib import asynccontextmanager, suppress
 from itertools import count
 from typing import Any, TypeVar
 
-from amr._executors.dask import side
+from amr._base.errors import Error, TaskError, caused_by
+from amr._base.version import __version__
+from amr._executors.dask import worker as on_worker
 from amr._executors.dask.transfer import Unreachable, watched
-from amr._model.errors import Error, TaskError, caused_by
-from amr._model.version import __version__
 
 T = TypeVar("T")
 
@@ -86,12 +86,12 @@ class Link:
 
         def inspect(dask_worker: Any = None) -> tuple[str, int]:  # nested, to be pickled by value
             try:
-                from amr._model.version import __version__ as version
+                from amr._base.version import __version__ as version
             except ImportError:
                 return "no amr", 0
             if not hasattr(dask_worker, "memory_manager") or version != expected:
                 return f"amr {version}", 0
-            from amr._model.machine import default_memory
+            from amr._base.machine import default_memory
 
             memory = (dask_worker.memory_manager.memory_limit or 0) // 4 or default_memory()
             return f"amr {version}", memory // dask_worker.state.nthreads
@@ -143,17 +143,17 @@ class Link:
         """The code is a task's result, which Dask can remake; scattered data dies with a worker."""
 
         async def submit() -> None:
-            self._code = self._client.submit(bytes, code, key=side.code_key(self.job))
+            self._code = self._client.submit(bytes, code, key=on_worker.code_key(self.job))
 
         await self._on_client(submit)
 
-    async def run(self, order: side.Order, worker: str) -> Any:
+    async def run(self, order: on_worker.Order, worker: str) -> Any:
         async def submit() -> Any:
             future = self._client.submit(
-                side.run_task,
+                on_worker.run_task,
                 pickle.dumps(order),
                 self._code,
-                key=side.task_key(self.job, order.number),
+                key=on_worker.task_key(self.job, order.number),
                 workers=[worker],
                 allow_other_workers=True,
             )
@@ -178,12 +178,14 @@ class Link:
             raise Unreachable("has left the cluster")
         message = pickle.dumps((self.job, *request))
         replies = await self._patiently(
-            lambda: self._client.run(side.serve, message, workers=[address], on_error="return"),
+            lambda: self._client.run(
+                on_worker.serve, message, workers=[address], on_error="return"
+            ),
             address,
         )
         if not isinstance(reply := replies[address], bytes):
             raise Unreachable(f"cannot be reached from the scheduler: {reply!r}")
-        return side.answer(reply)
+        return on_worker.answer(reply)
 
     async def end(self) -> list[bytes]:
         """End the job on every worker, and give what they report."""
@@ -192,7 +194,7 @@ class Link:
 
         async def release() -> list[bytes]:
             try:
-                ended = await self._client.run(side.end_job, self.job, on_error="ignore")
+                ended = await self._client.run(on_worker.end_job, self.job, on_error="ignore")
             finally:
                 code.release()
             return list(filter(None, ended.values()))

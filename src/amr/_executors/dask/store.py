@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from amr._model.gauge import new_gauge
+from amr._base.gauge import new_gauge
 from amr._runs.runs import (
     OnDisk,
     Remote,
@@ -31,7 +31,7 @@ class Span(NamedTuple):
     size: int
 
 
-class Store:
+class WorkerStore:
     """Each output has a folder. All methods block."""
 
     def __init__(self, parent: str) -> None:

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
+from amr._base.waits import in_thread, task_group
 from amr._executors.dask.store import Location, Span, append, read_spans
 from amr._runs.runs import OnDisk, Remote, Run, new_file
-from amr._waiting import in_thread, task_group
 
 # Calls a method of a worker's `Store`: `ask(address, method, *arguments)`.
 Ask = Callable[..., Awaitable[Any]]

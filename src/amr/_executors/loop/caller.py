@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol
 
+from amr._base.counters import add_counts, current_counters
+from amr._base.errors import Error, Halt, Place
+from amr._base.functions import is_async, unwrap
+from amr._base.waits import in_thread
 from amr._executors.loop.deadline import within
 from amr._executors.loop.throttle import Throttle, current_throttle
-from amr._model.counters import add_counts, current_counters
-from amr._model.errors import Error, Halt, Place
-from amr._model.functions import is_async, unwrap
 from amr._operators.policy import Policy
 from amr._operators.reads import Reads
-from amr._waiting import in_thread
 
 FAILED: Any = object()
 

@@ -3,14 +3,14 @@
 A phase is one task here, so that all its calls share one window, and it reports in parts.
 """
 
+from amr._base.errors import Error
+from amr._base.gauge import new_gauge
 from amr._executors.executor import Report
-from amr._executors.here import InProcess
+from amr._executors.in_process import InProcess
 from amr._executors.loop.caller import Caller, SavedCalls
 from amr._executors.loop.mapping import map_feed
 from amr._executors.loop.reducing import reduce_all
 from amr._kernel.codec import Codec
-from amr._model.errors import Error
-from amr._model.gauge import new_gauge
 from amr._model.retry import Retry
 from amr._operators.policy import Policy
 from amr._operators.tally import Tally

@@ -8,20 +8,20 @@ from itertools import groupby
 from types import GeneratorType
 from typing import Any
 
+from amr._base.errors import Error
+from amr._base.gauge import new_gauge
+from amr._base.waits import in_thread
 from amr._executors.executor import Report
 from amr._executors.loop.caller import FAILED, Call, Caller
-from amr._executors.loop.window import Window
-from amr._kernel import complaints, kernel
+from amr._executors.loop.in_flight import InFlight
+from amr._kernel import kernel, messages
 from amr._kernel.codec import Codec
-from amr._model.errors import Error
-from amr._model.gauge import new_gauge
 from amr._model.retry import Retry
 from amr._operators.guard import Guard
 from amr._operators.mapping import Pairs
 from amr._operators.records import Calls, as_calls, is_parsed
 from amr._operators.task import MapFeed, Outcome
 from amr._runs.runs import Space
-from amr._waiting import in_thread
 
 Done = list[tuple[Call, Any]]
 
@@ -76,7 +76,7 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
         await report(await part(done, flush=action.flow.eager))
 
     # Batches are large, and a feed waits until they are full.
-    window = Window[Call](caller, in_order=True, small_calls=not step.batch)
+    window = InFlight[Call](caller, in_order=True, small_calls=not step.batch)
     await window.run(next_calls, commit)
     return await part([], flush=True)
 
@@ -92,7 +92,7 @@ async def _attempt(mapper: Callable[[Any], Any], record: Any, codec: Codec) -> l
         if (result := await result) is None:
             return []
         if not isinstance(result, GeneratorType | list):
-            complaints.check_result(result)
+            messages.check_result(result)
         return [_copy(pair, result, codec) for pair in result]
     held: list[Any] = []
     async with aclosing(result):
@@ -105,7 +105,7 @@ async def _attempt(mapper: Callable[[Any], Any], record: Any, codec: Codec) -> l
 
 def _copy(pair: Any, among: object, codec: Codec) -> Any:
     if not isinstance(pair, tuple) or len(pair) != 2:
-        raise complaints.not_a_pair(pair, among)
+        raise messages.not_a_pair(pair, among)
     try:
         return kernel.copy_value((pair[0], pair[1]), codec)
     except Exception:  # the kernel refuses it in turn, unless the fold has no use for the value

@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections import deque
 
+from amr._base.checks import check_positive
 from amr._executors.loop.deadline import current_deadline
 from amr._executors.loop.throttle import current_throttle
-from amr._model.checks import check_positive
 
 
 class RateLimit:

@@ -7,24 +7,24 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from amr._base.errors import Place
+from amr._base.functions import yields_async
+from amr._base.gauge import BYTES, Gauge, new_gauge
+from amr._base.waits import in_thread
 from amr._executors.executor import Report
 from amr._executors.loop.caller import FAILED, Call, Caller
-from amr._executors.loop.forest import Forest
+from amr._executors.loop.in_flight import InFlight
 from amr._executors.loop.results import Reduced, Results
 from amr._executors.loop.values import AsyncValues
-from amr._executors.loop.window import Window
+from amr._executors.tree.levels import TreeLevels
+from amr._executors.tree.reducing import TreeReducer
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
-from amr._model.errors import Place
-from amr._model.functions import yields_async
-from amr._model.gauge import BYTES, Gauge, new_gauge
-from amr._operators.climb import Climb
 from amr._operators.policy import Policy
 from amr._operators.reducing import REREAD
 from amr._operators.task import Outcome, ReduceAll
 from amr._runs.merging import groups, hold, merge_of, values_of
 from amr._runs.runs import Run, Space, delete, files_of, total_size
-from amr._waiting import in_thread
 
 
 class _Key(NamedTuple):
@@ -67,11 +67,13 @@ async def reduce_all(
         await _call_each(keys, caller, in_order, deliver, space, gauge, progress)
     else:
         climbs = (
-            (Climb(tree, key, values, space, codec, gauge), partition)
+            (TreeLevels(tree, key, values, space, codec, gauge), partition)
             for key, partition, (values,) in keys
             if values
         )
-        await Forest(climbs, caller, action.combiners, in_order, deliver, gauge, progress).run()
+        await TreeReducer(
+            climbs, caller, action.combiners, in_order, deliver, gauge, progress
+        ).run()
     return await part([], flush=True)
 
 
@@ -109,7 +111,7 @@ async def _call_each(
         good = ((call.of, result) for call, result in done if result is not FAILED)
         await deliver([Reduced(of.key, of.partition, result) for of, result in good])
 
-    window = Window[_KeyCall](caller, in_order)
+    window = InFlight[_KeyCall](caller, in_order)
     await window.run(lambda wanted: in_thread(read, wanted, gauge=gauge), commit)
 
 

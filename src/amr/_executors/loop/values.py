@@ -3,12 +3,12 @@
 import asyncio
 from typing import Any, Self
 
+from amr._base.gauge import new_gauge
+from amr._base.waits import in_thread
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
-from amr._model.gauge import new_gauge
 from amr._runs.merging import NoValues
 from amr._runs.runs import Run, read_pages
-from amr._waiting import in_thread
 
 _END: Any = object()
 

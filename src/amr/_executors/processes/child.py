@@ -12,11 +12,11 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from amr._base.gauge import ATTEMPT, CALL, GAUGE_SIZE, STOP
+from amr._base.waits import in_thread, to_the_end
 from amr._executors.executor import WorkerLost
 from amr._executors.processes.messages import HEAD, Request
 from amr._kernel import KERNEL_NAME
-from amr._model.gauge import ATTEMPT, CALL, GAUGE_SIZE, STOP
-from amr._waiting import in_thread, to_the_end
 
 _GRACE = 0.1  # seconds that a cancelled task has to stop before its process is killed
 _POLL = 0.05  # the most seconds between looks at a busy worker

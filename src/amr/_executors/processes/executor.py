@@ -3,18 +3,18 @@
 import os
 from itertools import count
 
-from amr._executors.ambient import Ambient
+from amr._base.errors import Error
+from amr._base.functions import is_manager
+from amr._base.waits import in_thread, task_group
 from amr._executors.executor import Executor, Report, WorkerLost, pack, ship
+from amr._executors.interpreter import Interpreter
 from amr._executors.processes.child import Child, import_path
 from amr._executors.processes.logs import Levels, deliver
 from amr._executors.processes.messages import Request, Setup
 from amr._executors.processes.pool import ProcessPool
 from amr._kernel.codec import Codec
-from amr._model.errors import Error
-from amr._model.functions import is_manager
 from amr._operators.program import Program
 from amr._operators.task import MapChunks, MapFiles, Outcome, Task
-from amr._waiting import in_thread, task_group
 
 _job_ids = count()
 _SMALL = 32 * 1024  # pickling this little takes less time than handing it to a thread
@@ -36,7 +36,7 @@ class ProcessExecutor(Executor):
     async def open(self, program: Program) -> None:
         def setup() -> Setup:
             shipped = ship(program, self.codec)
-            return Setup(shipped, import_path(), os.getcwd(), Ambient.here(), Levels.here())
+            return Setup(shipped, import_path(), os.getcwd(), Interpreter.here(), Levels.here())
 
         self._timeouts = [step.timeout for step in program.steps]
         self._setup = await in_thread(setup)

@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-from amr._executors.ambient import Ambient
+from amr._executors.interpreter import Interpreter
 from amr._executors.processes.logs import Levels
 
 HEAD = struct.Struct("<?Q")  # before each message: whether it is a log record, and its length
@@ -15,7 +15,7 @@ class Setup(NamedTuple):
     shipped: bytes
     path: list[str]
     folder: str
-    ambient: Ambient
+    interpreter: Interpreter
     levels: Levels
     first: bool = True  # of the job's workers
 

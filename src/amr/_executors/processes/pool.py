@@ -8,15 +8,15 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from typing import Self
 
+from amr._base.checks import check_count
+from amr._base.errors import Error
+from amr._base.machine import cores
+from amr._base.waits import in_thread, task_group, to_the_end
 from amr._executors.executor import WorkerLost
 from amr._executors.processes.child import Child
 from amr._executors.processes.messages import Request
 from amr._executors.processes.slots import Slots
-from amr._model.checks import check_count
-from amr._model.errors import Error
-from amr._model.machine import cores
 from amr._model.options import Cluster
-from amr._waiting import in_thread, task_group, to_the_end
 
 
 class ProcessPool(Cluster):

@@ -11,11 +11,11 @@ import threading
 from contextlib import nullcontext, suppress
 from contextvars import Context
 
-from amr._executors.guest import Guest
+from amr._base.errors import Error
+from amr._base.gauge import GAUGE_SIZE, Gauge
 from amr._executors.processes.logs import Forwarder
 from amr._executors.processes.messages import HEAD, Request, Setup
-from amr._model.errors import Error
-from amr._model.gauge import GAUGE_SIZE, Gauge
+from amr._executors.remote import RemoteJob
 
 
 def main(channel: int, lifeline: int, shared: int) -> None:
@@ -49,40 +49,40 @@ class _Jobs:
 
     def __init__(self, logs: Forwarder, gauge: Gauge) -> None:
         self._logs, self._gauge = logs, gauge
-        self._jobs: dict[int, tuple[Guest, Setup, Context]] = {}
+        self._jobs: dict[int, tuple[RemoteJob, Setup, Context]] = {}
         self._last: int | None = None
 
     def serve(self, request: Request) -> bytes:
         if request.setup is not None:
-            guest = Guest(request.setup.shipped, request.setup.first)
-            self._jobs[request.job] = guest, request.setup, Context()
+            remote_job = RemoteJob(request.setup.shipped, request.setup.first)
+            self._jobs[request.job] = remote_job, request.setup, Context()
         if request.job not in self._jobs:  # the pool only wants to know that we are up
             return b""
-        guest, setup, context = self._jobs[request.job]
+        remote_job, setup, context = self._jobs[request.job]
         sys.path[:] = setup.path
         with suppress(OSError):
             os.chdir(setup.folder)
         if request.job != self._last:
             self._last = request.job
-            setup.ambient.set_limits()
+            setup.interpreter.set_limits()
             self._logs.obey(setup.levels)
         # Nobody reads the channel unless a reply is due.
-        with self._logs.forwarding(guest.codec) if request.reply else nullcontext():
-            return guest.codec.pack(context.run(self._answer, request, guest, setup))
+        with self._logs.forwarding(remote_job.codec) if request.reply else nullcontext():
+            return remote_job.codec.pack(context.run(self._answer, request, remote_job, setup))
 
-    def _answer(self, request: Request, guest: Guest, setup: Setup) -> object:
+    def _answer(self, request: Request, remote_job: RemoteJob, setup: Setup) -> object:
         if request.task is None:
             del self._jobs[request.job]
-            error = guest.leave()
+            error = remote_job.leave()
             if error is not None and not request.reply:
                 print(f"amr: {error}", file=sys.stderr)
             return error
-        task = guest.unpack(request.task)
+        task = remote_job.unpack(request.task)
         if request.setup is not None:  # the caller's settings came after its imports, too
-            setup.ambient.set_limits()
-            setup.ambient.set_decimal_context()
+            setup.interpreter.set_limits()
+            setup.interpreter.set_decimal_context()
             self._logs.obey(setup.levels)
-        return task if isinstance(task, Error) else guest.run(task, self._gauge)
+        return task if isinstance(task, Error) else remote_job.run(task, self._gauge)
 
 
 def _die_with_parent(lifeline: int) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from amr._base.identity import KNOWN
 from amr._folds.basic import Count, Sum
-from amr._model.identity import KNOWN
 from amr._operators.program import Step
 
 words_in: Any = None  # of these, the bytecode has only the names

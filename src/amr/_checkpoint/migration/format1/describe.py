@@ -18,11 +18,11 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Simpl
 from typing import Any
 from uuid import UUID
 
+from amr._base.functions import unwrap
 from amr._checkpoint.fingerprint.ours import name_of_code, options_of
 from amr._checkpoint.migration import format2
 from amr._folds.base import BuiltIn
-from amr._model.fold import Fold
-from amr._model.functions import unwrap
+from amr._folds.fold import Fold
 from amr._model.sources import Reading
 
 _SAID_BY_REPR = (

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from amr._base.gauge import new_gauge
 from amr._checkpoint.archive import Archive
 from amr._checkpoint.editions import Edition
 from amr._checkpoint.index import Index
@@ -23,14 +24,13 @@ from amr._checkpoint.migration.stored import OldSplit
 from amr._checkpoint.pickles import Unloadable
 from amr._checkpoint.work import Work
 from amr._executors.loop.caller import Answer
+from amr._fields.numbers import is_nan
+from amr._formats.splits import Piece
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
-from amr._model.gauge import new_gauge
-from amr._model.numbers import is_nan
 from amr._operators.program import Step
-from amr._readers.splits import Piece
 from amr._runs.runs import Run, read_pages
-from amr._storage import InputFile
+from amr._storage.opening import InputFile
 
 
 def _digest(*parts: object) -> str:

@@ -4,10 +4,10 @@ import io
 import pickle
 from typing import Any
 
+from amr._fields.located import Located
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
 from amr._kernel.picklers import is_local
-from amr._model.sources import Located
 
 _PLAIN = type(None), bool, int, float, str, bytes
 

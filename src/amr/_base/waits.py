@@ -1,0 +1,117 @@
+"""Waiting in ways that leave nothing behind when cancelled.
+
+amr cancels its own tasks as asyncio does, once, so that async user code can clean up in `finally`.
+"""
+
+import asyncio
+import concurrent.futures.thread  # noqa: F401  (which cannot be imported once the main thread has ended)
+import math
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+from amr._base.errors import Halt
+from amr._base.gauge import SHARES_GIL, STOP, Gauge
+
+T = TypeVar("T")
+
+
+async def to_the_end(work: Awaitable[T], hurry: Callable[[], object] | None = None) -> T:
+    """Await `work`. If cancelled, call `hurry`, wait for it all the same, and then re-raise."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        import anyio
+
+        if hurry is not None:
+            hurry()
+        with anyio.CancelScope(shield=True):  # an anyio scope would cancel every await
+            while not task.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task])
+        if not task.cancelled():
+            task.exception()  # cancelling takes precedence, so asyncio need not report it
+        raise
+    return task.result()
+
+
+def has_gil() -> bool:
+    return getattr(sys, "_is_gil_enabled", lambda: True)()
+
+
+async def in_thread(function: Callable[..., T], *arguments: Any, gauge: Gauge | None = None) -> T:
+    """Call a function on a thread. If cancelled, set the gauge's stop flag and wait for it."""
+    running, called = threading.Lock(), False
+
+    def call_once() -> Any:
+        nonlocal called
+        with running:
+            if called:
+                return None
+            called = True
+            try:
+                return function(*arguments)
+            except Halt as halt:
+                error = halt.error
+            raise error
+
+    if gauge is not None:
+        gauge[SHARES_GIL] = has_gil()
+    try:
+        result: T = await _to_thread(call_once)
+    except asyncio.CancelledError:
+        if gauge is not None:
+            gauge[STOP] = 1
+        with suppress(Exception):  # cancelling takes precedence
+            await to_the_end(_to_thread(call_once))  # which makes the call, or waits for its end
+        raise
+    return result
+
+
+async def _to_thread(function: Callable[[], T]) -> T:
+    await load("anyio.to_thread", "anyio._backends._asyncio")  # the last, anyio would on the loop
+    import anyio.to_thread
+
+    # The default limiter is shared with the host's web framework. Callers bound themselves.
+    return await anyio.to_thread.run_sync(function, limiter=anyio.CapacityLimiter(math.inf))
+
+
+async def load(*modules: str) -> None:
+    """Import modules off the loop, so that an `import` statement then finds them at once.
+
+    `import amr` brings only what describes and checks a job. What runs one is loaded by this.
+    """
+    if not (importing := _importing(modules)).done():
+        await asyncio.shield(asyncio.wrap_future(importing))
+
+
+@cache
+def _importing(modules: tuple[str, ...]) -> Future[None]:
+    importing: Future[None] = Future()
+
+    def work() -> None:
+        with suppress(Exception):  # which the statement will raise
+            for module in modules:
+                import_module(module)
+        importing.set_result(None)
+
+    threading.Thread(target=work, name="amr-import").start()
+    return importing
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """An `asyncio.TaskGroup` that raises its first error, not a group of them."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+        return
+    except BaseExceptionGroup as errors:
+        first = errors.exceptions[0]
+    raise first.error if isinstance(first, Halt) else first

@@ -1,0 +1,181 @@
+"""Running a phase's tasks: longest first, and one outcome for each."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from itertools import count, islice
+from typing import TYPE_CHECKING, Any, Protocol
+
+from amr._base.gauge import Gauge
+from amr._base.waits import task_group
+from amr._engine.attempts import Attempts
+from amr._engine.inputs.listings import Listings
+from amr._executors.executor import Executor
+from amr._executors.loop.executor import LoopExecutor
+from amr._observers.events import Events, Worked
+from amr._operators.policy import one_too_many
+from amr._operators.program import Program
+from amr._operators.tally import Tally
+from amr._operators.task import MapFeed, Outcome, ReduceAll, Task
+from amr._plan import Stage
+
+if TYPE_CHECKING:
+    from amr._checkpoint.checkpoints import Checkpoints
+
+# Takes an outcome, or a part of one, and its task's place in input order.
+Accept = Callable[[int, Outcome], Awaitable[None]]
+
+_AHEAD = 2  # for each worker: tasks started whose outcome has not yet been accepted
+
+
+class TaskStream(Protocol):
+    """Tasks that are made one at a time, each when there is room for it."""
+
+    async def next_task(self) -> Task | None: ...
+    def note(self, task: Task, seconds: float) -> None: ...
+
+
+class Scheduler:
+    """A job's hands: `size` tasks at once on the executor, and the loop for async functions."""
+
+    def __init__(
+        self,
+        size: int,
+        executor: Executor,
+        checkpoints: "Checkpoints | None",
+        events: Events,
+        tallies: list[Tally],
+        listings: Listings,
+    ) -> None:
+        self.size, self.executor, self.checkpoints = size, executor, checkpoints
+        self.loop = LoopExecutor(executor.codec, checkpoints)
+        self.events, self.tallies, self.listings = events, tallies, listings
+
+    @asynccontextmanager
+    async def running(self, program: Program) -> AsyncIterator[None]:
+        keep = int(min(program.space.keep, self.executor.hand_over))
+        theirs = program._replace(
+            steps=[step.without_async() for step in program.steps],
+            space=program.space._replace(keep=keep),
+        )
+        async with self.executor.running(theirs), self.loop.running(program):
+            yield
+
+    def gauges(self) -> list[Gauge]:
+        return self.executor.gauges + self.loop.gauges
+
+    def activity(self) -> tuple[int, list[Tally]]:
+        """The async calls in flight, and tallies that add up to all that the job has done."""
+        in_flight, unreported = self.loop.activity()
+        return in_flight, [*self.tallies, unreported]
+
+    async def run(
+        self, stage: Stage, tasks: list[Task] | TaskStream, accept: Accept, in_order: bool = False
+    ) -> None:
+        await _Workers(self, stage, accept, in_order).run(tasks)
+
+    async def gather(self, stage: Stage, tasks: list[Task]) -> list[Any]:
+        """The values of the tasks' outcomes."""
+        values: list[Any] = [None] * len(tasks)
+
+        async def accept(number: int, outcome: Outcome) -> None:
+            values[number] = outcome.value
+
+        await self.run(stage, tasks, accept)
+        return values
+
+    def count(self, stage: Stage, tally: Tally, *doer: Any) -> None:
+        """Announce work that was done, unless it makes the stage's failures too many."""
+        most, before = stage.step.max_errors, self.tallies[stage.number].failures.count
+        if most is not None and before + tally.failures.count > most:
+            errors = tally.failures.unpack(self.executor.codec)
+            raise one_too_many(next(islice(errors, most - before, None)), most)
+        self.events.emit(Worked(stage.number, tally, *doer))
+
+
+class _Workers:
+    """Async workers that pull from a priority queue, and offload each task to its executor.
+
+    While `accept` waits for a slow consumer, its worker takes no new task and holds no slot.
+    """
+
+    def __init__(self, workers: Scheduler, stage: Stage, accept: Accept, in_order: bool) -> None:
+        self._workers, self._stage, self._accept, self._in_order = workers, stage, accept, in_order
+        self._attempts = Attempts(stage, workers.size, workers.events)
+        # The number settles ties, so that tasks themselves are never compared.
+        self._queue: asyncio.PriorityQueue[tuple[float, int, Task | None]] = asyncio.PriorityQueue()
+        self._room = asyncio.Semaphore(_AHEAD * workers.size)
+        self._stream: TaskStream | None = None
+        self._early: dict[int, Callable[[], Awaitable[None]]] = {}
+        self._next, self._turn = 0, asyncio.Lock()
+
+    async def run(self, tasks: list[Task] | TaskStream) -> None:
+        size = self._workers.size
+        if isinstance(tasks, list):
+            for number, task in enumerate(tasks):
+                self._queue.put_nowait((0 if self._in_order else -task.priority, number, task))
+            size = min(size, len(tasks))
+        else:
+            self._stream = tasks
+        async with task_group() as group:
+            for worker in range(size):
+                group.create_task(self._work(worker))
+            if self._stream is not None:
+                await self._draw(self._stream)
+            self._attempts.all_queued = True
+            for worker in range(size):
+                self._queue.put_nowait((float("inf"), worker, None))
+
+    async def _draw(self, stream: TaskStream) -> None:
+        for number in count():
+            await self._room.acquire()  # which holds the source back
+            if (task := await stream.next_task()) is None:
+                return
+            self._queue.put_nowait((0, number, task))
+
+    async def _work(self, worker: int) -> None:
+        while True:
+            # The room comes first. Otherwise later tasks could hold it all, waiting their turn.
+            if self._stream is None:
+                await self._room.acquire()
+            _, number, task = await self._queue.get()
+            if task is None:
+                self._room.release()
+                return
+            await self._do(worker, number, task)
+
+    async def _do(self, worker: int, number: int, task: Task) -> None:
+        began = time.perf_counter()
+
+        async def report(outcome: Outcome, ended: float | None = None) -> None:
+            nonlocal began
+            ended = ended or time.perf_counter()
+            doer = task, worker, began, ended, outcome.seconds, outcome.cpu, len(outcome.runs)
+            self._workers.count(self._stage, outcome.tally, *doer)
+            began = ended
+            await self._accept(number, outcome)
+
+        checkpoints = self._workers.checkpoints
+        if not checkpoints or (outcome := await checkpoints.load_split(task)) is None:
+            on_loop = isinstance(task.action, MapFeed | ReduceAll)
+            executor = self._workers.loop if on_loop else self._workers.executor
+            outcome = await self._attempts.outcome(executor, worker, task, report)
+            if checkpoints:
+                await checkpoints.save_split(task, outcome)
+        if self._stream is not None:
+            self._stream.note(task, outcome.seconds)
+        await self._in_turn(number, partial(report, outcome, time.perf_counter()))
+
+    async def _in_turn(self, number: int, hand_over: Callable[[], Awaitable[None]]) -> None:
+        if not self._in_order:
+            await hand_over()
+            self._room.release()
+            return
+        self._early[number] = hand_over
+        async with self._turn:
+            while self._next in self._early:
+                await self._early.pop(self._next)()
+                self._next += 1
+                self._room.release()

@@ -1,0 +1,3 @@
+"""The compiled tokeniser: it finds lines, CSV cells and JSON fields in a block of bytes without the
+GIL, and declines any row that is unusual.
+"""

@@ -1,0 +1,211 @@
+"""A job, with the jobs it reads from, as stages: defaults filled in, and arguments checked."""
+
+import math
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from itertools import count
+from typing import IO, Any
+
+from amr._base.functions import is_async, name_of
+from amr._fields.fields import By
+from amr._folds.fold import Fold
+from amr._formats.follow.checks import check_can_follow
+from amr._model.job import Job, JobSource, JoinSource
+from amr._model.options import Settings
+from amr._model.sources import FileSource, ItemSource, Source
+from amr._model.tree import Tree
+from amr._model.window import Window
+from amr._operators.folding import gains_by_combining, wanted_fields, with_marks
+from amr._operators.program import Step
+from amr._operators.task import Flow
+from amr._runs.runs import Run
+
+BULK = Flow(eager=False, in_order=False)
+EAGER = Flow(eager=True, in_order=True)
+_MOST_STAGES = 500
+_PARTITION_SIZE = 10**9
+_MOST_FOR_A_WORKER = 16  # partitions
+_CHECKPOINT_PARTITIONS = 16  # the same on any machine, since saved runs are partitioned
+
+
+class Wanted(Enum):
+    """What the verb wants of the last stage."""
+
+    AT_THE_END = auto()  # all its results
+    AS_READY = auto()  # each result, as soon as its order allows
+    STATES = auto()  # its fold's states, as the mappers make them
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    number: int
+    job: Job[Any, Any]
+    settings: Settings
+    step: Step
+    parents: tuple[int, ...]  # the stage that it reads, or the sides that it joins
+    # The phases that it has. Output that is eager goes straight to the verb.
+    mapping: Flow | None
+    folding: Flow | None  # mapping, with a reducer for each partition beside the mappers
+    reducing: Flow | None
+
+    @property
+    def eager(self) -> bool:
+        return any(flow and flow.eager for flow in (self.mapping, self.folding, self.reducing))
+
+    def as_inputs(self, results: list[Run]) -> list[list[Run]]:
+        """Its results as merges to read in turn: one of all, or one of each if unsorted."""
+        return [results] if self.step.keyed else [[run] for run in results]
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[Stage, ...]  # in the order in which they run; the last is the job itself
+    settings: Settings  # the verb's, of which some span all stages
+
+    def for_workers(self, workers: int, size: int) -> "Plan":
+        """With the partitions that were left open, until the executor had said how large it is."""
+        default = default_partitions(self.settings, workers, size)
+        stages = (
+            replace(stage, step=stage.step._replace(partitions=stage.step.partitions or default))
+            for stage in self.stages
+        )
+        return replace(self, stages=tuple(stages))
+
+
+def default_partitions(settings: Settings, workers: int, size: int = 0) -> int:
+    """`size` is that of the input, which is measured ahead only for a cluster."""
+    for_each = min(max(size // (workers * _PARTITION_SIZE), 2), _MOST_FOR_A_WORKER)
+    return _CHECKPOINT_PARTITIONS if settings.checkpoint else max(for_each * workers, 4)
+
+
+def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
+    stages: list[Stage] = []
+    begun = count(1)
+
+    def add(job: Job[Any, Any], wanted: Wanted, join: Mapping[str, Any] | None = None) -> int:
+        if next(begun) > _MOST_STAGES:
+            raise ValueError(
+                f"a chain may have at most {_MOST_STAGES} jobs, counting each use of one; "
+                "run a part of it, and pass its Result as the source of the rest"
+            )
+        options, parents = _options_of(job, join), []
+        if isinstance(job.source, JobSource):
+            parents = [add(job.source.job, Wanted.AT_THE_END)]
+        elif isinstance(job.source, JoinSource):
+            parents = [add(side, Wanted.AT_THE_END, options) for side in job.source.sides]
+        settings = Settings(options)
+        step = _step(job, settings, wanted, keyed=join is not None or job.reducer is not None)
+        flows = _flows(step, settings, wanted)
+        stages.append(Stage(len(stages), job, settings, step, tuple(parents), *flows))
+        return len(stages) - 1
+
+    add(job, wanted)
+    settings = stages[-1].settings
+    for stage in stages:
+        _check(stage, settings.place)
+    if settings.checkpoint and settings.place == "dask":
+        raise ValueError("checkpoint cannot work on Dask, whose workers share no folder")
+    if wanted is Wanted.STATES and settings.sort_key:
+        raise ValueError("amr.live folds values as they come, so it cannot sort them")
+    return Plan(tuple(stages), settings)
+
+
+def _options_of(job: Job[Any, Any], join: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if join is None:
+        return job.options
+    # Equal keys must meet in one partition.
+    shared = {name: join.get(name) for name in ("partitions", "partitioner")}
+    return {"sort_values": join.get("sort_values"), **job.options, **shared}
+
+
+def _flows(
+    step: Step, settings: Settings, wanted: Wanted
+) -> tuple[Flow | None, Flow | None, Flow | None]:
+    mapping = None if step.mapper is None else BULK
+    if wanted is Wanted.STATES or step.endless:
+        return None, EAGER, None
+    if step.reducer is None:
+        return EAGER if wanted is Wanted.AS_READY else mapping, None, None
+    # Any partition may hold the first key, so ordered results wait for every reduce task.
+    # The loop, though, takes the keys of all partitions in order.
+    if wanted is Wanted.AS_READY and (step.reduces_on_loop or not settings.ordered):
+        return mapping, None, Flow(eager=True, in_order=settings.ordered)
+    return mapping, None, BULK
+
+
+def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -> Step:
+    tree = job.reducer if isinstance(job.reducer, Tree) else None
+    marks = job.source.reading.decimal, job.source.reading.thousands
+    reducer = tree.combine if tree else with_marks(job.reducer, *marks)
+    # Sorted values cannot be combined before all are there.
+    worth_combining = gains_by_combining(reducer) and settings.sort_key is None
+    combines = wanted is Wanted.STATES or settings.window or worth_combining
+    return Step(
+        mapper=job.mapper,
+        reducer=reducer,
+        combiner=reducer if combines and isinstance(reducer, Fold) else None,
+        tree=tree,
+        reading=job.source.reading._replace(named=_named_fields(job, reducer)),
+        batch=job.source.batch,
+        keyed=keyed,
+        partitions=(settings.partitions or 0) if keyed else 1,
+        partitioner=settings.partitioner,
+        sort_key=settings.sort_key,
+        window=settings.window,
+        retry=settings.retry,
+        timeout=settings.timeout,
+        max_errors=settings.max_errors,
+        concurrency=settings.concurrency,
+        endless=wanted is not Wanted.AT_THE_END and _closes_early(job.source, settings.window),
+    )
+
+
+def _closes_early(source: Source, window: Window | None) -> bool:
+    """Whether its windows cannot wait for the end of the input, since there may be none."""
+    if window is None or (window.lateness == math.inf and not window.idle):
+        return False
+    if isinstance(source, FileSource):
+        pipes = (not isinstance(given, str) and _is_pipe(given) for given in source.inputs)
+        return source.reading.follow or any(pipes)
+    return isinstance(source, ItemSource) and not isinstance(source.iterable, Sized)
+
+
+def _is_pipe(file: IO[bytes]) -> bool:
+    return not (hasattr(file, "seekable") and file.seekable())
+
+
+def _named_fields(job: Job[Any, Any], reducer: object) -> tuple[str, ...]:
+    """The fields that records must have. Only `by` is known to pass its records on to a fold."""
+    if not isinstance(job.mapper, By) or job.source.batch:
+        return ()
+    prefix = "record." * job.source.reading.located
+    names = (field for field in wanted_fields(job.mapper, reducer) if isinstance(field, str))
+    return tuple(name.removeprefix(prefix) for name in names if name.startswith(prefix))
+
+
+def _check(stage: Stage, place: str) -> None:
+    """Refuse options that could only be ignored."""
+    step = stage.step
+    if not step.keyed and (step.sort_key or step.partitioner):
+        raise ValueError("sort_values and partitioner need a reducer, or a join")
+    if step.window and step.combiner is None:
+        raise TypeError("window= takes a fold as the reducer, such as amr.Count() or an amr.Agg")
+    if step.window and (step.sort_key or step.partitioner):
+        raise ValueError("window= cannot go with sort_values or partitioner")
+    if isinstance(source := stage.job.source, FileSource) and step.reading.follow:
+        check_can_follow(source)
+        if not (stage.eager and stage.reducing is None):
+            raise ValueError(
+                "with follow=True the input never ends, so this would never give a result; read it "
+                "with amr.live, or with amr.stream and either window= or no reducer"
+            )
+    if stage.settings.speculate and place == "threads":
+        raise ValueError('speculate=True needs executor="processes" or Dask')
+    for role, function in ("mapper", step.mapper), ("reducer", step.reducer):
+        plain = function is not None and not is_async(function)
+        if step.timeout and plain and place != "processes" and not isinstance(function, Fold):
+            raise ValueError(
+                f"timeout cannot stop the {role} {name_of(function)} on a thread or on Dask; "
+                'use executor="processes", or make it an `async def` function'
+            )

@@ -1,1 +1,0 @@
-"""What a job will do, decided before any work."""

@@ -1,1 +1,0 @@
-"""From files to records. Each format is a `Reader` in a file of its own."""
