@@ -67,11 +67,11 @@ def test_the_digests_of_amrs_own_objects_stay_as_they_are():
         *(amr.by("a", 1), amr.Window(5, lateness=1), amr.Retry(2), amr.increment, amr.Located),
         amr.csv("a", delimiter=";", types={"n": int}, names=["n"], located=True).batched(2),
         *(mappers.count_words, mappers.index_words, mappers.count_line, mappers.ByText(("a",))),
-        *(mappers.ByPresent(("a",)), mappers.ByPath(["a"], ["b"])),
+        mappers.ByPath(["a"], ["b"]),
         mappers.ByPosition(["1"], ["2"], ","),
     ]
     assert (
-        entry_name(fingerprint({"": own}, None, ()).digests) == "109b8ef733d4b171e42aa4266493ffaf"
+        entry_name(fingerprint({"": own}, None, ()).digests) == "43451ce199db737774c438451b97d701"
     )
 
 

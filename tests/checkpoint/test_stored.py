@@ -5,6 +5,7 @@ import operator
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 import tempfile
 import zlib
@@ -45,6 +46,12 @@ def test_a_command_reuses_its_version_1_checkpoint(copy, name):
     folder = copy(f"version-1/{name}").folder
     assert jobs.command(name, "--checkpoint", folder) == jobs.command(name)
     assert not [*folder.glob("*.amr")], "each has been saved again"
+
+
+def test_amr_count_reuses_its_version_2_checkpoint(copy):
+    flags = "--checkpoint", copy("version-2-count").folder, "--explain"
+    shown = jobs.command("count-jsonl", *flags, stderr=subprocess.STDOUT)
+    assert "1\t1\n2\t1\n" in shown and "1 reused" in shown
 
 
 async def test_a_version_1_state_that_a_nan_has_spoilt_is_made_again(copy):

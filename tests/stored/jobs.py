@@ -103,12 +103,12 @@ COMMANDS = {
 }
 
 
-def command(name, *more):
+def command(name, *more, **how):
     """Run one of the commands, in a process that knows the fixed files."""
     start = "-c", "import jobs, amr.__main__"
     flags = "--executor", "threads", "--workers", "1"
     line = [sys.executable, *start, *COMMANDS[name], *flags, *more]
-    return subprocess.check_output(line, cwd=Path(__file__).parent, text=True)
+    return subprocess.check_output(line, cwd=Path(__file__).parent, text=True, **how)
 
 
 if __name__ == "__main__":

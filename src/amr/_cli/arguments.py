@@ -140,7 +140,7 @@ def _add_own(parser: argparse.ArgumentParser, name: str) -> None:
     if name == "index":
         add("--lines", action="store_true", help="list FILE:LINE instead")
     if name == "count":
-        add("--field", action="append", metavar="N|NAME", help=f"{field}; or several")
+        add("--field", **several, dest="by", metavar="N|NAME", help=f"{field}; or several")
     if name == "stats":
         add("--by", **several, metavar="FIELD", help=field)
         add("--field", **several, metavar="FIELD", help="what to aggregate")

@@ -3,15 +3,11 @@
 import math
 import re
 from collections.abc import Callable
-from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from amr._base.errors import Halt
-from amr._base.gauge import new_gauge
 from amr._cli import mappers
-from amr._cli.arguments import listed
 from amr._cli.inputs import executor_for, files_of, kind_of, paths_of, source_of
 from amr._cli.query import Query, is_sketched
 from amr._fields.fields import By, by
@@ -22,8 +18,6 @@ from amr._folds.fold import Fold
 from amr._folds.quantile import Quantile
 from amr._folds.ranking import Max, Min
 from amr._folds.stdev import Stdev
-from amr._formats.registry import reader_for
-from amr._formats.splits import whole
 from amr._model.job import Job, as_job
 from amr._model.window import Window
 from amr._rows.shape import Shape
@@ -43,30 +37,17 @@ _FOLDS: dict[str, Callable[[str], Fold[Any]]] = {
 
 
 def count(given: dict[str, Any]) -> Query:
-    files = files_of(given)
-    keys: list[str] = []
-    for text in given.get("field", []):
-        keys += [text] if "," in text and _is_a_name(text, files[0], given) else listed(text)
+    """`stats` with one aggregate. That of one field, or of whole lines, is a plain pair."""
+    keys = given.get("by", [])
     if len(keys) > 1 or _window(given):
-        return _rows(files, keys, [], {"count": Count()}, given)
+        return stats(given)
+    files = files_of(given)
     if keys:
         return Query(_job(files, keys, [], Count(), given), Shape())
     if given.get("input", "lines") != "lines" or kind_of([files[0].name], given) == "parquet":
         raise ValueError("only plain lines can be counted whole; name a --field")
     source, executor = source_of("lines", given), executor_for(files, given)
     return Query(Job(source, mappers.count_line, Sum(), executor=executor), Shape())
-
-
-def _is_a_name(text: str, file: InputFile, given: dict[str, Any]) -> bool:
-    """Whether the first record has a field that is called this, commas and all."""
-    if file.size is None or (kind := kind_of([file.name], given)) == "lines":
-        return False
-    reader = reader_for(source_of(kind, given).reading)
-    with suppress(Halt), closing(reader.read(whole(file), new_gauge())) as blocks:
-        for block in blocks:
-            for record in reader.parse(block, lambda error: None).records:
-                return isinstance(record, dict) and text in record
-    return False
 
 
 def stats(given: dict[str, Any]) -> Query:
@@ -134,8 +115,6 @@ def _job(
         mapper = by(*keys)
     elif any(part.isdecimal() for name in wanted for part in name.split(".")):
         mapper = mappers.ByPath(keys, fields)
-    elif kind == "jsonl" and given["command"] == "count":
-        mapper = mappers.ByPresent(tuple(keys))
     else:
         mapper = mappers.ByText(tuple(keys))
     source = source_of(kind, given)

@@ -70,21 +70,6 @@ class ByText(By):
         return list(map(_as_key, column))
 
 
-@known_as("ByPresent", lambda it: {"fields": it.fields})
-class ByPresent(ByText):
-    """`ByText`, where a record that lacks a field is an error. One that has null is not."""
-
-    def __call__(self, record: Any) -> list[tuple[Any, Any]]:
-        for field in self.fields:
-            _pick(str(field), record)
-        return super().__call__(record)
-
-    def takes(self, column: Any) -> bool:
-        if isinstance(column, list):
-            return None not in column
-        return column is not None and (column.valid is None or 0 not in bytes(column.valid))
-
-
 def _as_key(value: Any) -> Any:
     return cell(value) if type(value) in _NOT_KEYS else value
 

@@ -89,10 +89,6 @@ class By(Grouping):
             return [(look_up(self.fields[0], record), record)]
         return [(tuple([look_up(field, record) for field in self.fields]), record)]
 
-    def takes(self, column: Any) -> bool:
-        """Whether a whole column of one field can stand for calls on its records."""
-        return True
-
     def as_keys(self, column: Any) -> Any:
         """What calls would make of a whole column of one field."""
         return column

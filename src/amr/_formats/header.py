@@ -261,10 +261,10 @@ def _own_names(names: list[str]) -> tuple[str, ...]:
 
 def _numbered(names: list[str]) -> tuple[str, ...]:
     """A different name for each column."""
-    counts, taken, own = Counter(names), set(names), list(names)
+    taken, own = set(names), list(names)
     numbers: dict[str, Iterator[int]] = {}
     for at, name in enumerate(names):
-        if not name and counts[name] > 1:
+        if not name:
             name = own[at] = f"column_{at + 1}"
             if name in taken:
                 numbers.setdefault(name, count(2))

@@ -106,12 +106,11 @@ class _Items(ItemsView[K, R]):
 class Result(SortedMapping[K, R]):
     """A read-only mapping in key order, equal to a dict with the same items."""
 
-    _shape = Shape()  # a Result that the first release pickled has none of its own
-
     def __init__(self, encode: Callable[[object], bytes], stats: Stats) -> None:
         super().__init__(encode)
         self.stats = stats
         self._partition_count = 0
+        self._shape = Shape()
 
     def top(self, n: int = 10, by: Field | Callable[[R], Any] | None = None) -> list[tuple[K, R]]:
         """The `n` pairs with the largest values: largest first, and equals in key order.

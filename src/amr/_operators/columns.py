@@ -47,8 +47,6 @@ class ColumnMapper:
 
     def _map(self, block: Columns, log: int | None) -> bool:
         """Or say that its rows are better mapped as records."""
-        if not all(map(self._by.takes, block.columns)):
-            return False
         named = dict(zip(self._fields, block.columns, strict=True))
         keys = [self._by.as_keys(named[field]) for field in self._by.fields]
         values = [None if field is None else named[field] for field in self._values]

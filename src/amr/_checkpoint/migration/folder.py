@@ -6,10 +6,10 @@ from typing import Any
 
 from amr._checkpoint import editions
 from amr._checkpoint.archive import Archive, entry_name
-from amr._checkpoint.editions import VOLATILE, Edition, changes_in, hidden
+from amr._checkpoint.editions import VOLATILE, Edition, Subject, changes_in, hidden
 from amr._checkpoint.fingerprint.digests import IGNORED, SECRET, fingerprint
 from amr._checkpoint.index import Database, Index
-from amr._checkpoint.migration import conversions
+from amr._checkpoint.migration import conversions, counts
 from amr._checkpoint.migration.calls import FormerCalls
 from amr._checkpoint.migration.format1.entries import Format1
 from amr._checkpoint.migration.format2 import Reach2, digests_of, roots_as_released
@@ -19,6 +19,8 @@ from amr._checkpoint.states import load_state
 from amr._checkpoint.work import Work
 from amr._model.checkpoint import Checkpoint
 from amr._operators.program import Step
+
+_EDITIONS = "SELECT * FROM editions_2 WHERE role = ? ORDER BY rowid"
 
 
 class Migration:
@@ -30,17 +32,20 @@ class Migration:
 
     def adopt(self, edition: Edition) -> list[list[str]]:
         """An edition of format 2 that is the same by its own rules gets today's digests."""
-        query, role = "SELECT * FROM editions_2 WHERE role = ? ORDER BY rowid", edition.subject.role
-        if not self._has_second or not self._index.read(query, role):
+        if not self._has_second or not self._index.read(_EDITIONS, edition.subject.role):
             return []
-        now = edition.start.digests
-        then = digests_of(edition.subject, self._checkpoint)
+        subjects = counts.former_subjects(edition.subject)
+        return [near for subject in subjects for near in self._adopt(edition, subject)]
+
+    def _adopt(self, edition: Edition, subject: Subject) -> list[list[str]]:
+        now, role = edition.start.digests, subject.role
+        then = digests_of(subject, self._checkpoint)
         then = {name: digest for name, digest in then.items() if now.get(name) != SECRET}
         keys = {name: hidden(name) for name in then}
 
         def move(database: Database) -> list[list[str]]:
             near = []
-            for name, _, title, data in database.execute(query, (role,)).fetchall():
+            for name, _, title, data in database.execute(_EDITIONS, (role,)).fetchall():
                 if (stored := editions.unpack(data)) is None:
                     continue
                 if changes := [it for it in changes_in(then, keys, stored) if then[it] != IGNORED]:

@@ -21,7 +21,7 @@ def difference(piece: Piece, reading: Reading) -> str | None:
         same = _shapes(piece, reading, is_old=False) == _shapes(piece, reading, is_old=True)
     except Halt as refusal:
         return str(refusal.error)
-    return None if same else "it repeats its header, or spells a column in another case"
+    return None if same else "it repeats its header, or a column has another name now"
 
 
 def _shapes(piece: Piece, reading: Reading, is_old: bool) -> list[tuple[int, list[str]]]:
@@ -33,5 +33,9 @@ def _shapes(piece: Piece, reading: Reading, is_old: bool) -> list[tuple[int, lis
             # Given its names, the reader takes no row for a header.
             how = reading._replace(names=block.header.names) if is_csv and is_old else reading
             records = reader_for(how).records(block, lambda error: None).records
-            shapes.append((len(records), list(records[0]) if records else []))
+            names = list(records[0]) if records else []
+            unnamed = [it for at, it in enumerate(names, 1) if it == f"column_{at}"]
+            if is_old and is_csv and not reading.names and len(unnamed) == 1:
+                names[names.index(*unnamed)] = ""
+            shapes.append((len(records), names))
     return shapes

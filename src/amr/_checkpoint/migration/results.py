@@ -11,7 +11,7 @@ from typing import Any
 from amr._kernel import kernel
 from amr._kernel.picklers import OWN
 from amr._model import pickling as pickling  # which puts the classes in `OWN`
-from amr._model.result import Batch
+from amr._model.result import Batch, Result
 from amr._rows.shape import Shape
 
 _MODULES = {
@@ -42,3 +42,4 @@ class MovedModules:
 
 
 sys.meta_path.append(MovedModules())
+Result._shape = Shape()  # one that the first release pickled has none of its own
