@@ -23,9 +23,9 @@ _SECONDS = 0.01  # of work in a task; slower calls have a task each
 class _Requests:
     """A stream of tasks, made of the calls that are waiting."""
 
-    def __init__(self, stage: Stage, workers: Scheduler) -> None:
-        self.room = max(32, 4 * workers.size)
-        self._stage, self._workers = stage, workers
+    def __init__(self, stage: Stage, scheduler: Scheduler) -> None:
+        self.room = max(32, 4 * scheduler.size)
+        self._stage, self._scheduler = stage, scheduler
         self._waiting: asyncio.Queue[_Request] = asyncio.Queue()
         self._sent: dict[int, list[_Request]] = {}
         self._numbers, self._most = count(), 1
@@ -39,14 +39,14 @@ class _Requests:
 
     async def next_task(self) -> Task | None:
         requests = [await self._waiting.get()]
-        more = min(self._most - 1, self._waiting.qsize() // self._workers.size)
+        more = min(self._most - 1, self._waiting.qsize() // self._scheduler.size)
         requests += [self._waiting.get_nowait() for _ in range(more)]
         self._sent[next(self._numbers)] = requests
         groups = [group for group, _ in requests]
         return Task(self._stage.number, Combine(groups), size=len(groups))
 
     def note(self, task: Task, seconds: float) -> None:
-        if not self._workers.checkpoints:  # which must have each answer as soon as there is one
+        if not self._scheduler.checkpoints:  # which must have each answer as soon as there is one
             self._most = math.ceil(_SECONDS * task.size / max(seconds, 1e-6))
 
     async def accept(self, number: int, outcome: Outcome) -> None:
@@ -56,13 +56,13 @@ class _Requests:
 
 
 @asynccontextmanager
-async def combiners(stage: Stage, workers: Scheduler) -> AsyncIterator[Combiners | None]:
+async def combiners(stage: Stage, scheduler: Scheduler) -> AsyncIterator[Combiners | None]:
     """`None` if the stage's reducer is async, and so needs none."""
     if is_async(stage.step.reducer):
         yield None
         return
-    requests = _Requests(stage, workers)
+    requests = _Requests(stage, scheduler)
     async with task_group() as group:
-        crew = group.create_task(workers.run(stage, requests, requests.accept))
+        running = group.create_task(scheduler.run(stage, requests, requests.accept))
         yield requests
-        crew.cancel()
+        running.cancel()

@@ -18,10 +18,10 @@ from amr._plan import Plan, Stage
 
 
 async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
-    async with resources(plan, ledger) as (plan, program, workers, store):
+    async with resources(plan, ledger) as (plan, program, scheduler, store):
         last = plan.stages[-1]
-        output.attach(last, workers, store)
-        async with output.transaction(), workers.running(output.equip(program)):
+        output.attach(last, scheduler, store)
+        async with output.transaction(), scheduler.running(output.equip(program)):
             held: dict[int, Partitions] = {}  # each stage's output, until it has been read
             for stage in plan.stages:
                 inputs = [(plan.stages[n], held.pop(n)) for n in stage.parents]
@@ -35,7 +35,7 @@ async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
                     made = held[stage.number] = store.partitions(stage)
                     receive = output.take if flow.eager else made.accept
                     async with locating(stage):
-                        await phase(stage, flow, inputs, workers, store, receive)
+                        await phase(stage, flow, inputs, scheduler, store, receive)
                     for _, read in inputs:
                         await read.release()
                     inputs = [(stage, made)]

@@ -17,8 +17,9 @@ class Output:
     counts = True
     buffer = 10  # batches of map output that may wait for each partition's reducer
 
-    def attach(self, stage: Stage, workers: Scheduler, store: Store) -> None:
-        self.stage, self.workers, self.store = stage, workers, store
+    def attach(self, stage: Stage, scheduler: Scheduler, store: Store) -> None:
+        self.stage, self.scheduler, self.store = stage, scheduler, store
+        self.workers = scheduler
 
     def equip(self, program: Program) -> Program:
         """Add what the output's own tasks need."""
@@ -44,5 +45,5 @@ class Output:
 
     async def deliver(self, results: Partitions) -> None:
         """All the results, unless they were eager and have been taken."""
-        async with self.workers.events.phase(self.stage.number, "deliver"):
+        async with self.scheduler.events.phase(self.stage.number, "deliver"):
             await self.take(0, results.all_runs())

@@ -61,18 +61,18 @@ async def resources(
             await in_thread(checkpoints.open, plan.stages)
         store = Store(scratch, memory // 4, len(plan.stages), executor, events)
         stack.push_async_callback(store.close)
-        workers = Scheduler(count, executor, checkpoints, events, ledger.tallies, listings)
+        scheduler = Scheduler(count, executor, checkpoints, events, ledger.tallies, listings)
         events.observers.append(Recorder(plan, count, ledger.stats))
         if settings.progress:
             group = await stack.enter_async_context(task_group())
             reporter = Reporter(
-                settings.progress, len(plan.stages), workers.gauges, workers.activity, group
+                settings.progress, len(plan.stages), scheduler.gauges, scheduler.activity, group
             )
             events.observers.append(reporter)
         share = (None if settings.memory else executor.task_memory()) or memory // count
         space = Space(scratch, table=share // 2, keep=share // 8)
         steps = [stage.step for stage in plan.stages]
-        yield plan, Program(steps, space, notes_reads=bool(checkpoints)), workers, store
+        yield plan, Program(steps, space, notes_reads=bool(checkpoints)), scheduler, store
         if checkpoints is not None:
             await in_thread(checkpoints.finish)
 

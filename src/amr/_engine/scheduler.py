@@ -18,8 +18,9 @@ from amr._observers.events import Events, Worked
 from amr._operators.policy import one_too_many
 from amr._operators.program import Program
 from amr._operators.tally import Tally
-from amr._operators.task import MapFeed, Outcome, ReduceAll, Task
+from amr._operators.task import Action, MapFeed, Outcome, ReduceAll, Task
 from amr._plan import Stage
+from amr._runs.runs import Run, total_size
 
 if TYPE_CHECKING:
     from amr._checkpoint.checkpoints import Checkpoints
@@ -37,8 +38,16 @@ class TaskStream(Protocol):
     def note(self, task: Task, seconds: float) -> None: ...
 
 
+Tasks = list[Task] | TaskStream
+
+
+def task_over(stage: Stage, action: Action, inputs: list[list[Run]]) -> Task:
+    size = sum(map(total_size, inputs))
+    return Task(stage.number, action, inputs, size, priority=size)
+
+
 class Scheduler:
-    """A job's hands: `size` tasks at once on the executor, and the loop for async functions."""
+    """Runs `size` tasks at once on the executor, and async functions on the loop."""
 
     def __init__(
         self,
@@ -71,9 +80,7 @@ class Scheduler:
         in_flight, unreported = self.loop.activity()
         return in_flight, [*self.tallies, unreported]
 
-    async def run(
-        self, stage: Stage, tasks: list[Task] | TaskStream, accept: Accept, in_order: bool = False
-    ) -> None:
+    async def run(self, stage: Stage, tasks: Tasks, accept: Accept, in_order: bool = False) -> None:
         await _Workers(self, stage, accept, in_order).run(tasks)
 
     async def gather(self, stage: Stage, tasks: list[Task]) -> list[Any]:
@@ -101,18 +108,23 @@ class _Workers:
     While `accept` waits for a slow consumer, its worker takes no new task and holds no slot.
     """
 
-    def __init__(self, workers: Scheduler, stage: Stage, accept: Accept, in_order: bool) -> None:
-        self._workers, self._stage, self._accept, self._in_order = workers, stage, accept, in_order
-        self._attempts = Attempts(stage, workers.size, workers.events)
+    def __init__(self, scheduler: Scheduler, stage: Stage, accept: Accept, in_order: bool) -> None:
+        self._scheduler, self._stage, self._accept, self._in_order = (
+            scheduler,
+            stage,
+            accept,
+            in_order,
+        )
+        self._attempts = Attempts(stage, scheduler.size, scheduler.events)
         # The number settles ties, so that tasks themselves are never compared.
         self._queue: asyncio.PriorityQueue[tuple[float, int, Task | None]] = asyncio.PriorityQueue()
-        self._room = asyncio.Semaphore(_AHEAD * workers.size)
+        self._room = asyncio.Semaphore(_AHEAD * scheduler.size)
         self._stream: TaskStream | None = None
         self._early: dict[int, Callable[[], Awaitable[None]]] = {}
         self._next, self._turn = 0, asyncio.Lock()
 
-    async def run(self, tasks: list[Task] | TaskStream) -> None:
-        size = self._workers.size
+    async def run(self, tasks: Tasks) -> None:
+        size = self._scheduler.size
         if isinstance(tasks, list):
             for number, task in enumerate(tasks):
                 self._queue.put_nowait((0 if self._in_order else -task.priority, number, task))
@@ -153,14 +165,14 @@ class _Workers:
             nonlocal began
             ended = ended or time.perf_counter()
             doer = task, worker, began, ended, outcome.seconds, outcome.cpu, len(outcome.runs)
-            self._workers.count(self._stage, outcome.tally, *doer)
+            self._scheduler.count(self._stage, outcome.tally, *doer)
             began = ended
             await self._accept(number, outcome)
 
-        checkpoints = self._workers.checkpoints
+        checkpoints = self._scheduler.checkpoints
         if not checkpoints or (outcome := await checkpoints.load_split(task)) is None:
             on_loop = isinstance(task.action, MapFeed | ReduceAll)
-            executor = self._workers.loop if on_loop else self._workers.executor
+            executor = self._scheduler.loop if on_loop else self._scheduler.executor
             outcome = await self._attempts.outcome(executor, worker, task, report)
             if checkpoints:
                 await checkpoints.save_split(task, outcome)

@@ -33,7 +33,7 @@ class _InMemory(Decoded):
     async def transaction(self) -> AsyncIterator[None]:
         yield
         self.result._partition_count = self.stage.step.partitions
-        yielded = self.workers.tallies[self.stage.number].yielded
+        yielded = self.scheduler.tallies[self.stage.number].yielded
         self.result._shape = shape_of(self.stage.job, yielded)
 
     async def _keep(self, batch: Batch) -> None:
@@ -41,4 +41,4 @@ class _InMemory(Decoded):
 
     def _threads(self) -> int:
         """All the results are kept anyway, so they may be decoded ahead of their turn."""
-        return 1 if has_gil() else min(self.workers.size, cores())
+        return 1 if has_gil() else min(self.scheduler.size, cores())

@@ -46,9 +46,9 @@ class Watched(Output):
 
     async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
         self._reducers, self._tail, reducers.on_batch = reducers, tail, self._note
-        if self.workers.checkpoints and tail:
+        if self.scheduler.checkpoints and tail:
             await self._restore(reducers, tail)
-        elif self.workers.checkpoints and not self._can_read_again():
+        elif self.scheduler.checkpoints and not self._can_read_again():
             logging.getLogger("amr").warning(
                 "checkpoint: this live view's states are not saved, since its source cannot be "
                 "read again from an offset; only async calls and the splits of files are"
@@ -138,15 +138,15 @@ class Watched(Output):
             await decode(await in_thread(results, gauge=gauge), codec, emit, threads=1)
 
     def save_soon(self) -> None:
-        if self.workers.checkpoints and self._tail:
+        if self.scheduler.checkpoints and self._tail:
             self._tail.moved, self._tail.pause_at = True, 0
 
     async def save(self) -> None:
-        reducers, tail, checkpoints = self._reducers, self._tail, self.workers.checkpoints
+        reducers, tail, checkpoints = self._reducers, self._tail, self.scheduler.checkpoints
         assert tail and checkpoints
         began = time.monotonic()
         await reducers.drain()
-        tally = self.workers.tallies[self.stage.number]
+        tally = self.scheduler.tallies[self.stage.number]
         counts = {name: getattr(tally, name) for name in ("records", "pairs", "bytes", "late")}
         state = {
             "files": tail.saved(),
@@ -165,8 +165,8 @@ class Watched(Output):
         self._pause = min(2 * self._pause, _PAUSE)
 
     async def _restore(self, reducers: Reducers, tail: Tail) -> None:
-        assert self.workers.checkpoints
-        state: dict[str, Any] | None = await self.workers.checkpoints.load_state(self.stage)
+        assert self.scheduler.checkpoints
+        state: dict[str, Any] | None = await self.scheduler.checkpoints.load_state(self.stage)
         if state is None or not await in_thread(tail.restore, state["files"]):
             tail.pause_at = 0
             return
@@ -175,7 +175,7 @@ class Watched(Output):
         if reducers.clock and reducers.open:
             reducers.clock.restore(state["watermarks"])
             reducers.open.restore(state["windows"])
-        self.workers.count(self.stage, Tally(counters=state["counters"], **state["counts"]))
+        self.scheduler.count(self.stage, Tally(counters=state["counters"], **state["counts"]))
         for windows, runs in state["closings"]:
             self._hold(_Closing(windows, [Run(*run) for run in runs]))
         await reducers.put([Run(*run) for run in state["states"]], state["wary"])

@@ -39,9 +39,9 @@ class Reducers:
     """A pane's keys are neighbours, so those that no open window needs are below some key."""
 
     def __init__(
-        self, stage: Stage, workers: Scheduler, store: Store, receive: Receiver, buffer: int
+        self, stage: Stage, scheduler: Scheduler, store: Store, receive: Receiver, buffer: int
     ) -> None:
-        self._stage, self._workers, self._store, self._receive = stage, workers, store, receive
+        self._stage, self._scheduler, self._store, self._receive = stage, scheduler, store, receive
         self.all = [Reducer(buffer) for _ in range(stage.step.partitions)]
         self.folder, self.low = Folder(stage.step, store.codec), b""
         window = stage.step.window if stage.step.endless else None
@@ -81,7 +81,7 @@ class Reducers:
         late = self.open.admit(times.pairs)
         self.low = key_range(self.open.panes, self.open.numbers)[0]
         if late:
-            self._workers.count(self._stage, Tally(late=sum(late.values())))
+            self._scheduler.count(self._stage, Tally(late=sum(late.values())))
         if late and not self._has_warned:
             self._has_warned = True
             logging.getLogger("amr").warning(
@@ -186,4 +186,4 @@ class Reducers:
                 folded.tally.failures.add(error, self._store.codec)
         if not self.open:
             reducer.failed.update(folded.failed)
-        self._workers.count(self._stage, folded.tally)
+        self._scheduler.count(self._stage, folded.tally)

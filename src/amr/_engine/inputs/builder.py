@@ -1,0 +1,76 @@
+"""What the task builders share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+from amr._base.errors import InputError
+from amr._base.functions import is_async
+from amr._base.gauge import BYTES, new_gauge
+from amr._engine.inputs.feeds import block_feed
+from amr._engine.inputs.pacing import FromFeed
+from amr._engine.scheduler import Scheduler, Tasks
+from amr._formats.follow.tail import Tail
+from amr._formats.splits import default_split_size
+from amr._operators.records import read_chunks
+from amr._operators.tally import Tally
+from amr._operators.task import Feed, Flow, MapFeed, Task
+from amr._plan import Stage
+
+MOST_LINES = 200_000  # in a task that is made from a feed
+MOST_FED = 16 * 2**20
+
+_MOST_SPLITS = 10_000_000
+_SPLITS_ON_A_CLUSTER = 40  # the most for each worker
+
+
+class TaskBuilder(ABC):
+    """A task gives its pairs only when it ends, so where they are awaited, tasks are short."""
+
+    tail: Tail | None = None  # if files are followed
+
+    def __init__(self, stage: Stage, flow: Flow, scheduler: Scheduler) -> None:
+        self.stage, self.flow, self.scheduler = stage, flow, scheduler
+        self.through: Callable[[Feed], Feed] = lambda feed: feed
+        self.on_loop, self.batched = is_async(stage.step.mapper), bool(stage.step.batch)
+        # A task that groups ends by sorting its keys, which takes a longer one to pay for.
+        self.seconds = 0.025 if flow.eager and not stage.step.keyed else 0.2
+
+    async def measure(self) -> tuple[int | None, int | None]:
+        """How many records and bytes there are, where that is known. It comes before `tasks`."""
+        return None, None
+
+    @abstractmethod
+    def tasks(self) -> AbstractAsyncContextManager[Tasks]: ...
+
+    def from_feed(self, feed: Feed, most: int = MOST_LINES) -> Tasks:
+        feed = self.through(feed)
+        if self.on_loop:
+            return [Task(self.stage.number, MapFeed(feed, self.flow))]
+        return FromFeed(self.stage, feed, self.seconds, most)
+
+    @asynccontextmanager
+    async def read_in_caller(self, reading: Task, may_wait: bool = False) -> AsyncIterator[Tasks]:
+        """One reader passes on, as blocks, all that the task `reading` would read."""
+        stage, gauge, loop = self.stage, new_gauge(), self.scheduler.loop
+        blocks = read_chunks(reading, stage.step, loop.codec, gauge)
+        # Where records are awaited, one read is not followed by another, which might wait.
+        awaited = self.flow.eager and (may_wait or not stage.step.keyed)
+        eager = (awaited or self.on_loop) and not self.batched
+        room = 0 if eager else min(loop.runtime.program.space.keep // 2, MOST_FED)
+        with loop.watching(gauge):
+            async with block_feed(blocks, gauge, room) as feed:
+                yield self.from_feed(feed)
+        self.scheduler.count(stage, Tally(bytes=gauge[BYTES]))
+
+    def split_size(self, total: int) -> int:
+        settings, workers = self.stage.settings, self.scheduler.size
+        if settings.split_size and total // settings.split_size > _MOST_SPLITS:
+            raise InputError(
+                f"split_size={settings.split_size:,} would cut these {total:,} bytes into over "
+                f'{_MOST_SPLITS:,} splits; it is in bytes, so write it like "32MB"'
+            )
+        default = default_split_size(total, workers, settings.speculate)
+        if not self.scheduler.executor.local:  # one caller and one scheduler handle every task
+            default = max(default, total // (workers * _SPLITS_ON_A_CLUSTER))
+        return settings.split_size or default

@@ -1,0 +1,31 @@
+"""Map tasks over the user's iterable."""
+
+from collections.abc import AsyncIterator, Sized
+from contextlib import asynccontextmanager
+
+from amr._engine.inputs.builder import TaskBuilder
+from amr._engine.inputs.feeds import LINGER, item_feed
+from amr._engine.scheduler import Scheduler, Tasks
+from amr._model.sources import ItemSource
+from amr._operators.task import Flow
+from amr._plan import Stage
+
+
+class ItemTasks(TaskBuilder):
+    def __init__(self, stage: Stage, flow: Flow, scheduler: Scheduler, source: ItemSource) -> None:
+        super().__init__(stage, flow, scheduler)
+        self._source = source
+
+    async def measure(self) -> tuple[int | None, None]:
+        items = self._source.iterable
+        return len(items) if isinstance(items, Sized) else None, None
+
+    @asynccontextmanager
+    async def tasks(self) -> AsyncIterator[Tasks]:
+        linger: float | None = LINGER
+        if self.batched and not self.flow.eager:
+            linger = None  # so that every batch is full
+        elif self.on_loop and not self.batched:
+            linger = 0
+        async with item_feed(self._source.iterable, linger) as feed:
+            yield self.from_feed(feed, self._source.most_in_task)
