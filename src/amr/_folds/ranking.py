@@ -36,7 +36,8 @@ class _Extreme(Picking[F]):
                 nothing, partial(_rank_and_pick, key, pick), pick, field=field
             )
         else:
-            accumulator = Accumulator(nothing, pick, pick, field=field, rank=rank)
+            least = self._name == "min"
+            accumulator = Accumulator(nothing, pick, pick, field=field, rank=rank, least=least)
         self._define((field, key), accumulator, partial(_value_or_none, rank))
 
     def __repr__(self) -> str:

@@ -28,13 +28,20 @@ class Accumulator:
     prepare: Callable[[Any], Any] | None = None
     rank: Field | None = None  # with one, `add` gets that field and the value, as a pair
     size: int = 0  # how many values it keeps, where that is limited
+    least: bool = False  # whether the lowest `rank` comes first
     decimal: str = "."  # the decimal mark, and then that of thousands if there is one
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether it keeps only the values that come first by `rank`: `size` of them, or one."""
+        return self.rank is not None and self.native is None
 
     def read(self, value: Any) -> Any:
         item = self.convert(value if self.field is None else look_up(self.field, value))
         if self.rank is None or item is SKIP:
             return item
-        rank = self._parse(look_up(self.rank, value), self.rank, "ordered")
+        reads = "number" if self.reads == "number" else "ordered"
+        rank = self._parse(look_up(self.rank, value), self.rank, reads)
         return SKIP if rank is SKIP else (rank, item)
 
     def convert(self, item: Any) -> Any:

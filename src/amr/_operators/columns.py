@@ -10,6 +10,7 @@ from amr._fields.fields import By, Probe
 from amr._formats.records import Block, Chunk
 from amr._formats.registry import reader_for
 from amr._kernel import kernel
+from amr._operators.contenders import contenders
 from amr._operators.folding import accumulators_in
 from amr._operators.guard import Guard
 from amr._operators.records import Calls, log_of
@@ -34,7 +35,10 @@ class ColumnMapper:
         self._table, self._probe, self._guard, self._call = table, probe, guard, call
         self._reader, self._fields = reader_for(step.reading), step.fields
         self._by, self._windows = step.mapper, windows
-        self._values = [accumulator.field for accumulator in accumulators_in(step.combiner)]
+        accumulators = accumulators_in(step.combiner)
+        self._ranked = [it for it in accumulators if it.is_ranked]
+        self._values = [None if it.is_ranked else it.field for it in accumulators]
+        self._values += [it.rank for it in accumulators if it.native == "corr"]
 
     def leftovers(self, blocks: Iterable[Chunk | Block]) -> Iterator[Chunk | Block]:
         """Map the blocks that can be had as columns, and yield the others."""
@@ -55,6 +59,11 @@ class ColumnMapper:
             if not keys or (panes := windows.pane_column(keys[0], block.count)) is None:
                 return False
             keys[0], unusual = panes.numbers, sorted({*unusual, *panes.declined})
+        if self._ranked:
+            rows = contenders(self._ranked, keys, named, block.count, unusual, self._guard)
+            if rows is None:
+                return False
+            unusual = rows
         if len(unusual) > 1 + block.count // _FEW:
             return False
         self._probe.note(field for field in self._probe.missing if named[field] is not None)

@@ -16,6 +16,8 @@ from amr._kernel.pure.table import Combiner
 
 T = TypeVar("T")
 
+EVERY_FIELD = "\0"  # no column has this name, so a reader that is asked for it leaves none out
+
 
 class FailedState(NamedTuple):
     """Stands for the state of a key whose fold failed, until the reducer's side reports it."""
@@ -66,10 +68,11 @@ def sufficient_fields(mapper: object, combiner: object) -> tuple[Field, ...] | N
     if not isinstance(mapper, By) or not (accumulators := accumulators_in(combiner)):
         return None
     if all(
-        accumulator.native and (accumulator.field is not None or accumulator.native == "count")
-        for accumulator in accumulators
+        it.is_ranked or it.native == "count" or (it.native and it.field is not None)
+        for it in accumulators
     ):
-        return tuple(wanted_fields(mapper, combiner))
+        keeps_records = any(it.is_ranked and it.field is None for it in accumulators)
+        return (*wanted_fields(mapper, combiner), *[EVERY_FIELD] * keeps_records)
     return None
 
 

@@ -7,7 +7,7 @@ from amr._kernel.pure.instants import read_times, renumber
 from amr._kernel.pure.merge import Merge, Values
 from amr._kernel.pure.sinks import Sink, Writer
 from amr._kernel.pure.sketches import neighbours, stable_hash
-from amr._kernel.pure.table import Table
+from amr._kernel.pure.table import Table, contenders
 from amr._kernel.values import copy_value, encode_value
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Table",
     "Values",
     "Writer",
+    "contenders",
     "copy_keys",
     "copy_value",
     "decimal_column",

@@ -71,15 +71,15 @@ class Table(Sink):
     ) -> int:
         """Take rows as `amr.by` would give them, with a column of `values` for each accumulator.
 
-        One column of `keys` is the key itself, unless it is to be `in_tuple`.
+        After those comes the rank of each correlation. One column of `keys` is the key itself,
+        unless it is to be `in_tuple`.
         Returns `stop`, or the first row that it cannot take, which then leaves no trace.
         """
+        fields = [accumulator.field for accumulator in self._accumulators]
+        fields += [it.rank for it in self._accumulators if it.native == "corr"]
         for row in range(start, stop):
             key = tuple(value_at(column, row) for column in keys)
-            record = {
-                accumulator.field: value_at(column, row)
-                for accumulator, column in zip(self._accumulators, values, strict=True)
-            }
+            record = {name: value_at(it, row) for name, it in zip(fields, values, strict=True)}
             try:
                 staged = self._stage(key[0] if len(key) == 1 and not in_tuple else key, record)
             except Exception:
@@ -148,6 +148,24 @@ class Table(Sink):
             values = [encode_value(self._state(self._combiner.layout, group), self._codec)]
         for value in values or [b""]:
             self._writer.entry(encoded, suffix, original, value)
+
+
+def contenders(
+    accumulators: tuple[Accumulator, Accumulator],
+    codec: Codec,
+    keys: Sequence[Column],
+    values: tuple[Column, Column],
+    count: int,
+    unusual: Sequence[int],
+    k: int,
+    least: bool,
+) -> list[int] | None:
+    """Rows that include each key's best `k`, in order; or None, to decline.
+
+    The first accumulator reads a row's rank. One that is `unusual`, or that either accumulator
+    passes over, has none.
+    """
+    return None
 
 
 def value_at(column: Column, row: int) -> Any:

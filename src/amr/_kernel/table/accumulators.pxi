@@ -15,6 +15,9 @@ ctypedef struct Accumulator:
 ctypedef struct Spread:  # see _folds/stdev.py
     double mean, squares
 
+ctypedef struct Moments:  # see _folds/corr.py
+    double x, y, xx, yy, xy
+
 
 cdef inline int kind_of(Accumulator* accumulator) noexcept nogil:
     return accumulator.tally & ((1 << KIND_BITS) - 1)
@@ -183,6 +186,8 @@ cdef class Accumulators:
             return add_to_total(&self.arena, accumulator, addend)
         if fold == STDEV:
             return self.add_number_to_spread(accumulator, as_real(addend.kind, addend.value))
+        if fold == CORR:
+            return self.add_to_moments(accumulator, self.intake.data.data + addend.value.whole)
         if fold == QUANTILE:
             return self.add_to_quantile(accumulator, spec, as_real(addend.kind, addend.value))
         if fold == VALUES:
@@ -295,6 +300,22 @@ cdef class Accumulators:
             add_to_spread(
                 <Spread*>bytes_of(block_at(&self.arena, accumulator.state.whole)), count_of(accumulator), one, 1
             )
+        return 1
+
+    cdef inline int add_to_moments(self, Accumulator* accumulator, const uint8_t* pair) except -1 nogil:
+        """The pair is an encoded tuple of two floats."""
+        cdef Number x, y
+        x.whole, y.whole = load(pair + 3), load(pair + 12)
+        if kind_of(accumulator) == NOTHING:
+            (<Moments*>bytes_of(self.open(accumulator, BLOCK, sizeof(Moments))))[0] = Moments(x.real, y.real, 0, 0, 0)
+            return 1
+        cdef Moments* sums = <Moments*>bytes_of(block_at(&self.arena, accumulator.state.whole))
+        cdef double share = 1.0 / (count_of(accumulator) + 1), weight = share * count_of(accumulator)
+        cdef double dx = x.real - sums.x, dy = y.real - sums.y
+        sums[0] = Moments(
+            sums.x + dx * share, sums.y + dy * share,
+            sums.xx + dx * dx * weight, sums.yy + dy * dy * weight, sums.xy + dx * dy * weight,
+        )
         return 1
 
     cdef int add_to_top(self, Accumulator* accumulator, Spec* spec, Addend* addend) except -1 nogil:

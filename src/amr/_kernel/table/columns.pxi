@@ -55,6 +55,12 @@ cdef inline Number number_at(const Column* column, size_t row) noexcept nogil:
     return number
 
 
+cdef inline double real_of(Addend* addend) noexcept nogil:
+    if addend.kind > REAL:
+        round_to_real(addend)
+    return as_real(addend.kind, addend.value)
+
+
 cdef inline const uint8_t* encoding_at(const Column* column, size_t row) noexcept nogil:
     return column.data + row * column.size
 
@@ -173,7 +179,7 @@ cdef int pack(Column* out, list values, size_t start, size_t stop) except -1:
 cdef class ColumnFeed:
     cdef Table table
     cdef Intake intake
-    cdef tuple given  # the key's columns, and then one for each cell
+    cdef tuple given  # the key's columns, one for each accumulator, and the ranks of correlations
     cdef Column* columns
     cdef int keys, count
     cdef size_t at, stop
@@ -181,7 +187,8 @@ cdef class ColumnFeed:
 
     def __init__(self, Table table, keys, values, size_t start, size_t stop, bint in_tuple):
         cdef int i
-        if len(values) != table.intake.width or table.collects or table.sort_key is not None:
+        cdef int ranks = sum([it.native == "corr" for it in table.intake.accumulators])
+        if len(values) != table.intake.width + ranks or table.collects or table.sort_key is not None:
             raise ValueError("these columns are not for this table")
         self.table, self.intake, self.at, self.stop = table, table.intake, start, stop
         self.given, self.keys = (*keys, *values), len(keys)
@@ -230,11 +237,16 @@ cdef class ColumnFeed:
         return not self.needs_python and not self.intake.charged
 
     cdef int take_plain(self, size_t stop) except -1 nogil:
-        cdef int i, wanted, count
+        cdef int i, wanted, count, rank
         while self.at < stop and self.is_plain():
             count = wanted = min(stop - self.at, <size_t>ROWS)
+            rank = self.keys + self.intake.width
             for i in range(self.intake.width):
-                count = self.stage_addends(i, count)
+                if self.intake.specs[i].fold == CORR:
+                    count = self.stage_pairs(i, rank, count)
+                    rank += 1
+                else:
+                    count = self.stage_addends(i, count)
             count = self.stage_key(count) if self.is_bare else self.stage_tuple(count)
             self.table.probe_batch()
             self.table.pairs += count
@@ -244,7 +256,33 @@ cdef class ColumnFeed:
                 break
         return 0
 
-    # Each of these three stages a part of `count` rows, or gives the first that needs Python.
+    # Each of these stages a part of `count` rows, or gives the first that needs Python.
+
+    cdef int stage_pairs(self, int i, int rank, int count) except -1 nogil:
+        """For a correlation: the column `rank` and the accumulator's own, as tuples of floats."""
+        cdef Column own = self.columns[self.keys + i]
+        cdef Addend[ROWS] ranks
+        cdef Addend* out
+        cdef size_t start
+        cdef int row
+        self.columns[self.keys + i] = self.columns[rank]
+        try:
+            count = self.stage_addends(i, count)
+        finally:
+            self.columns[self.keys + i] = own
+        for row in range(count):
+            ranks[row] = self.table.addends[row * self.intake.width + i]
+        count = self.stage_addends(i, count)
+        for row in range(count):
+            out, start = self.table.addends + row * self.intake.width + i, self.intake.data.size
+            if ranks[row].kind == NOTHING:
+                out.kind = NOTHING
+            elif out.kind != NOTHING:
+                put_head(&self.intake.data, V_TUPLE, 2)
+                put_float(&self.intake.data, real_of(ranks + row))
+                put_float(&self.intake.data, real_of(out))
+                self.intake.end_encoded(out, start)
+        return count
 
     cdef int stage_addends(self, int i, int count) except -1 nogil:
         cdef Column column = self.columns[self.keys + i]
@@ -255,7 +293,7 @@ cdef class ColumnFeed:
         if column.kind == TEXTS and spec.parses and column.valid == NULL and column.codes == NULL:
             return self.stage_spelt_numbers(i, count)
         for row in range(count):
-            if not spec.has_field:  # a count of rows
+            if not spec.has_field and not spec.has_rank:  # a count of rows
                 out.kind = WHOLE
             elif is_none(&column, at + row):
                 out.kind = NOTHING
@@ -380,8 +418,17 @@ cdef class ColumnFeed:
                 Py_INCREF(part)
                 PyTuple_SET_ITEM(key, i, part)
         cdef Staged* pair = self.table.stage(key)
+        cdef int rank = self.keys + self.intake.width
         for i in range(self.intake.width):
-            self.intake.read_item(addends + i, i, self.object_at(self.keys + i))
+            if self.intake.specs[i].fold == CORR:
+                corr = self.intake.accumulators[i]
+                record = {corr.field: self.object_at(self.keys + i), corr.rank: self.object_at(rank)}
+                self.intake.hold(addends + i, corr.read(record))
+                rank += 1
+            elif self.intake.specs[i].has_rank:  # which is given its contenders as records
+                addends[i].kind = NOTHING
+            else:
+                self.intake.read_item(addends + i, i, self.object_at(self.keys + i))
         self.table.commit(pair)
         return 0
 

@@ -88,7 +88,7 @@ cdef class StateMerge:
         self.specs, self.width, self.is_row = intake.specs, intake.width, isinstance(layout, Row)
         self.native = True
         for i in range(self.width):
-            self.native &= self.specs[i].fold != GENERIC
+            self.native &= self.specs[i].fold not in (GENERIC, CORR)
             self.grows |= self.specs[i].fold == VALUES
         self.row = <Merged*>allocate(self.width, sizeof(Merged))
         put_sized(&self.no_state, V_PICKLE, NO_STATE)

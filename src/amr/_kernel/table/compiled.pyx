@@ -40,7 +40,7 @@ from libc.float cimport DBL_MIN
 from libc.math cimport copysign, fabs, frexp, isinf, isnan, ldexp, rint
 from libc.stdint cimport INT64_MIN, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, qsort, realloc, strtod
-from libc.string cimport memchr, memcmp, memcpy, memset, strchr, strstr
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr, strstr
 
 import datetime as dates
 import decimal
@@ -81,6 +81,7 @@ include "sinks.pxi"
 include "sort.pxi"
 include "table.pxi"
 include "columns.pxi"
+include "contenders.pxi"
 include "encodings.pxi"
 include "instants.pxi"
 include "merge.pxi"

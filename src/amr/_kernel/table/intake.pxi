@@ -2,13 +2,13 @@
 # _kernel/accumulators.py, which is called for all but the common cases.
 
 cdef enum:  # an accumulator's fold
-    GENERIC, COUNT, SUM, MEAN, MIN, MAX, STDEV, QUANTILE, VALUES, TOP
+    GENERIC, COUNT, SUM, MEAN, MIN, MAX, STDEV, CORR, QUANTILE, VALUES, TOP
     DISTINCT, HYPERLOGLOG, FIRST, LAST, COLLECT
 
 cdef dict NATIVE_FOLDS = {
     "count": COUNT, "sum": SUM, "mean": MEAN, "min": MIN, "max": MAX, "stdev": STDEV,
     "quantile": QUANTILE, "top": TOP, "distinct": DISTINCT, "sketch": HYPERLOGLOG,
-    "first": FIRST, "last": LAST, "collect": COLLECT, "values": VALUES,
+    "first": FIRST, "last": LAST, "collect": COLLECT, "values": VALUES, "corr": CORR,
 }
 
 cdef enum:
@@ -58,7 +58,7 @@ cdef class Intake:
             )
             if self.specs[i].same_field:
                 self.specs[i].reuses = all(
-                    [self.specs[j].parses and self.specs[j].fold != GENERIC for j in (i - 1, i)]
+                    [self.specs[j].parses and self.specs[j].fold not in (GENERIC, CORR) for j in (i - 1, i)]
                 )
 
     def __dealloc__(self):

@@ -63,6 +63,11 @@ cdef int put_block(
         put_whole(out, count)
         put_float(out, (<Spread*>data).mean)
         put_float(out, (<Spread*>data).squares)
+    elif fold == CORR:
+        put_head(out, V_TUPLE, 6)
+        put_whole(out, count)
+        for i in range(5):
+            put_float(out, (<double*>data)[i])
     elif fold == TOP:
         put_head(out, V_LIST, block.count)
         for i in range(block.count):
