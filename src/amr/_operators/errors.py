@@ -1,6 +1,7 @@
 """Turning what user code raised into a `TaskError` that can travel."""
 
 import os
+import re
 import traceback
 from functools import lru_cache
 from types import CodeType, TracebackType
@@ -10,15 +11,31 @@ from amr._base.functions import name_of
 from amr._kernel.codec import Codec
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_SLIPS = {  # by Python's own words for them
+    r"'coroutine'|is a coroutine,|not coroutine": (
+        "an `await` is missing: in an `async def` function, write `await call(...)`"
+    ),
+    r"'AsyncValues' (has no len|object is not subs)": (
+        "values come one by one: first write `values = [value async for value in values]`"
+    ),
+    r"['.](No)?Values' (has no len|object is not subs)": (
+        "values come one by one: first write `values = list(values)`, or count with amr.Count()"
+    ),
+}
 
 
 def task_error(role: str, function: object, cause: BaseException, place: Place) -> TaskError:
     cause.__traceback__ = _user_frames(cause.__traceback__)
     who = role if function is None else f"{role} {name_of(function)}"
-    error = TaskError(f"the {who} failed: {_summary(cause)}", *place)
+    error = TaskError(f"the {who} failed: {_summary(cause)}{_advice(cause)}", *place)
     error.__cause__ = cause
     error.traceback = _as_text(cause)
     return error
+
+
+def _advice(error: BaseException) -> str:
+    text = _summary(error) if isinstance(error, TypeError | AttributeError) else ""
+    return next((f"; {fix}" for slip, fix in _SLIPS.items() if re.search(slip, text)), "")
 
 
 def _summary(error: BaseException) -> str:
