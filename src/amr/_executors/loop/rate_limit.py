@@ -3,16 +3,17 @@
 import asyncio
 import time
 from collections import deque
+from weakref import WeakKeyDictionary
 
 from amr._base.checks import check_positive
 from amr._executors.loop.deadline import current_deadline
-from amr._executors.loop.throttle import current_throttle
+from amr._executors.loop.throttle import Throttle, current_throttle
 
 
 class RateLimit:
-    """Lets through a cost of at most `n` in any `per` seconds, first come, first served.
+    """Lets through a cost of at most `n` in any `per` seconds.
 
-    Share one between jobs to pace them together.
+    Jobs that share one are paced together, and take turns. Within a job, first come, first served.
     """
 
     def __init__(self, n: float, per: float = 1.0) -> None:
@@ -27,6 +28,7 @@ class RateLimit:
             raise ValueError(f"a cost of {cost} can never fit a limit of {self._n}")
         if self._loop is not asyncio.get_running_loop():  # a lock is tied to its first loop
             self._loop, self._line = asyncio.get_running_loop(), asyncio.Lock()
+            self._turns: WeakKeyDictionary[Throttle, asyncio.Lock] = WeakKeyDictionary()
         if deadline := current_deadline.get():
             deadline.pause()
         try:
@@ -38,8 +40,10 @@ class RateLimit:
     async def _take(self, cost: float) -> None:
         """A call that waits here is yet to be sent, so its stage's `Retry-After` binds it too."""
         throttle = current_throttle.get()
+        # Only one call of each stage stands in the line, so the stages take turns.
+        turn = self._turns.setdefault(throttle, asyncio.Lock()) if throttle else asyncio.Lock()
         while True:
-            async with self._line:
+            async with turn, self._line:
                 while (wait := self._wait_for(cost)) > 0:
                     if throttle:
                         throttle.paced = True
