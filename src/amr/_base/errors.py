@@ -58,6 +58,10 @@ class TaskError(Error):
     traceback = ""
 
 
+class BudgetError(Error):
+    """A call was due after `budget` had been used up. Those in flight have ended, and are saved."""
+
+
 class BadRecord(Exception):
     """The record in hand is at fault, not the user's code: it is an `InputError`, never retried."""
 

@@ -61,7 +61,9 @@ async def resources(
             await in_thread(checkpoints.open, plan.stages)
         store = Store(scratch, memory // 4, len(plan.stages), executor, events)
         stack.push_async_callback(store.close)
-        scheduler = Scheduler(count, executor, checkpoints, events, ledger.tallies, listings)
+        scheduler = Scheduler(
+            count, executor, checkpoints, events, ledger.tallies, listings, ledger.spending
+        )
         events.observers.append(Recorder(plan, count, ledger.stats))
         if settings.progress:
             group = await stack.enter_async_context(task_group())

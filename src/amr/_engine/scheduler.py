@@ -13,6 +13,7 @@ from amr._base.waits import task_group
 from amr._engine.attempts import Attempts
 from amr._engine.inputs.listings import Listings
 from amr._executors.executor import Executor
+from amr._executors.loop.budget import Spending
 from amr._executors.loop.executor import LoopExecutor
 from amr._observers.events import Events, Worked
 from amr._operators.policy import one_too_many
@@ -57,9 +58,10 @@ class Scheduler:
         events: Events,
         tallies: list[Tally],
         listings: Listings,
+        spending: Spending,
     ) -> None:
         self.size, self.executor, self.checkpoints = size, executor, checkpoints
-        self.loop = LoopExecutor(executor.codec, checkpoints)
+        self.loop = LoopExecutor(executor.codec, checkpoints, spending)
         self.events, self.tallies, self.listings = events, tallies, listings
 
     @asynccontextmanager
@@ -78,7 +80,7 @@ class Scheduler:
     def activity(self) -> tuple[int, list[Tally]]:
         """The async calls in flight, and tallies that add up to all that the job has done."""
         in_flight, unreported = self.loop.activity()
-        return in_flight, [*self.tallies, unreported]
+        return in_flight, [*self.tallies, *unreported]
 
     async def run(self, stage: Stage, tasks: Tasks, accept: Accept, in_order: bool = False) -> None:
         await _Workers(self, stage, accept, in_order).run(tasks)

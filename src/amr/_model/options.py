@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     retries: int | Retry
     timeout: float | None
     max_errors: int | None
+    budget: Mapping[str, float] | None
     speculate: bool
     checkpoint: Checkpoint | None
     progress: bool | Callable[[Progress], object] | None
@@ -78,6 +79,7 @@ class Settings:
         self.max_errors: int | None = options.get("max_errors", 0)
         if self.max_errors is not None:
             check_count("max_errors", self.max_errors, least=0)
+        self.budget: dict[str, float] = option("budget", _budget, {})
         self.speculate: bool = option("speculate", flag, False)
         self.checkpoint: Checkpoint | None = option(
             "checkpoint", of_type(Checkpoint, "amr.Checkpoint(folder)")
@@ -104,6 +106,14 @@ def _concurrency(name: str, value: Any) -> Any:
     if isinstance(value, str) and value != "auto":
         raise TypeError(f'concurrency must be an integer or "auto", not {brief(value)}')
     return value if value == "auto" else check_count(name, value)
+
+
+def _budget(name: str, value: Any) -> dict[str, float]:
+    check_type(name, value, Mapping, 'a limit for each counter, such as {"tokens": 1_000_000}')
+    return {
+        counter: 0 if most == 0 else check_positive(f"the budget for {counter!r}", most)
+        for counter, most in value.items()
+    }
 
 
 def _executor(name: str, value: Any) -> Any:

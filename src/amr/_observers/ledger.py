@@ -5,6 +5,7 @@ from itertools import chain
 
 from amr._base.counters import add_counts
 from amr._base.errors import Error, by_place
+from amr._executors.loop.budget import Limit, Spending
 from amr._kernel.codec import Codec
 from amr._observers.events import Began, Ended, Event, Mishap, Observer, Spilled, Worked
 from amr._operators.failures import Failures
@@ -19,6 +20,7 @@ class Ledger(Observer):
     def __init__(self, plan: Plan) -> None:
         self.codec = Codec()  # the job's; it outlives the job, to unpack errors
         self.tallies = [Tally() for _ in plan.stages]
+        self.spending = Spending(_limits(plan), self.tallies)
         self._stats = Stats(stages=[Stats() for _ in plan.stages])
         self._began: Began | None = None
         self._stages, self._may_be_endless = plan.stages, False
@@ -47,13 +49,14 @@ class Ledger(Observer):
     def stats(self) -> Stats:
         """The totals so far. It is always the same object."""
         total, stages = self._stats, self._stats.stages
-        total.seconds, total.counters = {}, {}
+        total.seconds, total.counters, total.spent = {}, {}, {}
         for stats, tally in zip(stages, self.tallies, strict=True):
             for name in COUNTS:
                 setattr(stats, name, getattr(tally, name))
-            stats.counters = tally.counters
+            stats.counters, stats.spent = tally.counters, tally.spent
             add_counts(total.seconds, stats.seconds)
             add_counts(total.counters, stats.counters)
+            add_counts(total.spent, stats.spent)
             if stats.failed != tally.failures.count:
                 stats.failed = tally.failures.count
                 stats._defer_errors(partial(_in_order, tally.failures, self.codec))
@@ -62,6 +65,17 @@ class Ledger(Observer):
             setattr(total, name, sum(getattr(stats, name) for stats in stages))
         total.keys = stages[-1].keys
         return total
+
+
+def _limits(plan: Plan) -> list[Limit]:
+    covered: list[frozenset[int]] = []
+    for stage in plan.stages:
+        covered.append(frozenset([stage.number]).union(*(covered[n] for n in stage.parents)))
+    return [
+        Limit(counter, most, covered[stage.number])
+        for stage in plan.stages
+        for counter, most in stage.settings.budget.items()
+    ]
 
 
 def _in_order(failures: Failures, codec: Codec) -> list[Error]:

@@ -63,6 +63,7 @@ class Guard(Policy):
         for attempt in count():
             if isinstance(error, Halt):
                 raise error
+            add_counts(self.tally.spent, self.pending)
             self.pending.clear()
             delay, hold, _ = self.judge(error, attempt)
             if delay is None:

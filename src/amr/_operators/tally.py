@@ -38,6 +38,7 @@ class Tally:
     late: int = 0
     crowded: float = 0  # seconds in which async calls were ready, and waited only for a slot
     counters: dict[str, float] = field(default_factory=dict)
+    spent: dict[str, float] = field(default_factory=dict)  # counted by this run's attempts
     failures: Failures = field(default_factory=Failures)
     fold_failed: bool = False  # in a map task; the key's error comes when it is reduced
     yielded: bool = False  # a reducer did, so its results are lists of yields
@@ -52,6 +53,7 @@ class Tally:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.crowded += other.crowded
         add_counts(self.counters, other.counters)
+        add_counts(self.spent, other.spent)
         self.failures.extend(other.failures, codec)
         self.fold_failed |= other.fold_failed
         self.time_form = joint_form(self.time_form, other.time_form)

@@ -29,6 +29,8 @@ class Stats:
     stages: list["Stats"] = field(default_factory=list, repr=False)
     failed: int = 0  # records and keys; of input with no known end, `errors` has only the latest
     late: int = 0  # pairs that came for a window that had closed
+    # What this run's calls counted: failed attempts are in, and reused calls out.
+    spent: dict[str, float] = field(default_factory=dict)
 
     if TYPE_CHECKING:
         _history: History | None = field(init=False)
@@ -87,6 +89,9 @@ class Stats:
     def __getstate__(self) -> dict[str, Any]:
         state = {each.name: getattr(self, each.name) for each in fields(self)}
         return state | {"_history": self._history}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(Stats()) | state)  # a field that it lacks has its default
 
 
 def timeline_suffix(path: StrPath) -> str:

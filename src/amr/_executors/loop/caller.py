@@ -10,6 +10,7 @@ from amr._base.counters import add_counts, current_counters
 from amr._base.errors import Error, Halt, Place
 from amr._base.functions import is_async, unwrap
 from amr._base.waits import in_thread
+from amr._executors.loop.budget import Spending
 from amr._executors.loop.deadline import within
 from amr._executors.loop.throttle import Throttle, current_throttle
 from amr._operators.policy import Policy
@@ -47,10 +48,18 @@ class Call:
 class Caller:
     """Makes the calls of one function."""
 
-    def __init__(self, policy: Policy, stage: int, saved: SavedCalls | None, role: str) -> None:
+    def __init__(
+        self,
+        function: Any,
+        policy: Policy,
+        stage: int,
+        role: str,
+        saved: SavedCalls | None,
+        spending: Spending,
+    ) -> None:
         self.policy, self._stage, self._saved, self._role = policy, stage, saved, role
         self.throttle = Throttle(policy.step.concurrency)
-        self._function = unwrap(getattr(policy.step, role))
+        self._function, self._spending = unwrap(function), spending
         self._is_async = is_async(self._function)  # or else a tree's, made elsewhere
         self.throttle.paced |= not self._is_async
         self.stopping = False  # in case user code swallows its cancellation
@@ -90,6 +99,7 @@ class Caller:
         current_throttle.set(throttle)
         for attempt in count():
             await throttle.enter()
+            await self._spending.begin(self._stage)
             counters: dict[str, float] = {}
             current_counters.set(counters)
             try:
@@ -102,12 +112,15 @@ class Caller:
                 if cancelled or self.stopping:
                     raise asyncio.CancelledError from None
                 throttle.failed(verdict := policy.judge(error, attempt))
-                if verdict.delay is None:
-                    await self._give_up(call, error)
-                    break
+                cause = error
             else:
                 throttle.succeeded()
                 return result, counters
+            finally:
+                self._spending.end(self._stage, counters)
+            if verdict.delay is None:
+                await self._give_up(call, cause)
+                break
             await asyncio.sleep(verdict.delay)
         return FAILED, {}
 

@@ -3,16 +3,20 @@
 A phase is one task here, so that all its calls share one window, and it reports in parts.
 """
 
+from typing import Any
+
 from amr._base.errors import Error
 from amr._base.gauge import new_gauge
 from amr._executors.executor import Report
 from amr._executors.in_process import InProcess
+from amr._executors.loop.budget import Spending
 from amr._executors.loop.caller import Caller, SavedCalls
 from amr._executors.loop.mapping import map_feed
 from amr._executors.loop.reducing import reduce_all
 from amr._kernel.codec import Codec
 from amr._model.retry import Retry
 from amr._operators.policy import Policy
+from amr._operators.program import Step
 from amr._operators.tally import Tally
 from amr._operators.task import MapFeed, Outcome, ReduceAll, Task
 
@@ -20,10 +24,10 @@ from amr._operators.task import MapFeed, Outcome, ReduceAll, Task
 class LoopExecutor(InProcess):
     calls_async = True
 
-    def __init__(self, codec: Codec, saved: SavedCalls | None) -> None:
+    def __init__(self, codec: Codec, saved: SavedCalls | None, spending: Spending) -> None:
         super().__init__(codec)
-        self._saved = saved
-        self._caller: Caller | None = None
+        self._saved, self._spending = saved, spending
+        self._callers: dict[tuple[int, str], Caller] = {}
 
     async def default_workers(self) -> int:
         return 1
@@ -34,15 +38,21 @@ class LoopExecutor(InProcess):
         if isinstance(action, ReduceAll) and action.combiners:  # whose own driver obeys the policy
             step = step._replace(retry=Retry(0), timeout=None, concurrency=action.combiners.room)
         role = "mapper" if isinstance(action, MapFeed) else "reducer"
-        caller = self._caller = Caller(Policy(step, self.codec), task.step, self._saved, role)
+        caller = self.caller(task.step, step, role, getattr(step, role))
         space, gauge = self.runtime.program.space, new_gauge()
         with self.watching(gauge):
             if isinstance(action, MapFeed):
                 return await map_feed(action, caller, space, report)
             return await reduce_all(action, task.inputs, caller, space, gauge, report)
 
-    def activity(self) -> tuple[int, Tally]:
+    def caller(self, stage: int, step: Step, role: str, function: Any) -> Caller:
+        """`role` tells the function from the others of its stage."""
+        policy = Policy(step, self.codec)
+        caller = Caller(function, policy, stage, role, self._saved, self._spending)
+        self._callers[stage, role] = caller
+        return caller
+
+    def activity(self) -> tuple[int, list[Tally]]:
         """The async calls in flight, and what calls have done that is not yet reported."""
-        if self._caller is None:
-            return 0, Tally()
-        return self._caller.in_flight, self._caller.policy.tally
+        callers = self._callers.values()
+        return sum(it.in_flight for it in callers), [it.policy.tally for it in callers]
