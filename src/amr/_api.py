@@ -123,12 +123,12 @@ async def write(
     job = as_job(source, mapper if result is None else _as_it_is, reducer, options)
     shape = (shape_of(job) if result is None else result._shape).keyed(key_columns)
     await load("amr._outputs.files")
-    from amr._formats.writing import choose_format
+    from amr._formats.registry import writer_for
     from amr._outputs.files import Files, write_to
 
     path = os.fspath(to)
     output = Files(
-        path, choose_format(format, path, escape_formulas), shape, overwrite, storage_options
+        path, writer_for(format, path, escape_formulas), shape, overwrite, storage_options
     )
     stats = await write_to(output, job)
     if result is not None:

@@ -162,7 +162,7 @@ def test_each_file_may_spell_and_place_a_column_in_its_own_way(amr, file, tmp_pa
     file("item,n\nwing nut,1\n", "stock/a.csv")
     file("n; ITEM \n2;wing nut\n", "stock/b.csv")
     amr("count", "stock", "--field", "item", "-o", "out.jsonl")
-    assert (tmp_path / "out.jsonl").read_text() == '{"key": "wing nut", "value": 2}\n'
+    assert (tmp_path / "out.jsonl").read_text() == '{"key":"wing nut","value":2}\n'
     assert amr("count", "stock", "--field", "1").stdout == "2\t1\nwing nut\t1\n"
 
 
@@ -323,7 +323,7 @@ def test_what_was_skipped_and_reused_is_said(amr, file):
         ("count latin --field 2 --errors ignore", 1, "latin, line 1: there is no field 2"),
         ("count latin --window 5", 2, "both --window SECONDS and --time FIELD"),
         ("count latin --follow --top 1", 2, "on a terminal"),
-        ("count latin --ragged", 2, "--ragged is for CSV"),
+        ("count latin --ragged", 2, "--ragged is not for lines; add --input csv"),
         ("count latin --timeline job.png", 2, "must end in .svg"),
         ("count latin --timeline no/job.svg", 1, "cannot be written"),
         ("wordcount latin --workers 0", 2, "at least 1"),

@@ -12,7 +12,7 @@ from amr._cli.following import follow
 from amr._cli.printing import largest, print_all, printer_for
 from amr._cli.query import Query
 from amr._executors.dask.cluster import DaskExecutor
-from amr._formats.writing import choose_format
+from amr._formats.registry import WRITERS, writer_for
 from amr._model.job import Job, as_job
 from amr._model.sources import items
 from amr._outputs.files import Files, write_to
@@ -24,8 +24,8 @@ async def answer(
     query: Query, options: dict[str, Any], given: dict[str, Any], stdout: IO[bytes]
 ) -> Stats:
     printed, ranked = given.get("output", "-") == "-", bool(given.keys() & {"top", "sort"})
-    if printed and given.get("format") == "parquet":
-        raise ValueError("Parquet is written to a file; add --output")
+    if printed and WRITERS[given.get("format", "tsv")].typed:
+        raise ValueError(f"{given['format'].title()} is written to a file; add --output")
     # Windows are printed as they close, unless they make one table on a terminal.
     closing = "window" in query.job.options and not ("window" in given and stdout.isatty())
     eager = not ranked and (closing or query.job.reducer is None or "ordered" in given)
@@ -58,8 +58,8 @@ async def _ranked(query: Query, given: dict[str, Any], stdout: IO[bytes] | None)
 
 
 def _files(shape: Shape, given: dict[str, Any]) -> Files:
-    format = choose_format(given.get("format"), given["output"], "keep_formulas" not in given)
-    return Files(given["output"], format, shape, "overwrite" in given, None)
+    writer = writer_for(given.get("format"), given["output"], "keep_formulas" not in given)
+    return Files(given["output"], writer, shape, "overwrite" in given, None)
 
 
 @asynccontextmanager

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from amr._base.version import __version__
 from amr._fields.schema import KINDS, Kind
+from amr._formats.registry import FORMATS, WRITERS
 from amr._kernel import KERNEL_NAME
 
 # Flags that are passed on, under the same name, to the verb or to the source.
@@ -167,10 +168,9 @@ def _add_time(parser: argparse.ArgumentParser) -> None:
 
 def _add_output(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
-    formats = ["tsv", "csv", "jsonl", "parquet"]
     add("--top", type=_positive, metavar="N", help="only the N largest values, largest first")
     add("-o", "--output", metavar="PATH", help="write here; {partition} in it makes a file of each")
-    add("--format", choices=formats, help="default: by suffix, or TSV if piped")
+    add("--format", choices=list(WRITERS), help="default: by suffix, or TSV if piped")
     add("--overwrite", action="store_true", help="replace output files that exist")
     add("--keep-formulas", action="store_true", help="put no ' before = + - @")
     add("--unordered", dest="ordered", action="store_false", help="print results when ready")
@@ -183,7 +183,7 @@ def _add_input(parser: argparse.ArgumentParser, reads_tables: bool) -> None:
     add("--max-record", metavar="SIZE", help="the longest line or row (default: 64MB)")
     if not reads_tables:
         return
-    add("--input", choices=["lines", "csv", "jsonl", "parquet"], help="default: by suffix")
+    add("--input", choices=[name for name in FORMATS if name != "files"], help="default: by suffix")
     add("--delimiter", type=_delimiter, metavar="CHAR", help=r"between fields; \t is a tab")
     typed: dict[str, Any] = {"dest": "types", "action": "extend", "type": _types}
     add("--type", **typed, metavar="NAME=KIND", help=f"read a field as {', '.join(KINDS)}")

@@ -12,6 +12,7 @@ from amr._cli.arguments import CSV_OPTIONS, SCHEMA_OPTIONS, TEXT_OPTIONS
 from amr._cli.inputs import executor_for, files_of, kind_of, paths_of, source_of
 from amr._cli.query import Query
 from amr._folds.basic import Distinct, Sum
+from amr._formats.registry import options_of
 from amr._model.job import Job, as_job, shape_of
 from amr._model.sources import FileSource
 from amr._operators.errors import task_error
@@ -54,16 +55,8 @@ def _with_input(job: Job[Any, Any], given: dict[str, Any]) -> Job[Any, Any]:
     if not isinstance(own, FileSource) or job.mapper is None:
         raise ValueError("this job does not read files, so it takes no PATH or input flags")
     kind = given.get("input", own.reading.format)
-    text = ["located", "follow", *TEXT_OPTIONS]
-    kept = {
-        "files": [],
-        "parquet": ["located", "columns", "types"],
-        "jsonl": [*text, *SCHEMA_OPTIONS],
-        "csv": [*text, *SCHEMA_OPTIONS, *CSV_OPTIONS],
-    }
-    options = {
-        name: getattr(own.reading, name) for name in ["storage_options", *kept.get(kind, text)]
-    }
+    kept = options_of(kind) & options_of(own.reading.format)
+    options = {name: getattr(own.reading, name) for name in kept}
     source = source_of(kind, {"paths": own.inputs, **given}, **options)
     return as_job(
         source.batched(own.batch) if own.batch else source, job.mapper, job.reducer, job.options

@@ -8,19 +8,13 @@ from typing import IO, Any, Literal
 from amr._base.errors import InputError
 from amr._base.urls import is_web
 from amr._cli.arguments import CSV_OPTIONS, SCHEMA_OPTIONS, TEXT_OPTIONS
+from amr._formats.registry import FORMATS, format_of, options_of
 from amr._model import sources
 from amr._model.sources import FileSource
 from amr._storage.listing import list_files
-from amr._storage.opening import InputFile, compression_of, suffix_of
+from amr._storage.opening import InputFile, compression_of
 
 _SMALL = 4_000_000  # bytes
-_KINDS = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".parquet": "parquet",
-}
 
 
 def paths_of(given: dict[str, Any]) -> list[str]:
@@ -48,7 +42,7 @@ def files_of(given: dict[str, Any]) -> list[InputFile]:
 def kind_of(names: Iterable[str], given: dict[str, Any]) -> str:
     if "input" in given:
         return str(given["input"])
-    kinds = {_KINDS.get(suffix_of(name), "lines") for name in names}
+    kinds = {format_of(name) for name in names}
     if len(kinds) > 1:
         raise ValueError(f"the paths mix {' and '.join(sorted(kinds))}; choose one with --input")
     return kinds.pop()
@@ -56,25 +50,16 @@ def kind_of(names: Iterable[str], given: dict[str, Any]) -> str:
 
 def source_of(kind: str, given: dict[str, Any], **own: Any) -> FileSource:
     """`own` are options that hold unless a flag replaces them."""
-    flags = {name: given[name] for name in (*TEXT_OPTIONS, *CSV_OPTIONS) if name in given}
-    for name in flags:
-        flag = f"--{name.replace('_', '-')}"
-        if kind != "csv" and name in CSV_OPTIONS:
-            raise ValueError(f"{flag} is for CSV; add --input csv")
-        if kind == "parquet":
-            raise ValueError(f"{flag} is for text, not for Parquet")
-    if kind in ("lines", "files") and given.keys() & SCHEMA_OPTIONS:
-        raise ValueError("--type and --missing are for named fields; add --input csv or jsonl")
-    if "missing" in given:
-        if kind == "parquet":
-            raise ValueError("--missing is for text, not for Parquet")
-        flags["missing"] = given["missing"]
-    if types := dict([*own.pop("types", ()), *given.get("types", ())]):
-        flags["types"] = types
+    names = *TEXT_OPTIONS, *CSV_OPTIONS, *SCHEMA_OPTIONS
+    flags = {name: given[name] for name in names if name in given}
     if "follow" in given and paths_of(given) != ["-"]:  # a pipe is read as it comes in any case
-        if kind == "parquet":
-            raise ValueError("--follow is for text, not for Parquet")
         flags["follow"] = True
+    for name in sorted(flags.keys() - options_of(kind)):
+        flag = "--type" if name == "types" else f"--{name.replace('_', '-')}"
+        fitting = " or ".join(format for format in FORMATS if name in options_of(format))
+        raise ValueError(f"{flag} is not for {kind}; add --input {fitting}")
+    if "types" in flags or "types" in own:
+        flags["types"] = dict([*own.pop("types", ()), *flags.get("types", ())])
     source: FileSource = getattr(sources, kind)(inputs_of(given), **own | flags)
     return source
 

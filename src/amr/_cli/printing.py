@@ -3,12 +3,15 @@
 import asyncio
 import re
 from collections.abc import AsyncIterable
+from dataclasses import replace
 from typing import IO, Any
 
 from amr._base.waits import task_group
 from amr._cli.query import Pair, Query
-from amr._formats.writing import choose_format
-from amr._operators.writing import as_lines
+from amr._formats.registry import writer_for
+from amr._formats.writing import encoded
+from amr._operators.writing import as_text
+from amr._rows.shape import PAIRS
 from amr._stats.words import visible
 
 _BATCH = 10_000
@@ -16,20 +19,17 @@ _BATCH = 10_000
 
 class Lines:
     def __init__(self, query: Query, given: dict[str, Any], stdout: IO[bytes]) -> None:
-        self._question, self._stdout = query, stdout
-        self._format = choose_format(given.get("format", "tsv"), "", "keep_formulas" not in given)
-        self._heading = self._format.header.encode()
-        if given["command"] == "count" and self._format.name == "tsv":  # bare, as from `uniq -c`
-            self._format = self._format._replace(escape_formulas=False)
-        elif query.shape.columns:
-            self._heading = self._format.heading(query.shape.header)
+        self._shape, self._stdout = query.shape if query.shape.columns else PAIRS, stdout
+        format = given.get("format", "tsv")
+        bare = given["command"] == "count" and format == "tsv"  # as from `uniq -c`
+        writer = writer_for(format, "", not bare and "keep_formulas" not in given)
+        self._writer = replace(writer, of_pairs=self._shape.whole)
+        self._heading = b"" if bare else encoded(self._writer.heading(self._shape.header))
 
     def print(self, pairs: list[Pair], whole: bool = False) -> None:
-        query, format = self._question, self._format
-        if query.shape.columns:
-            text = format.rows(query.shape.header, query.rows(pairs))
-        else:
-            text = as_lines(format, [key for key, _ in pairs], [value for _, value in pairs])
+        shape, keys = self._shape, [key for key, _ in pairs]
+        rows = shape.rows(*shape.spread(keys, [value for _, value in pairs]))
+        text = as_text(self._writer, shape.header, keys, rows)
         text, self._heading = self._heading + text, b""
         if self._stdout.isatty():  # where only the format's own tabs and line ends may act
             text = re.sub(r"[^\t\n]+", lambda part: visible(part[0]), text.decode()).encode()

@@ -1,8 +1,12 @@
 """`amr.csv`. A line end inside quotes is no end of a record, which is what sets it apart."""
 
-from collections.abc import Iterator
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from decimal import Decimal
+from types import SimpleNamespace
 from typing import Any
 
 from amr._base.gauge import new_gauge
@@ -17,6 +21,7 @@ from amr._formats.names import as_named, no_column
 from amr._formats.records import Chunk, Failed, Origin, bad_record, fail, number_of
 from amr._formats.splits import Piece
 from amr._formats.text import tokeniser
+from amr._formats.writing import RowWriter
 from amr._kernel.pure import tokeniser as twin
 from amr._kernel.pure.tokeniser import (
     AFTER_ESCAPE,
@@ -28,8 +33,15 @@ from amr._kernel.pure.tokeniser import (
     SPANS_LINES,
     Dialect,
 )
+from amr._rows.shape import Row
+from amr._rows.text import cell, simpler
 from amr._storage.opening import InputFile
 from amr._storage.unreadable import Unreadable
+
+_TSV_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+_MISLEADING = re.compile(r"[,;|\t]|^[\s\ufeff]")  # like another delimiter, padding or a BOM
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NEGATIVE_NUMBER = re.compile(r"-(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 _BAD_QUOTE = (
     'a quote in this row is not closed, or text follows it; write one inside quotes as "", or '
@@ -236,3 +248,54 @@ def _header(top: Top, file: InputFile) -> Header | None:
         return read_header(top, file.name)
     except Unreadable as error:
         raise error.at(file.name, top.line + 1) from error.__cause__
+
+
+class CsvWriter(RowWriter):
+    name, suffixes, mark = "csv", (".csv",), ","
+
+    def heading(self, columns: Sequence[str]) -> str:
+        return self._table([columns], guarded=True) if columns else ""
+
+    def lines(self, columns: Sequence[str], rows: list[Row]) -> str:
+        return self._table((map(row.get, columns) for row in rows), guarded=len(columns) == 1)
+
+    def _table(self, rows: Iterable[Iterable[Any]], guarded: bool) -> str:
+        """Readers tell the dialect by the header or a lone column, so those are `guarded`."""
+        as_cell, lines = _safe_cell if self.escape_formulas else cell, list[str]()
+        out = SimpleNamespace(write=lines.append)
+        # It quotes a cell for the characters of its line end, so that must have both.
+        usual = csv.writer(out, delimiter=self.mark, lineterminator="\r\n")
+        quoting = csv.writer(out, usual.dialect, quoting=csv.QUOTE_ALL)
+        for row in rows:
+            cells = list(map(as_cell, row))
+            (quoting if guarded and any(map(_MISLEADING.search, cells)) else usual).writerow(cells)
+            if not "".join(cells).strip() and lines[-1][0] != '"':  # it would pass for a blank line
+                lines[-1] = f'"{cells[0]}"{lines[-1][len(cells[0]) :]}'
+        return "".join([line[:-2] + "\n" for line in lines])
+
+
+class TsvWriter(CsvWriter):
+    """Pairs have a line each and no header, as `cut`, `sort` and Hadoop expect."""
+
+    name, suffixes, mark = "tsv", (".tsv",), "\t"
+
+    def heading(self, columns: Sequence[str]) -> str:
+        return "" if self.of_pairs else super().heading(columns)
+
+    def lines(self, columns: Sequence[str], rows: list[Row]) -> str:
+        if not self.of_pairs:
+            return super().lines(columns, rows)
+        return "".join([f"{_escaped(row['key'])}\t{_escaped(row['value'])}\n" for row in rows])
+
+
+def _escaped(value: Any) -> str:
+    text = cell(value)
+    return text if text.isprintable() and "\\" not in text else text.translate(_TSV_ESCAPES)
+
+
+def _safe_cell(value: Any) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text. Numbers stay numbers."""
+    text = value if type(value) is str else cell(value)
+    if not text.startswith(_FORMULA_STARTS) or isinstance(simpler(value), (int, float, Decimal)):
+        return text
+    return text if _NEGATIVE_NUMBER.fullmatch(text) else f"'{text}"

@@ -15,8 +15,12 @@ from amr._formats.blocks import TextBlock
 from amr._formats.lines import LineReader
 from amr._formats.records import Chunk, Failed, bad_record, fail
 from amr._formats.text import tokeniser
+from amr._formats.writing import RowWriter
+from amr._rows.shape import Row
+from amr._rows.text import for_json
 
 _NO_RECORD: Any = object()
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 _DOCUMENT = "; if the file is one JSON document, such as an array, use amr.files and json.load"
 
@@ -143,3 +147,10 @@ def _explain(error: BaseException, line: str) -> str:
         problem = f"the line is not one whole JSON value ({error.msg}: column {error.colno})"
         return problem + _DOCUMENT * (line[0] in "[]" or line[-1] in "{[,")
     return str(error)
+
+
+class JsonWriter(RowWriter):
+    name, suffixes, needs_columns = "jsonl", (".jsonl", ".ndjson"), False
+
+    def lines(self, columns: Sequence[str], rows: list[Row]) -> str:
+        return "".join([f"{_encode(for_json(row))}\n" for row in rows])

@@ -1,13 +1,13 @@
 """`amr.parquet`, by way of pyarrow. A file is cut between its row groups."""
 
 import math
-from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import IO, Any, TypeVar
 
-from amr._base.errors import Halt, Place, brief
+from amr._base.errors import Error, Halt, Place, brief
 from amr._base.gauge import STOP, Gauge, count_read
 from amr._fields.columns import Columns
 from amr._fields.fields import Field
@@ -18,8 +18,11 @@ from amr._formats.lakes import refuse_logged_tables
 from amr._formats.names import as_named, no_column
 from amr._formats.records import Chunk, Failed, bad_record, fail
 from amr._formats.splits import Piece, whole
+from amr._formats.writing import Rows, RowWriter
+from amr._rows.arrow import check_arrow, schema_of, table_of
+from amr._rows.survey import Survey
 from amr._storage.fetching import fetch, opened
-from amr._storage.opening import InputFile, can_seek, reason
+from amr._storage.opening import InputFile, can_seek, compression_of, reason
 from amr._storage.unreadable import Unreadable
 
 T = TypeVar("T")
@@ -27,6 +30,12 @@ T = TypeVar("T")
 _BLOCK_BYTES = 2**20
 _ROWS = 2048  # at most, in a block that becomes dicts
 _ROWS_OF_COLUMNS = 65_536
+
+_GROUP_SIZE = 32 * 2**20
+_WIDE = 1000  # columns, beyond which a file's index can outgrow its rows
+_INDEX_ENTRY = 1024  # bytes for each column of each row group, held until the file is closed
+_ARRAY = 256  # bytes that an array takes beside its cells
+_CELL = 16  # bytes at most, for a cell that is empty
 
 
 @dataclass(slots=True)
@@ -290,3 +299,44 @@ def _exact(name: str | None, micros: Any, nanos: Any) -> Any:
             "1678 to 2261, and no type holds both; leave it out with columns="
         ) from None
     return nanos
+
+
+class ParquetWriter(RowWriter):
+    name, suffixes, typed = "parquet", (".parquet",), True
+
+    @classmethod
+    def check(cls, path: str) -> None:
+        if compression_of(path):
+            raise ValueError("Parquet is compressed within the file; end its name in .parquet")
+        check_arrow()
+
+    def write(self, file: IO[bytes], batches: Iterable[Rows], survey: Survey, room: int) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        schema = schema_of(survey)
+        width = sum(map(_width, schema.types))
+        most_rows = max(room // (_CELL * width), 1)
+        group_size = min(room, _GROUP_SIZE * (1 + width // _WIDE))
+        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+            tables, size, groups = [], 0, 1
+            for keys, rows in batches:
+                for at in range(0, len(rows), most_rows):
+                    if width > _WIDE and (groups + 1) * width * _INDEX_ENTRY > room:
+                        raise Error(
+                            f"the rows have {width:,} columns, too many for Parquet within "
+                            "memory=; raise that, put sparse fields in a dict, or write JSON lines"
+                        )
+                    part = slice(at, at + most_rows)
+                    tables.append(table := table_of(keys[part], rows[part], survey, schema))
+                    size += table.nbytes + width * _ARRAY
+                    if size >= group_size:
+                        writer.write_table(pa.concat_tables(tables))
+                        tables, size, groups = [], 0, groups + 1
+            if tables:
+                writer.write_table(pa.concat_tables(tables))
+
+
+def _width(kind: Any) -> int:
+    """How many columns Parquet makes of a type."""
+    return sum(_width(kind.field(at).type) for at in range(kind.num_fields)) or 1

@@ -7,6 +7,7 @@ from amr._base.machine import cores
 from amr._base.waits import has_gil
 from amr._fields.fields import By
 from amr._folds.fold import Fold
+from amr._formats.registry import options_of
 from amr._kernel.accumulators import accumulators_of, layout_of
 from amr._observers.events import Began, Event, Mishap, Observer, Spilled, Worked
 from amr._operators.task import Action, MapFeed, MapFiles, Reduce, ReduceAll, SurveyPiece
@@ -86,7 +87,7 @@ def _history(stage: Stage, workers: int, shares_gil: bool) -> History:
     names = [name_of(each) for each in (step.mapper, step.reducer) if each is not None]
     plain_mapper = step.mapper is not None and not is_async(step.mapper)
     plain_reducer = step.reducer is not None and not is_async(step.reducer)
-    has_fields = step.reading.format in ("csv", "jsonl", "parquet") and not step.reading.located
+    has_fields = "types" in options_of(step.reading.format) and not step.reading.located
     built_in = step.combiner is not None and all(
         accumulator.native for accumulator in accumulators_of(layout_of(step.combiner))
     )

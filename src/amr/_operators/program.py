@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from amr._base.functions import is_async
 from amr._fields.fields import Field
 from amr._folds.fold import Fold
-from amr._formats.writing import Format
+from amr._formats.writing import RowWriter
 from amr._kernel.codec import Codec
 from amr._model.retry import Retry
 from amr._model.sources import Reading
@@ -62,7 +62,7 @@ class Step(NamedTuple):
 class Program(NamedTuple):
     steps: list[Step]
     space: Space
-    format: Format | None = None
+    writer: RowWriter | None = None
     storage_options: StorageOptions = None
     notes_reads: bool = False  # for a checkpoint
 

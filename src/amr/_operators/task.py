@@ -115,8 +115,8 @@ class Write(NamedTuple):
 
     folder: str
     name: str  # that it will have in the end
-    shape: Shape | None  # of its rows, unless it holds pairs
-    survey: Survey | None  # of all files' rows, if the format needs one
+    shape: Shape
+    survey: Survey  # of all files' rows
 
 
 Action = (

@@ -2,13 +2,12 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from amr._base.errors import Halt, Place
 from amr._base.gauge import BYTES, RECORDS, STOP, Gauge
-from amr._formats.parquet_writing import write_parquet
-from amr._formats.writing import Format
+from amr._formats.writing import Rows, RowWriter, encoded
 from amr._kernel import kernel
 from amr._operators.errors import task_error
 from amr._operators.guard import Guard
@@ -40,25 +39,22 @@ def run_survey(task: Task, action: SurveyRows, guard: Guard) -> Outcome:
 
 
 def run_write(task: Task, target: Write, runtime: Runtime, guard: Guard) -> Outcome:
-    format, options = runtime.program.format, runtime.program.storage_options
-    assert format is not None
+    writer, options = runtime.program.writer, runtime.program.storage_options
+    assert writer is not None
     name = os.urandom(8).hex()  # each attempt has a file of its own
-    shape, survey = target.shape, target.survey or Survey()
-    batches = _batches(task, guard, shape is not None and shape.paired)
+    shape, columns = target.shape, list(target.survey.fields)
+    batches = _rows(shape, _batches(task, guard, shape.paired))
     with (
         writing(target.name),
         open_bytes(posixpath.join(target.folder, name), options, "wb") as raw,
         through_compression(raw, target.name, "wb") as file,
     ):
-        if shape is None:
-            texts = _pairs_as_text(format, batches, guard.gauge)
-        elif format.name != "parquet":
-            texts = _rows_as_text(format, _rows(shape, batches), list(survey.fields))
+        if writer.typed:
+            writer.write(file, batches, target.survey, runtime.program.space.table)
         else:
-            write_parquet(file, _rows(shape, batches), survey, runtime.program.space.table)
-            texts = iter(())
-        for text in texts:
-            file.write(text)
+            file.write(encoded(writer.heading(columns)))
+            for keys, rows in _one_by_one(batches, guard.gauge) if writer.line else batches:
+                file.write(as_text(writer, columns, keys, rows))
     guard.tally.keys = guard.gauge[RECORDS]
     return Outcome(guard.tally, [], name)
 
@@ -91,43 +87,28 @@ def _parts(merge: kernel.Merge, gauge: Gauge) -> Batches:
     yield keys, values
 
 
-def _rows(shape: Shape, batches: Batches) -> Iterator[tuple[Sequence[Any], list[Row]]]:
+def _rows(shape: Shape, batches: Batches) -> Iterator[Rows]:
     for batch in batches:
         keys, cells = shape.spread(*batch)
         if keys:
             yield keys, shape.rows(keys, cells)
 
 
-def _rows_as_text(format: Format, batches: Batches, columns: list[str]) -> Iterator[bytes]:
-    yield format.heading(columns)
+def _one_by_one(batches: Iterable[Rows], gauge: Gauge) -> Iterator[Rows]:
+    """For the user's function, which may be slow."""
     for keys, rows in batches:
-        yield _naming_the_key(format, lambda _, rows: format.rows(columns, rows), keys, rows)
-
-
-def _pairs_as_text(format: Format, batches: Batches, gauge: Gauge) -> Iterator[bytes]:
-    yield format.header.encode()
-    for keys, values in batches:
-        if format.line is None:
-            yield as_lines(format, keys, values)
-            continue
-        for key, value in zip(keys, values, strict=True):  # the user's function may be slow
+        for key, row in zip(keys, rows, strict=True):
             if gauge[STOP]:
                 raise Halt
-            yield as_lines(format, [key], [value])
+            yield [key], [row]
 
 
-def as_lines(format: Format, keys: Sequence[Any], values: Sequence[Any]) -> bytes:
-    return _naming_the_key(format, format.pairs, keys, values)
-
-
-def _naming_the_key(
-    format: Format, encode: Callable[[Any, Any], bytes], keys: Sequence[Any], values: Sequence[Any]
-) -> bytes:
-    """If the batch cannot be encoded, find the key at fault."""
+def as_text(writer: RowWriter, columns: list[str], keys: Sequence[Any], rows: list[Row]) -> bytes:
+    """If the rows cannot be written, it finds the key at fault."""
     try:
-        return encode(keys, values)
+        return encoded(writer.lines(columns, rows))
     except Exception as error:
         if len(keys) == 1:
-            raise task_error("format", format.line, error, Place(key=keys[0])) from error
-    pairs = zip(keys, values, strict=True)
-    return b"".join([_naming_the_key(format, encode, [key], [value]) for key, value in pairs])
+            raise task_error("format", writer.line, error, Place(key=keys[0])) from error
+    pairs = zip(keys, rows, strict=True)
+    return b"".join([as_text(writer, columns, [key], [row]) for key, row in pairs])

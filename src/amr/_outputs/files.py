@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -12,13 +13,13 @@ from amr._engine.inputs.planner import task_over
 from amr._engine.job import run_job
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
-from amr._formats.writing import Format
+from amr._formats.writing import RowWriter
 from amr._model.job import Job
 from amr._observers.ledger import Ledger
 from amr._operators.program import Program
 from amr._operators.task import Outcome, SurveyRows, Task, Write
 from amr._plan import Wanted, compile_plan, default_partitions
-from amr._rows.shape import Shape
+from amr._rows.shape import PAIRS, Shape
 from amr._rows.survey import Survey
 from amr._runs.runs import Run, key_ranges, total_size
 from amr._stats.stats import Stats
@@ -31,18 +32,19 @@ _LEAST_SURVEYED = 256 * 1024  # bytes that are worth a task
 
 class Files(Output):
     def __init__(
-        self, to: str, format: Format, shape: Shape, overwrite: bool, options: StorageOptions
+        self, to: str, writer: RowWriter, shape: Shape, overwrite: bool, options: StorageOptions
     ) -> None:
-        if format.line is not None and shape.key_columns is not None:
+        if writer.line is not None and shape.key_columns is not None:
             raise ValueError("a format function is given pairs, not rows; leave out key_columns")
-        has_rows = format.name == "parquet" or (shape.is_table and format.line is None)
-        self._to, self._format, self._shape = to, format, shape if has_rows else None
+        if writer.line is not None or not (writer.typed or shape.is_table):
+            writer, shape = replace(writer, of_pairs=True), PAIRS
+        self._to, self._writer, self._shape = to, writer, shape
         self._is_sharded = is_pattern(decoded(to))
         self._overwrite, self._options = overwrite, options
         self._written: dict[int, str] = {}
 
     def equip(self, program: Program) -> Program:
-        return program._replace(format=self._format, storage_options=self._options)
+        return program._replace(writer=self._writer, storage_options=self._options)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -59,18 +61,17 @@ class Files(Output):
             await in_thread(self._destination.clean)
 
     async def deliver(self, results: Partitions) -> None:
-        stage, destination, shape, survey = self.stage, self._destination, self._shape, None
-        runs = results.all_runs()
+        stage, destination, shape = self.stage, self._destination, self._shape
+        runs, survey = results.all_runs(), Survey(shape.header)
         if not self._is_sharded:
             files = [runs]
         elif stage.step.keyed:
             files = results.by_partition()
         else:
             files = _shares(runs, len(destination.names))
-        if shape is not None and self.workers.tallies[stage.number].yielded:
+        if self.workers.tallies[stage.number].yielded and not shape.whole:
             shape = shape._replace(several=True)
-        # Each line of JSON names its own columns.
-        surveyed = shape is not None and (self._format.name != "jsonl" or shape.repeats is None)
+        surveyed = (self._writer.needs_columns and not shape.whole) or shape.repeats is None
 
         async def accept(number: int, outcome: Outcome) -> None:
             self._written[number] = outcome.value
@@ -78,7 +79,7 @@ class Files(Output):
 
         size = total_size(runs) * (1 + surveyed)
         async with self.workers.events.phase(stage.number, "write", size=size):
-            if shape is not None and surveyed:
+            if surveyed:
                 shape, survey = await self._survey(shape, runs)
             tasks = [
                 task_over(
@@ -101,7 +102,7 @@ class Files(Output):
 
     def _survey_tasks(self, shape: Shape, runs: list[Run]) -> list[Task]:
         """In the order of their rows."""
-        stage, typed = self.stage, self._format.name == "parquet"
+        stage, typed = self.stage, self._writer.typed
         size = max(total_size(runs) // (2 * self.workers.size), _LEAST_SURVEYED)
         if not stage.step.keyed:
             shares = filter(None, _shares(runs, total_size(runs) // size + 1))

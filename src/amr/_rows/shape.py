@@ -20,6 +20,7 @@ class Shape(NamedTuple):
     several: bool = False  # whether a key's result is a list of rows
     paired: bool = False  # whether a join made that list, which it may have stored in parts
     key_columns: tuple[str, ...] | None = None  # as the user named them
+    whole: bool = False  # whether a value is one column, whatever it is
 
     def keyed(self, key_columns: Iterable[str] | None) -> Self:
         if key_columns is None:
@@ -56,6 +57,8 @@ class Shape(NamedTuple):
             keys = [key for key, rows in zip(keys, lists, strict=True) for _ in rows]
             values = [row for rows in lists for row in rows]
         name = value_name(self.by)
+        if self.whole:
+            return keys, [{name: value} for value in values]
         return keys, [value if type(value) is dict else cells_of(value, name) for value in values]
 
     def is_repeated(self, keys: Sequence[Any], cells: list[Row]) -> bool:
@@ -81,6 +84,9 @@ class Shape(NamedTuple):
             | named({name: item for name, item in row.items() if name not in dropped}, names)
             for key, row in pairs
         ]
+
+
+PAIRS = Shape(columns=("value",), whole=True)
 
 
 def value_name(by: Container[Any] | None) -> str:

@@ -16,6 +16,7 @@ from typing import Any
 from amr._base.unloaded import is_a
 
 _json = json.JSONEncoder(ensure_ascii=False).encode
+_AS_THEY_ARE = {type(None), str, int, bool}
 
 
 def cell(value: Any) -> str:
@@ -34,14 +35,15 @@ def cell(value: Any) -> str:
 def for_json(value: Any) -> Any:
     """The value in JSON's own types, all the way down."""
     value = simpler(value)
-    if value is None or type(value) in (str, int, bool):
+    if type(value) in _AS_THEY_ARE:
         return value
     if type(value) is float:
         return value if math.isfinite(value) else None
     if isinstance(value, (list, tuple)):
         return list(map(for_json, value))
     if isinstance(value, dict):
-        return {name: for_json(item) for name, item in named(value).items()}
+        items = (value if set(map(type, value)) == {str} else named(value)).items()
+        return {name: v if type(v) in _AS_THEY_ARE else for_json(v) for name, v in items}
     if isinstance(value, (date, time)):
         return value.isoformat()
     if isinstance(value, timedelta):
