@@ -9,10 +9,10 @@ from typing import Any
 from amr._base.urls import decoded
 from amr._base.waits import in_thread
 from amr._engine.driver import Driver
-from amr._engine.inputs.planner import task_over
 from amr._engine.job import run_job
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
+from amr._engine.scheduler import task_over
 from amr._formats.writing import RowWriter
 from amr._model.job import Job
 from amr._observers.ledger import Ledger
@@ -50,7 +50,7 @@ class Files(Output):
     async def transaction(self) -> AsyncIterator[None]:
         settings, step = self.stage.settings, self.stage.step
         count = step.partitions if step.keyed else settings.partitions
-        count = count or default_partitions(settings, self.workers.size)
+        count = count or default_partitions(settings, self.scheduler.size)
         self._destination = Destination(self._to, count, self._overwrite, self._options)
         try:
             await in_thread(self._destination.prepare)
@@ -69,7 +69,7 @@ class Files(Output):
             files = results.by_partition()
         else:
             files = _shares(runs, len(destination.names))
-        if self.workers.tallies[stage.number].yielded and not shape.whole:
+        if self.scheduler.tallies[stage.number].yielded and not shape.whole:
             shape = shape._replace(several=True)
         surveyed = (self._writer.needs_columns and not shape.whole) or shape.repeats is None
 
@@ -78,7 +78,7 @@ class Files(Output):
             self.delivered += outcome.tally.keys
 
         size = total_size(runs) * (1 + surveyed)
-        async with self.workers.events.phase(stage.number, "write", size=size):
+        async with self.scheduler.events.phase(stage.number, "write", size=size):
             if surveyed:
                 shape, survey = await self._survey(shape, runs)
             tasks = [
@@ -87,29 +87,29 @@ class Files(Output):
                 )
                 for name, runs in zip(destination.names, files, strict=True)
             ]
-            await self.workers.run(stage, tasks, accept)
+            await self.scheduler.run(stage, tasks, accept)
 
     async def _survey(self, shape: Shape, runs: list[Run]) -> tuple[Shape, Survey]:
         """The columns of all files, and whether the values repeat the key."""
         tasks = await in_thread(self._survey_tasks, shape, runs)
-        surveys = await self.workers.gather(self.stage, tasks)
+        surveys = await self.scheduler.gather(self.stage, tasks)
         if None in surveys:
             shape = shape._replace(repeats=False)
             tasks = await in_thread(self._survey_tasks, shape, runs)
-            surveys = await self.workers.gather(self.stage, [t._replace(size=0) for t in tasks])
+            surveys = await self.scheduler.gather(self.stage, [t._replace(size=0) for t in tasks])
         survey = await in_thread(reduce, Survey.absorb, surveys, Survey(shape.header))
         return shape, survey if survey.fields else Survey(["value"])  # other tools need a column
 
     def _survey_tasks(self, shape: Shape, runs: list[Run]) -> list[Task]:
         """In the order of their rows."""
         stage, typed = self.stage, self._writer.typed
-        size = max(total_size(runs) // (2 * self.workers.size), _LEAST_SURVEYED)
+        size = max(total_size(runs) // (2 * self.scheduler.size), _LEAST_SURVEYED)
         if not stage.step.keyed:
             shares = filter(None, _shares(runs, total_size(runs) // size + 1))
             return [task_over(stage, SurveyRows(shape, typed), stage.as_inputs(s)) for s in shares]
         tasks = [
             task_over(stage, SurveyRows(shape, typed, low, high), [within])
-            for within, low, high in key_ranges(self.workers.executor.as_one(runs), size)
+            for within, low, high in key_ranges(self.scheduler.executor.as_one(runs), size)
         ]
         # Neighbours share pages, which progress must count once.
         return [task._replace(size=total_size(runs) // len(tasks)) for task in tasks]
