@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
@@ -13,6 +14,7 @@ from string import ascii_lowercase
 ROOT = Path(os.environ.get("AMR_BENCH_DATA", Path(__file__).parent / "data"))
 FILE_PERCENTS = 30, 20, 15, 10, 10, 5, 5, 5
 USERS = 200_000
+HITS = 2_000_000
 
 
 @cache
@@ -43,6 +45,23 @@ def events(rng, scale):
         yield json.dumps({"user": f"u{user}", "ts": second, "url": url, "bytes": size})
 
 
+def hits(rng, scale):
+    """Three hours of an access log in the combined format. The shop's checkout is unwell."""
+    paths = ["/", "/search?q=tea", "/cart", "/checkout", "/static/app.js"]
+    agents = [
+        "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0",
+        "curl/8.4.0",
+    ]
+    for number in range(int(HITS * scale)):
+        time = datetime(2025, 1, 31, 9) + timedelta(hours=3 * number / (HITS * scale))
+        path, size = rng.choice(paths), int(rng.lognormvariate(8, 1))
+        status = rng.choices([200, 404, 503], [40, 2, 20 if path == "/checkout" else 1])[0]
+        yield (
+            f"192.0.2.{rng.randrange(1, 255)} - - [{time:%d/%b/%Y:%H:%M:%S} +0000] "
+            f'"GET {path} HTTP/1.1" {status} {size} "-" "{rng.choice(agents)}"'
+        )
+
+
 def sort_records(rng, scale):
     while True:
         yield rng.randbytes(49).hex()
@@ -57,6 +76,7 @@ SHAPES = {  # how to make lines, and how many there are at scale 1
     "text": (text, 2_000_000),
     "documents": (documents, 500_000),
     "events": (events, 1_000_000),
+    "hits": (hits, HITS),
     "sort_records": (sort_records, 1_500_000),
     "users": (users, USERS),
 }
