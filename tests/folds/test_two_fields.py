@@ -26,7 +26,7 @@ ROWS = [
         "y": None if n % 89 == 0 else Decimal(RNG.randrange(10**5) + n).scaleb(-2),
         "n": RNG.randrange(30),
         "day": date(2020, 1, 1) + timedelta(RNG.randrange(900)),
-        "who": RNG.choice([None, "ann", "bob", "cy"]),
+        "who": RNG.choice([None, "ida", "bob", "cy"]),
     }
     for n in range(6000)
 ]
