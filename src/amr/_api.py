@@ -10,6 +10,7 @@ from amr._folds.fold import Fold
 from amr._model.job import Job, Mapper, ReducerValues, SourceLike, Yields, as_job, shape_of
 from amr._model.options import Options
 from amr._model.result import Result
+from amr._model.sources import Source
 from amr._outputs.live import Live
 from amr._outputs.stream import Stream
 from amr._plan import Wanted, compile_plan
@@ -69,6 +70,10 @@ def stream(
 ) -> Stream[K, R]: ...
 @overload
 def stream(
+    source: Source, mapper: None = None, reducer: None = None, **options: Unpack[Options]
+) -> Stream[tuple[()], Any]: ...
+@overload
+def stream(
     source: SourceLike, mapper: Mapper[K, R], reducer: None = None, **options: Unpack[Options]
 ) -> Stream[K, R]: ...
 @overload
@@ -95,8 +100,9 @@ def stream(
 def stream(source: Any, mapper: Any = None, reducer: Any = None, **options: Any) -> Any:
     """A job's `(key, value)` results in key order, computed no faster than they are read.
 
-    With no reducer, the mapper's pairs in input order, as they come. Use it with `async with` if
-    you may `break`, so that the job has stopped when the block ends.
+    With no reducer, the mapper's pairs in input order, as they come; with no mapper either,
+    `((), record)`. Use it with `async with` if you may `break`, so that the job has stopped when
+    the block ends.
     """
     return Stream(compile_plan(as_job(source, mapper, reducer, options), Wanted.AS_READY))
 
@@ -114,7 +120,7 @@ async def write(
     storage_options: Mapping[str, Any] | None = None,
     **options: Unpack[Options],
 ) -> Stats:
-    """Write a job's results, or a `Result`, to a file, or to one for each `{partition}` in `to`.
+    """Write a job's results, a `Result` or a source's records to a file, or one per `{partition}`.
 
     One for each partition is faster, since workers write them at once. No file appears until all
     are complete, so a job that fails or is cancelled leaves what was there as it was.

@@ -284,3 +284,14 @@ async def test_a_very_wide_table_is_written_as_parquet_if_memory_allows(tmp_path
         await write(pairs, to=path, memory="8MB", workers=2)
     await write(pairs, to=path, memory="50MB", workers=2)
     assert await amr.run(amr.parquet(path, ["c1099"]), amr.by(), amr.Sum("c1099")) == {(): 1099}
+
+
+async def test_a_source_with_no_mapper_gives_its_records(executor, file, tmp_path):
+    rows = [{"n": str(n % 7), "key": f"k{n}"} for n in range(3000)]
+    source = amr.csv(file("n,key\n" + "".join(f"{r['n']},{r['key']}\n" for r in rows)))
+    for read, name in (amr.csv, "o.csv"), (amr.jsonl, "o.jsonl"), (amr.parquet, "o.parquet"):
+        await amr.write(source, to=tmp_path / name, executor=executor, split_size=5000)
+        assert await records_of(read(tmp_path / name)) == rows
+    assert [row async for _, row in amr.stream(source.batched(2), executor=executor)] == rows
+    await amr.write(amr.items("ab"), to=tmp_path / "texts.csv", executor=executor)
+    assert (tmp_path / "texts.csv").read_text() == "value\na\nb\n"

@@ -11,7 +11,7 @@ from collections.abc import (
     Iterator,
     Mapping,
 )
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
 
@@ -184,8 +184,10 @@ def _fields_of(jobs: Iterable[Job[Any, Any]]) -> tuple[tuple[Field, ...] | None,
 
 
 def as_job(source: Any, mapper: Any, reducer: Any, options: Mapping[str, Any]) -> Job[Any, Any]:
-    """The job that a verb's arguments describe."""
-    if isinstance(source, Job) and mapper is None and reducer is None:
+    """The job that a verb's arguments describe. A bare source is a job of its records."""
+    if isinstance(source, Source) and mapper is None and reducer is None:
+        source, mapper = replace(source, batch=None), By(())
+    elif isinstance(source, Job) and mapper is None and reducer is None:
         options = {**source.options, **options}
         source, mapper, reducer = source.source, source.mapper, source.reducer
     return Job(source, mapper, reducer, **options)
