@@ -75,7 +75,7 @@ def one_too_many(error: Error, max_errors: int) -> Halt:
 
 def check_some_succeeded(step: Step, tally: Tally, codec: Codec) -> None:
     """Whatever `max_errors` allows, nothing but failures must not pass for an empty result."""
-    if not tally.failures.count or (tally.keys if step.keyed else tally.pairs):
+    if not tally.failures.count or (tally.pairs if step.reducer is None else tally.keys):
         return
     what = "key" if tally.pairs or step.mapper is None else "record"
     errors = partial(tally.failures.unpack, codec)
