@@ -26,6 +26,8 @@ import amr
 from tests.support import rank
 
 RECORDS, BURST = 300, 6000
+LOGS = "lines", "jsonl"
+OTHER_SIDE = [("hot", 2.0), (3, 7.0), ("its own", 5.0), ("hot", 1.0)]
 
 CHOICES = {
     "verb": ["run", "stream", "unordered", "write", "shards", "live"],
@@ -39,6 +41,10 @@ CHOICES = {
     "executor": ["threads", "pool", "dask"],
     "memory": ["ample", "little"],
     "window": ["whole", "windows"],
+    "checkpoint": ["unsaved", "checkpoint"],
+    "sides": ["alone", "join"],
+    "values": ["unsorted", "sort_values"],
+    "follow": ["once", "follow"],
 }
 
 
@@ -51,6 +57,10 @@ class Case(NamedTuple):
     executor: str
     memory: str
     window: str
+    checkpoint: str
+    sides: str
+    values: str
+    follow: str
 
     @property
     def retries(self):
@@ -59,6 +69,17 @@ class Case(NamedTuple):
     @property
     def tolerant(self):
         return self.guard in ("max_errors", "all")
+
+
+def settled(case):
+    """Without the options that do not go with its other choices."""
+    if case.executor == "dask":
+        case = case._replace(checkpoint="unsaved")
+    if case.reducer not in ("plain", "async"):
+        case = case._replace(sides="alone", values="unsorted")
+    if case.verb != "live" or case.source not in LOGS or case.reducer == "fold":
+        case = case._replace(follow="once")  # the fold counts its finishes, as snapshots would add
+    return case
 
 
 def is_allowed(case):
@@ -74,18 +95,23 @@ def draw_cases():
     rng = random.Random(int(os.environ.get("AMR_TEST_SEED", 0)))
     drawn = [Case(*map(rng.choice, CHOICES.values())) for _ in range(1500)]
     drawn += [case._replace(mapper="by", reducer="agg") for case in drawn]
+    drawn += [case._replace(verb="live", follow="follow") for case in drawn if case.source in LOGS]
     pairs = {
         case: {
             pair
             for pair in combinations(zip(CHOICES, case, strict=True), 2)
             if pair[1] != ("executor", "dask") or pair[0][0] != "source"
         }
-        for case in filter(is_allowed, drawn)
+        for case in filter(is_allowed, map(settled, drawn))
     }
-    while pairs[best := max(pairs, key=lambda case: (len(pairs[case]), case.executor != "dask"))]:
-        yield best
+
+    def merit(case):
+        return len(pairs[case]), case.executor != "dask", case.checkpoint == "unsaved"
+
+    while pairs:
+        yield (best := max(pairs, key=merit))
         met = pairs[best]
-        pairs = {case: left - met for case, left in pairs.items()}
+        pairs = {case: rest for case, left in pairs.items() if (rest := left - met)}
 
 
 class Fails(Exception):
@@ -110,8 +136,9 @@ def pairs_of(case, token, count, n):
     if case.retries and n % 89 == 7 and token:
         fail_once(token, n)
     yield [None, math.nan, "bad", (1, "a")][n % 4], -1.0 if n % 4 == 2 else float(n)
-    for more in range(BURST if n == 150 else 0):
-        yield f"{more * 7919 % BURST:090}", float(more)
+    keys = BURST // 12 if case.reducer == "tree" else BURST  # each key costs a tree a call
+    for more in range(keys if n == 150 else 0):
+        yield f"{more * 7919 % keys:0{90 * BURST // keys}}", float(more)
         yield "hot", float(more)
         yield "hot", 0.5
 
@@ -156,10 +183,10 @@ async def async_mapper(case, token, record):
         yield pair
 
 
-def summary(case, token, count, key, values):
+def summary(case, token, count, key, *sides):
     count("keys")
     key = key[1] if case.window == "windows" else key
-    text = ",".join(map(repr, values))
+    text = "|".join(",".join(map(repr, values)) for values in sides)
     if case.tolerant and key == "bad":
         raise Fails
     if case.retries and key in ("hot", 3) and token:
@@ -167,8 +194,11 @@ def summary(case, token, count, key, values):
     return text
 
 
-async def async_summary(case, token, key, values):
-    return summary(case, token, amr.increment, key, [value async for value in values])
+async def async_summary(case, token, key, *sides):
+    lists = []
+    for values in sides:
+        lists.append([value async for value in values])
+    return summary(case, token, amr.increment, key, *lists)
 
 
 def joined(case, token, key, values):
@@ -229,7 +259,8 @@ def source_for(case, folder):
 
     def saved(name, lines, encode=bytes):
         (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(encode("".join(f"{line}\n" for line in lines).encode()))
+        if not (folder / name).exists():
+            (folder / name).write_bytes(encode("".join(f"{line}\n" for line in lines).encode()))
         return folder / name
 
     async def from_loop():
@@ -239,10 +270,11 @@ def source_for(case, folder):
     def parquet():
         arrow, writer = map(pytest.importorskip, ["pyarrow", "pyarrow.parquet"])
         texts = [row | {"x": str(row["x"])} for row in rows]  # a column has one type
-        writer.write_table(arrow.Table.from_pylist(texts), folder / "in", row_group_size=50)
+        if not (folder / "in").exists():
+            writer.write_table(arrow.Table.from_pylist(texts), folder / "in", row_group_size=50)
         return amr.parquet(folder / "in")
 
-    numbers = range(RECORDS)
+    numbers, follow = range(RECORDS), case.follow == "follow"
     rows = [row_of(case, n) for n in numbers]
     table = [",".join(rows[0]), *('{n},{time},{key},{x},"{note}"'.format(**row) for row in rows)]
     return {
@@ -251,11 +283,11 @@ def source_for(case, folder):
         "async": lambda: amr.items(from_loop()),
         "batched": lambda: amr.items(numbers).batched(1),
         "job": lambda: amr.Job(amr.items(numbers[::-1]), lambda n: [(n, 1)], amr.Sum()),
-        "lines": lambda: saved("in.txt", numbers),
+        "lines": lambda: amr.lines(saved("in.txt", numbers), follow=follow),
         "files": lambda: amr.files([saved(str(n), [n]) for n in numbers]),
         "gzip": lambda: saved("in.gz", numbers, gzip.compress),
         "open": lambda: io.BytesIO(saved("in.txt", numbers).read_bytes()),
-        "jsonl": lambda: amr.jsonl(saved("in.jsonl", map(json.dumps, rows))),
+        "jsonl": lambda: amr.jsonl(saved("in.jsonl", map(json.dumps, rows)), follow=follow),
         "csv": lambda: amr.csv(
             saved("day=1/in.csv", [*table, table[0], "Total,9"]),
             types={"note": lambda text: text, "day": int},
@@ -263,6 +295,10 @@ def source_for(case, folder):
         ),
         "parquet": parquet,
     }[case.source]()
+
+
+def sorted_if_asked(case, pairs):
+    return sorted(pairs, key=lambda it: rank(it[1])) if case.values == "sort_values" else pairs
 
 
 def sequential(case):
@@ -287,9 +323,12 @@ def sequential(case):
     if case.reducer == "none":
         return pairs, failed, counters, len(pairs)
     groups, results = {}, []
-    for key, value in pairs:
-        groups.setdefault(rank(key), (key, []))[1].append(value)
-    for _, (key, values) in sorted(groups.items(), key=lambda group: group[0]):
+    inputs = [pairs, OTHER_SIDE] if case.sides == "join" else [pairs]
+    for side, its_pairs in enumerate(inputs):
+        for key, value in sorted_if_asked(case, its_pairs):
+            groups.setdefault(rank(key), (key, [[] for _ in inputs]))[1][side].append(value)
+    for _, (key, sides) in sorted(groups.items(), key=lambda group: group[0]):
+        values = sides[0]
         if case.reducer in ("max", "agg"):
             result = max([value for value in values if not math.isnan(value)] or values)
             if case.reducer == "agg":
@@ -298,7 +337,7 @@ def sequential(case):
                 )
                 result = {"n": len(values), "max": result, "sum": sum(values), "p0": least}
         else:
-            result = attempt(lambda count, k=key, v=values: summary(case, None, count, k, v))
+            result = attempt(lambda count, k=key, v=sides: summary(case, None, count, k, *v))
         results += [] if result is None else [(key, result)]
         failed += [key] if result is None else []
     counters["keys"] *= case.reducer != "tree"
@@ -306,16 +345,28 @@ def sequential(case):
     return results, failed, +counters, len(pairs)
 
 
-async def carry_out(verb, job, folder):
+async def caught_up(view, expected):
+    """A followed file has no end, so this waits for the right answer, or gives the last."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(30):
+            while True:
+                result = await view.snapshot()
+                if result.stats.records == RECORDS and [*map(repr, result.items())] == expected:
+                    break
+                await asyncio.sleep(0.05)
+    return result
+
+
+async def carry_out(case, job, folder, expected):
     """The results as text, and the stats."""
-    if verb in ("write", "shards"):
+    if (verb := case.verb) in ("write", "shards"):
         to = folder / "out" / ("{partition}" if verb == "shards" else "0")
-        stats = await amr.write(job, to=to, format=lambda *pair: repr(pair))
+        stats = await amr.write(job, to=to, format=lambda *pair: repr(pair), overwrite=True)
         files = sorted(to.parent.iterdir(), key=lambda path: int(path.name))
         return [line for path in files for line in path.read_text().splitlines()], stats
     if verb == "live":
         async with amr.live(job) as view:
-            result = await view.result()
+            result = await (caught_up(view, expected) if case.follow == "follow" else view.result())
     elif verb == "run":
         result = await amr.run(job)
     else:
@@ -332,25 +383,43 @@ def culprit(case, error):
     return error.line - (2 if case.source == "csv" else 1)
 
 
-@pytest.mark.parametrize("case", list(draw_cases()), ids="-".join)
-def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
-    token = str(tmp_path)
-    job = amr.Job(
-        source_for(case, tmp_path),
-        mapper_for(case, token),
-        reducer_for(case, token),
-        executor=request.getfixturevalue(case.executor),
+def job_for(case, executor, folder):
+    token = str(folder)
+    source, mapper = source_for(case, folder), mapper_for(case, token)
+    own = {
+        "retries": int(case.retries),
+        "max_errors": 10 * case.tolerant,
+        "timeout": 60 if (case.guard, case.executor) == ("all", "pool") else None,
+        **({"split_size": 150} if case.memory == "little" else {}),
+    }
+    make = partial(amr.Job, source, mapper, **own)
+    if case.sides == "join":
+        make = partial(amr.join, make(), amr.Job(amr.items(OTHER_SIDE), lambda it: [it]), **own)
+    return make(
+        reducer=reducer_for(case, token),
+        checkpoint=amr.Checkpoint(folder / "saved") if case.checkpoint == "checkpoint" else None,
+        sort_values=case.values == "sort_values",
+        executor=executor,
         workers=2,
         partitions=3,
         window=amr.Window(100, lateness=50) if case.window == "windows" else None,
-        retries=int(case.retries),
-        max_errors=10 * case.tolerant,
-        timeout=60 if (case.guard, case.executor) == ("all", "pool") else None,
-        **({"memory": "60KB", "split_size": 150} if case.memory == "little" else {}),
+        memory="60KB" if case.memory == "little" else None,
     )
-    lines, stats = asyncio.run(carry_out(case.verb, job, tmp_path))
 
-    results, failed, counters, pairs = sequential(case)
+
+@pytest.mark.parametrize("case", list(draw_cases()), ids="-".join)
+def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
+    executor, answer = request.getfixturevalue(case.executor), sequential(case)
+    for _ in range(2 if case.checkpoint == "checkpoint" else 1):
+        job = job_for(case, executor, tmp_path)
+        lines, stats = asyncio.run(carry_out(case, job, tmp_path, list(map(repr, answer[0]))))
+        check(case, lines, stats, *answer)
+    is_saved = case.mapper == "async" or case.source in ("gzip", "csv", "parquet", *LOGS)
+    if case.checkpoint == "checkpoint" and is_saved and not case.tolerant and case.follow == "once":
+        assert stats.reused
+
+
+def check(case, lines, stats, results, failed, counters, pairs):
     in_order = case.verb not in ("unordered", "shards") or case.reducer == "none"
     arranged = list if in_order else sorted
     expected = arranged(map(repr, results))
@@ -362,6 +431,8 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
         if error.key is None:
             assert numbers_in(error.record) == [culprit(case, error)]
     assert stats.counters == counters
-    own = stats.stages[-1]
+    is_join = case.sides == "join"
+    own = stats.stages[-3 if is_join else -1]
     assert (own.records, own.pairs, own.late) == (RECORDS, pairs, 0)
-    assert own.keys == (0 if case.reducer == "none" else len(results))
+    if case.follow == "once":  # or else only the windows that have closed count
+        assert stats.stages[-1].keys == (0 if case.reducer == "none" else len(results))
