@@ -280,3 +280,50 @@ def test_following_ends_when_its_reader_does(tmp_path):
             assert process.wait(30) == 0
         finally:
             process.kill()
+
+
+def test_a_log_keeps_its_rotated_files_while_its_own_path_is_vacant(tmp_path, hasty):
+    hasty(1000)
+    (log := tmp_path / "app.log").touch()
+    source = amr.lines(tmp_path / "app*.log*", follow=True)
+    with closing(tail.Tail(source)) as reader:
+        read = list(reader)
+        log.write_text("a\n")
+        rotated = log.rename(tmp_path / "app-2024-01.log")
+        read += [*reader, *reader, *reader]
+        (tmp_path / "app-2024-01.log.gz").write_bytes(gzip.compress(rotated.read_bytes()))
+        rotated.unlink()
+        log.write_text("b\n")
+        read += [*reader, *reader]
+    assert [block.data for block in read] == [b"a\n", b"b\n"]
+
+
+@pytest.mark.parametrize("copy", ["app.old.log", "previous.log"])
+@pytest.mark.parametrize("lines", [1, 300])
+def test_copytruncate_to_one_fixed_name_that_matches(tmp_path, hasty, copy, lines):
+    hasty(1000)
+    (log := tmp_path / "app.log").touch()
+    written = []
+    with closing(tail.Tail(amr.lines(tmp_path / "*.log", follow=True))) as reader:
+        read = list(reader)
+        for _ in range(4):
+            written += (new := [f"line {len(written) + n}" for n in range(lines)])
+            log.write_text("".join(f"{line}\n" for line in new))
+            read += [*reader, *reader]
+            shutil.copy(log, tmp_path / copy)
+            read += [*reader, *reader]
+            log.write_text("")
+            read += [*reader, *reader]
+    assert b"".join(block.data for block in read).decode().splitlines() == written
+
+
+def test_a_rotated_file_that_is_first_seen_while_it_is_shredded_is_not_read(tmp_path, hasty):
+    hasty(1000)
+    (log := tmp_path / "app.log").touch()
+    with closing(tail.Tail(amr.lines(log, follow=True))) as reader:
+        read = list(reader)
+        log.rename(tmp_path / "app.1.log").write_bytes(random.Random(1).randbytes(4096))
+        (tmp_path / "app.1.log.gz").write_bytes(gzip.compress(b"a\n"))
+        log.write_text("b\n")
+        read += [*reader, *reader]
+    assert [block.data for block in read] == [b"a\n", b"b\n"]

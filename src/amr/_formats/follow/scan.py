@@ -12,6 +12,7 @@ Content cannot tell of a file that was written and rotated between two scans. Un
 pattern, it is read only if it turns up as the log rotates, with the log's name and a number.
 """
 
+import os
 import stat
 import time
 from collections import defaultdict
@@ -77,6 +78,7 @@ class _Scan:
             if not self._locate():
                 break
         self._known = {*logs.patterns, *(it.log for it in logs.cursors if it.role == "read")}
+        self._known |= {it.family for it in logs.cursors if it.path not in ("", it.family)}
         self._families: dict[str, list[Cursor]] = defaultdict(list)
         for cursor in logs.cursors:
             for name in {cursor.log, cursor.family}:
@@ -89,7 +91,9 @@ class _Scan:
         logs = self._logs
         known = {cursor.stamp[:2] for cursor in logs.cursors if cursor.stamp}
         times = {folder: time_of(folder) for folder, _ in logs.folders}
-        self._files, folders = list_files(logs.patterns, {it.log for it in logs.cursors}, known)
+        # A log has no file between a rename and its next line, yet others are still named after it.
+        names = {name for cursor in logs.cursors for name in (cursor.log, cursor.family)}
+        self._files, folders = list_files(logs.patterns, names, known)
         # Where a time is not known from before the listing, or is too recent, none will equal it.
         logs.folders = [(folder, times.get(folder) or -2) for folder in sorted(folders)]
         for identity, file in list(self._files.items()):
@@ -130,7 +134,7 @@ class _Scan:
         return has_news
 
     def _check(self, cursor: Cursor, file: Candidate | None) -> None:
-        logs, was_live = self._logs, cursor.is_live
+        logs, was_live, end = self._logs, cursor.is_live, cursor.end
         if file is None and cursor in logs.open:
             if not cursor.is_gone:
                 cursor.is_gone = True
@@ -146,7 +150,7 @@ class _Scan:
         if was_live and (file is None or file.path != cursor.path):
             logs.rotations[cursor.log] = Rotation(time.monotonic(), Outline())
         if file and cursor.stamp and cursor.is_settled:
-            _place(cursor, file)
+            _place(cursor, file, has_grown=file.path == cursor.path and cursor.end > end)
 
     def _still_has(self, cursor: Cursor, file: Candidate) -> bool:
         assert cursor.stamp
@@ -335,7 +339,7 @@ class _Scan:
     def _is_shredded(self, newcomer: _Newcomer) -> bool:
         """Whether a rotated file has been overwritten with what is no text."""
         file, outline, _ = newcomer
-        if file.stamp[:2] not in self._ousted:
+        if file.is_matched and file.stamp[:2] not in self._ousted:
             return False
         start = outline.marks[0][1]
         return (
@@ -377,11 +381,14 @@ class _Scan:
         logs.undecided = self._undecided
 
 
-def _place(cursor: Cursor, file: Candidate) -> None:
+def _place(cursor: Cursor, file: Candidate, has_grown: bool = False) -> None:
     if file.path != cursor.path or cursor.is_gone:
         cursor.path, cursor.is_gone = file.path, False
         cursor.touch()
-    if (file.is_matched or file.named_after) and file.family not in (cursor.log, cursor.family):
+    is_named = file.is_matched or file.named_after
+    # What was copied or moved to a fixed name, from a log that goes on, does not make that a log.
+    is_put_aside = not (file.named_after or has_grown) and os.path.lexists(cursor.log)
+    if is_named and not is_put_aside and file.family not in (cursor.log, cursor.family):
         cursor.log, cursor.family = file.log, file.family
 
 
