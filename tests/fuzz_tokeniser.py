@@ -127,7 +127,7 @@ def check_members(fast, rng, data):
 
 
 def check(seed):
-    from amr._kernel import compiled_tokeniser as fast
+    from amr._kernel.tokeniser import compiled as fast
 
     rng = random.Random(seed)
     data, dialect, width = make_case(rng)

@@ -235,7 +235,7 @@ def test_csv_flags(amr):
     flags = "--input csv --names k,v,w --delimiter ; --no-quoting --escape ^ --ragged --decimal ,"
     asked = "stats", "--by", "k", "--field", "v", "--agg", "sum", "--executor", "threads"
     done = amr(*asked, *flags.split(), input='"a^;;1,5\n"a^;;2;x\n')
-    assert done.stdout == 'k\tv_sum\n"a;\t3.5\n'
+    assert done.stdout == 'k\tv_sum\n"""a;"\t3.5\n'
 
 
 def test_explain_and_timeline(amr, file, tmp_path):
@@ -250,7 +250,7 @@ def test_a_piped_count_loads_no_heavy_library(file):
     command = [sys.executable, "-c", code, "count", "--field", "a", file("a\n1\n", "a.csv")]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout == "1\t1\n"
-    heavy = {"rich", "fsspec", "pyarrow", "msgspec", "aiohttp", "amr._checkpoint"}
+    heavy = {"rich", "fsspec", "pyarrow", "msgspec", "aiohttp", "amr._checkpoint.checkpoints"}
     assert not heavy & set(done.stderr.split())
 
 

@@ -139,8 +139,8 @@ def test_a_full_disk(tmp_path, place, options, message):
     (tmp_path / "in").write_text("a")
     code = f"""
         import asyncio, resource, amr
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-        job = amr.Job("in", lambda line: [(0, "x" * 1000)] * 200, lambda *_: 0, temp_dir="temp")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (240_000, 240_000))
+        job = amr.Job("in", lambda line: [(0, "x" * 1000)] * 250, lambda *_: 0, temp_dir="temp")
         try:
             asyncio.run(amr.write(job, to="out/a.tsv", executor="{place}", {options}))
         except amr.Error as error:

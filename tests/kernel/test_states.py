@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import amr
 from amr._base.errors import BadRecord
-from amr._kernel.accumulators import layout_of
+from amr._kernel.accumulators import accumulators_of, layout_of
 from amr._kernel.codec import Codec
 from amr._kernel.pure import kernel as twin
 from amr._runs.runs import Spool
@@ -26,11 +26,15 @@ def merged(kernel, fold, states):
         writer.add("k", state)
         writer.end_run(0)
     merge = kernel.Merge([run.pages for run in spool.runs], codec)
-    ((_, left),) = kernel.StateMerge(merge, layout_of(fold))
+    (left,) = [list(states) for _, states in kernel.StateMerge(merge, layout_of(fold))]
     try:
         return repr(fold.finish(reduce(fold.merge, left))), len(left)
     except (TypeError, OverflowError) as error:
         return type(error), len(left)
+
+
+def is_native(fold):
+    return all(each.native for each in accumulators_of(layout_of(fold)))
 
 
 def states_of(fold, parts):
@@ -46,7 +50,7 @@ def test_any_states(values, field, size):
     values = values if field is None else [{"x": value} for value in values]
     parts = [values[at : at + size] for at in range(0, len(values), size)]
     sound = {f"f{n}": fold for n, fold in enumerate(folds_of(field)) if states_of(fold, parts)}
-    native = {name: fold for name, fold in sound.items() if fold.add.native}
+    native = {name: fold for name, fold in sound.items() if is_native(fold)}
     for fold in *sound.values(), amr.Agg(**sound), amr.Agg(**native):
         states = states_of(fold, parts)
         assert merged(compiled, fold, states)[0] == merged(twin, fold, states)[0], fold
@@ -56,7 +60,7 @@ def test_any_states(values, field, size):
 def test_the_usual_states_need_no_python(sizes):
     rng = random.Random(sum(sizes))
     parts = [[{"x": rng.uniform(-9, 9)} for _ in range(size)] for size in sizes]
-    fold = amr.Agg(**{f"f{n}": f for n, f in enumerate(folds_of("x")) if f.add.native})
+    fold = amr.Agg(**{f"f{n}": f for n, f in enumerate(folds_of("x")) if is_native(f)})
     states = states_of(fold, parts)
     states = [[bytes(it) if type(it) is bytearray else it for it in row] for row in states]
     assert merged(compiled, fold, states) == (merged(twin, fold, states)[0], 1)

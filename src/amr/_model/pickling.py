@@ -51,3 +51,5 @@ def _reduce(thing: Any) -> tuple[Any, ...]:
 
 for _name, _kind in _PARTS.items():
     copyreg.pickle(stored_as(_name)(_kind), _reduce)
+    if issubclass(_kind, Error):  # Dask has tblib replace how every exception is pickled
+        _kind.__module__ = "amr"
