@@ -1,18 +1,74 @@
 """Arrow's record batches as the kernel's columns, or as dicts, whatever source they came from."""
 
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta, tzinfo
 from itertools import repeat
 from typing import Any
 
+from amr._base.errors import Place
 from amr._fields.columns import Column, Numbers, Text
-from amr._fields.fields import look_up
+from amr._fields.fields import Field, look_up
+from amr._formats.records import Chunk
 from amr._kernel import kernel
 
 # What these functions raise for a date beyond Python's, say, or a map whose keys repeat.
 NO_PYTHON_FORM = ValueError, OverflowError, KeyError, TypeError
 
+ROWS = 2048  # at most, in a block that becomes dicts
+ROWS_OF_COLUMNS = 65_536
+
 _STRINGS = "string", "large_string", "string_view"
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
+
+
+@dataclass(slots=True)
+class ArrowBlock:
+    batch: Any
+    path: str | None
+    first: int  # the number of its first row
+
+    @property
+    def size(self) -> int:
+        return int(self.batch.nbytes)
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    def part(self, start: int, stop: int | None) -> "ArrowBlock":
+        return replace(self, batch=self.batch[start:stop], first=self.first + start)
+
+    def place(self, index: int) -> Place:
+        return Place(self.path, self.first + index)
+
+    def chunk(self, records: list[Any], rows: Sequence[int]) -> Chunk:
+        return Chunk(records, self.path, rows, self.first)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pyarrow
+
+        arrays = list(map(_detached, self.batch.columns))
+        batch = pyarrow.RecordBatch.from_arrays(arrays, self.batch.schema.names)
+        return ArrowBlock, (batch, self.path, self.first)
+
+
+def _detached(array: Any) -> Any:
+    """A slice would take along all that it is a slice of, and codes their whole dictionary."""
+    import pyarrow.compute
+
+    kind = array.type
+    if not pyarrow.types.is_dictionary(kind) or len(array.dictionary) <= len(array):
+        return pyarrow.concat_arrays([array])
+    used = array.indices.unique().drop_null().sort()
+    codes = pyarrow.compute.index_in(array.indices, used).cast(kind.index_type)
+    values = array.dictionary.take(used)
+    return pyarrow.DictionaryArray.from_arrays(codes, values, ordered=kind.ordered)
+
+
+def needed_columns(names: Collection[str], fields: Sequence[Field]) -> list[str]:
+    """Those that hold the fields. If one is not there, all, so that the error can list them."""
+    needed = {field if field in names else str(field).partition(".")[0] for field in fields}
+    return [name for name in names if name in needed or not needed or not needed <= set(names)]
 
 
 def dicts_of(batch: Any) -> list[dict[str, Any]]:
@@ -102,7 +158,10 @@ def _zone(name: str) -> tzinfo | None:
 
 
 def _text(array: Any, valid: memoryview | None, codes: memoryview | None) -> Text:
-    array = array if array.type == "string" else array.cast("string")
+    import pyarrow
+
+    if array.type != "string":  # casting a slice takes as long as casting all before it
+        array = (pyarrow.concat_arrays([array]) if array.offset else array).cast("string")
     array.validate(full=True)  # that it is UTF-8
     offsets, data = array.buffers()[1:]
     edges = memoryview(offsets).cast("i")[array.offset :][: len(array) + 1]

@@ -3,15 +3,22 @@
 import math
 from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import IO, Any, TypeVar
 
-from amr._base.errors import Error, Halt, Place, brief
+from amr._base.errors import Error, Halt, brief
 from amr._base.gauge import STOP, Gauge, count_read
 from amr._fields.columns import Columns
 from amr._fields.fields import Field
-from amr._formats.arrow import NO_PYTHON_FORM, column_of, dicts_of
+from amr._formats.arrow import (
+    NO_PYTHON_FORM,
+    ROWS,
+    ROWS_OF_COLUMNS,
+    ArrowBlock,
+    column_of,
+    dicts_of,
+    needed_columns,
+)
 from amr._formats.base import Reader
 from amr._formats.folders import folder_columns, refuse_mixed
 from amr._formats.lakes import refuse_logged_tables
@@ -28,42 +35,12 @@ from amr._storage.unreadable import Unreadable
 T = TypeVar("T")
 
 _BLOCK_BYTES = 2**20
-_ROWS = 2048  # at most, in a block that becomes dicts
-_ROWS_OF_COLUMNS = 65_536
 
 _GROUP_SIZE = 32 * 2**20
 _WIDE = 1000  # columns, beyond which a file's index can outgrow its rows
 _INDEX_ENTRY = 1024  # bytes for each column of each row group, held until the file is closed
 _ARRAY = 256  # bytes that an array takes beside its cells
 _CELL = 16  # bytes at most, for a cell that is empty
-
-
-@dataclass(slots=True)
-class ArrowBlock:
-    batch: Any
-    path: str
-    first: int  # the number of its first row
-
-    @property
-    def size(self) -> int:
-        return int(self.batch.nbytes)
-
-    def __len__(self) -> int:
-        return len(self.batch)
-
-    def part(self, start: int, stop: int | None) -> "ArrowBlock":
-        return replace(self, batch=self.batch[start:stop], first=self.first + start)
-
-    def place(self, index: int) -> Place:
-        return Place(self.path, self.first + index)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        import pyarrow
-
-        # A slice would take along all that it is a slice of.
-        arrays = [pyarrow.concat_arrays([array]) for array in self.batch.columns]
-        batch = pyarrow.RecordBatch.from_arrays(arrays, schema=self.batch.schema)
-        return ArrowBlock, (batch, self.path, self.first)
 
 
 class ParquetReader(Reader[ArrowBlock]):
@@ -170,17 +147,13 @@ class ParquetReader(Reader[ArrowBlock]):
                 raise no_column(name, stored | folders)
             if own is not None and schema.get_field_index(own) < 0:
                 raise Unreadable(f"two columns are called {brief(name)}; pass columns= without it")
-        needed = [
-            field if field in names else str(field).partition(".")[0]
-            for field in (*fields, *dict(self.reading.types))
-        ]
-        if fields and set(needed) <= set(names) and not self.reading.located:
-            return {name: own for name, own in names.items() if name in needed}
-        return names  # also so that the error for a missing field can list them
+        if not fields or self.reading.located:
+            return names
+        return {it: names[it] for it in needed_columns(names, (*fields, *dict(self.reading.types)))}
 
     def records(self, block: ArrowBlock, failed: Failed) -> Chunk:
         try:
-            return Chunk(dicts_of(block.batch), block.path, range(len(block)), block.first)
+            return block.chunk(dicts_of(block.batch), range(len(block)))
         except NO_PYTHON_FORM:
             pass  # find the rows at fault
         records, lines = [], []
@@ -191,7 +164,7 @@ class ParquetReader(Reader[ArrowBlock]):
             except NO_PYTHON_FORM as error:
                 problem = f"a value has no Python form ({error}); leave it out with columns="
                 failed(bad_record(problem, block.place(row), None, error))
-        return Chunk(records, block.path, lines, block.first)
+        return block.chunk(records, lines)
 
     def named_columns(self, block: ArrowBlock, names: list[str]) -> Columns | None:
         batch = block.batch
@@ -267,7 +240,7 @@ def _batches(
 
     group, stored = tables[0].metadata.row_group(number), [*{*names.values()} - {None}]
     rows = _BLOCK_BYTES * group.num_rows // max(group.total_byte_size, 1)
-    rows = min(max(16 * rows, 1), _ROWS_OF_COLUMNS) if as_columns else min(max(rows, 1), _ROWS)
+    rows = min(max(16 * rows, 1), ROWS_OF_COLUMNS) if as_columns else min(max(rows, 1), ROWS)
     coarse, fine = tables[0].schema_arrow, tables[-1].schema_arrow
     int96 = [name for name in stored if coarse.field(name) != fine.field(name)]
     with _damage():

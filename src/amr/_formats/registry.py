@@ -34,8 +34,8 @@ WRITERS = {writer.name: writer for format in FORMATS.values() for writer in form
 
 
 def reader_for(reading: Reading) -> Reader[Any]:
-    """Objects are never in blocks, so any reader will do for them."""
-    return FORMATS.get(reading.format, FORMATS["lines"]).reader(reading)
+    """A table's blocks are as Parquet's. Objects are never in blocks, so any reader will do."""
+    return FORMATS.get(reading.format, FORMATS["parquet"]).reader(reading)
 
 
 def format_of(path: str) -> str:

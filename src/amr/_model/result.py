@@ -162,6 +162,10 @@ class Result(SortedMapping[K, R]):
         tables = [table_of(keys, rows, survey, schema) for keys, rows in self._rows(shape)]
         return pyarrow.concat_tables(tables or [schema.empty_table()])
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """So that Polars, DuckDB and the like can read it as a table."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
     def _rows(self, shape: Shape) -> Iterator[tuple[Sequence[Any], list[Row]]]:
         if shape.repeats is None:
             spread = (shape.spread(batch.keys, batch.values) for batch in self._batches)
