@@ -41,15 +41,15 @@ async def test_log_records_follow_the_callers_levels(local_executor, caplog):
     caplog.set_level(logging.INFO, "shop")
     await values(work, local_executor, [7])
     sale, of, failure, *many = caplog.records
-    assert (sale.msg, sale.args, sale.till, sale.funcName) == ("sale %d", (7,), 3, "work")
-    assert (of.getMessage(), repr(failure.exc_info[1])) == ("of range(0, 2)", "KeyError('price')")
-    assert [record.args[0] for record in many] == list(range(500))
+    assert (sale.getMessage(), sale.till, sale.funcName) == ("sale 7", 3, "work")
+    assert (of.getMessage(), failure.levelname) == ("of range(0, 2)", "ERROR")
+    assert [int(record.getMessage().split()[0]) for record in many] == list(range(500))
     assert '{}["price"]' in caplog.text
 
     caplog.clear()
     caplog.set_level(logging.NOTSET, "shop")
     await values(work, local_executor)
-    assert caplog.messages == ["no price"]
+    assert [message.splitlines()[0] for message in caplog.messages] == ["no price"]
 
 
 async def test_a_record_arrives_while_its_call_runs_and_outlives_the_worker(pool, caplog, tmp_path):
@@ -75,12 +75,13 @@ def test_a_worker_imports_little_and_logs_each_record_once(tmp_path):
         "    import logging\n"
         "    logging.basicConfig(format='worker %(message)s')\n"
         "    logging.getLogger('own').addHandler(logging.StreamHandler(sys.stdout))\n"
-        "    logging.getLogger('own').info('imported %s', sorted(slow))\n"
+        "    logging.getLogger('own.both').info('imported %s', sorted(slow))\n"
     )
     code = """
         import asyncio, logging, sys, amr, job
         assert not {"cloudpickle", "tblib"} & set(sys.modules)
         logging.basicConfig(format="caller %(message)s", level="INFO")
+        logging.getLogger("own.both").addHandler(logging.NullHandler())
         asyncio.run(amr.run(amr.items([1]), job.mapper, amr.Sum(), executor="processes", workers=1))
     """
     done = run_script(tmp_path, code)

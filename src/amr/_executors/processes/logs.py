@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -16,9 +17,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from amr._kernel.codec import Codec
 
 if TYPE_CHECKING:
-    from logging import Logger, LogRecord
+    from logging import Handler, LogRecord
 
 _PLAIN = str, int, float, bool, bytes, type(None)
+_SENT = "_amr_sent"
 
 
 class Levels(NamedTuple):
@@ -43,14 +45,13 @@ def deliver(message: bytearray, codec: Codec) -> None:
     """In the caller."""
     import logging
 
-    name, fields, was_handled = codec.unpack(message)
-    logger = logging.getLogger(name)
-    if logger.hasHandlers() or not was_handled:
-        logger.handle(logging.makeLogRecord(fields))
+    record = logging.makeLogRecord(codec.unpack(message))
+    logging.getLogger(record.name).handle(record)
 
 
 class Forwarder:
-    """In a worker: stands in for the handlers of every logger that has some in the caller."""
+    """In a worker: the queue of a `QueueHandler`, which replaces the handlers of every logger that
+    has some in the caller."""
 
     def __init__(self, send: Callable[[bytes], None]) -> None:
         self._send = send
@@ -58,14 +59,27 @@ class Forwarder:
         self._codec: Codec | None = None  # of the job that is listening
         self._lock = threading.RLock()  # user code may log from threads of its own
         self._pid = os.getpid()
-        _when_imported("logging", self._install)
+        _when_imported("logging", lambda: self.obey(self._levels))
 
     def obey(self, levels: Levels) -> None:
         before, self._levels = self._levels, levels
-        if logging := sys.modules.get("logging"):
-            for name, level in (dict.fromkeys(before.of_loggers, 0) | levels.of_loggers).items():
-                logging.getLogger(name).level = level
-            logging.disable(levels.disabled)  # which also clears each logger's cache of levels
+        if (logging := sys.modules.get("logging")) is None:
+            return
+        for name, level in (dict.fromkeys(before.of_loggers, 0) | levels.of_loggers).items():
+            logging.getLogger(name).level = level
+        logging.disable(levels.disabled)  # which also clears each logger's cache of levels
+        for name in before.handled - levels.handled:
+            logging.getLogger(name).handlers = []
+        for name in levels.handled:
+            logging.getLogger(name).handlers = [self._handler]
+
+    @cached_property
+    def _handler(self) -> "Handler":
+        from logging.handlers import QueueHandler
+
+        handler = QueueHandler(self)  # type: ignore[arg-type]
+        handler.addFilter(_is_new)
+        return handler
 
     @contextmanager
     def forwarding(self, codec: Codec) -> Iterator[None]:
@@ -76,61 +90,31 @@ class Forwarder:
             with self._lock:
                 self._codec = None
 
-    def _install(self, logging: ModuleType) -> None:
-        as_usual = logging.Logger.callHandlers
-
-        def call_handlers(logger: "Logger", record: "LogRecord") -> None:
-            if (codec := self._codec) is None or os.getpid() != self._pid:
-                as_usual(logger, record)
-                return
-            was_handled = self._handle_here(logger, record)
-            try:
-                message = codec.pack((logger.name, _fields(record, codec), was_handled))
-            except Exception:  # arguments that do not fit the format; no reason to fail a call
-                logging.Handler().handleError(record)
-                return
+    def put_nowait(self, record: "LogRecord") -> None:
+        if os.getpid() == self._pid:  # a process that user code forked must keep off the channel
             with self._lock:
-                if self._codec is codec:
-                    self._send(message)
-
-        logging.Logger.callHandlers = call_handlers
-        self.obey(self._levels)
-
-    def _handle_here(self, logger: "Logger | None", record: "LogRecord") -> bool:
-        """Call the handlers that only this process has, and say whether there are any."""
-        found = False
-        while logger is not None:
-            if logger.name not in self._levels.handled:
-                for handler in logger.handlers:
-                    found = True
-                    if record.levelno >= handler.level:
-                        handler.handle(record)
-            logger = logger.parent if logger.propagate else None
-        return found
+                if codec := self._codec:
+                    del vars(record)[_SENT]  # of the handler's copy
+                    fields = {name: _portable(it, codec) for name, it in vars(record).items()}
+                    self._send(codec.pack(fields))
+                    return
+        print(record.msg, file=sys.stderr)
 
 
-def _fields(record: "LogRecord", codec: Codec) -> dict[str, Any]:
-    """The record's attributes, with text in place of what cannot travel."""
-    import logging
-
-    fields = dict(vars(record))
-    if record.args and not all(type(one) in _PLAIN for one in (record.msg, *record.args)):
-        fields.update(msg=record.getMessage(), args=())
-    for name, value in fields.items():
-        try:
-            if type(value) not in _PLAIN:
-                codec.loads(codec.dumps(value))
-        except Exception:
-            if name == "exc_info":
-                fields.update(exc_info=None, exc_text=logging.Formatter().formatException(value))
-            elif name == "args":
-                fields.update(msg=record.getMessage(), args=())
-            else:
-                fields[name] = str(value)
-    return fields
+def _is_new(record: "LogRecord") -> bool:
+    """A record may meet the handler at several loggers, but the caller passes it to them all."""
+    return vars(record).setdefault(_SENT, mark := object()) is mark
 
 
-def _when_imported(name: str, then: Callable[[ModuleType], None]) -> None:
+def _portable(value: Any, codec: Codec) -> Any:
+    """Text stands in for an `extra` that cannot travel."""
+    try:
+        return value if type(value) in _PLAIN else codec.loads(codec.dumps(value))
+    except Exception:
+        return str(value)
+
+
+def _when_imported(name: str, then: Callable[[], None]) -> None:
     class Finder:
         def find_spec(self, wanted: str, *_: object) -> ModuleSpec | None:
             if wanted != name or self not in sys.meta_path:
@@ -143,12 +127,12 @@ def _when_imported(name: str, then: Callable[[ModuleType], None]) -> None:
             def execute_and_tell(module: ModuleType) -> None:
                 execute(module)
                 if module.__name__ == name:
-                    then(module)
+                    then()
 
             spec.loader.exec_module = execute_and_tell
             return spec  # type: ignore[no-any-return]
 
     if name in sys.modules:
-        then(sys.modules[name])
+        then()
     else:
         sys.meta_path.insert(0, Finder())
