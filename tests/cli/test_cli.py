@@ -139,12 +139,10 @@ def test_flags_for_what_cells_mean(amr, file):
     assert "the kinds are int, " in amr(*ask, "--type", "price", code=2).stderr
 
 
-def test_count_tells_a_missing_field_from_null(amr, file):
+def test_count_and_stats_take_a_missing_field_for_null(amr, file):
     usual = '{"v": "x"}\n' * 3000
     file(usual + '{"v": null}\n' + usual + '{"w": 1}\n' + usual, "a.jsonl")
-    asked = "count", "--field", "v", "a.jsonl", "--split-size", "9KB"
-    assert "a.jsonl, line 6002: there is no field 'v'" in amr(*asked, code=1).stderr
-    assert amr(*asked, "--max-errors", "1").stdout == "\t1\nx\t9000\n"
+    assert amr("count", "--field", "v", "a.jsonl", "--split-size=9KB").stdout == "\t2\nx\t9000\n"
     assert amr("stats", "--by", "v", "a.jsonl").stdout == "v\tcount\n\t2\nx\t9000\n"
 
 
@@ -155,7 +153,7 @@ def test_count_of_lines_and_of_combinations(amr, file):
     assert amr("count", "a.csv", "--field", "x,count", "--format", "csv").stdout == (
         "x,count,count_2\n'=a,b,2\n"
     )
-    assert amr("count", "a.csv", "--field", "lat,lon").stdout == "here\t1\nthere\t1\n"
+    assert amr("count", "a.csv", "--field", r"lat\,lon").stdout == "here\t1\nthere\t1\n"
 
 
 def test_each_file_may_spell_and_place_a_column_in_its_own_way(amr, file, tmp_path):
@@ -376,7 +374,7 @@ def test_on_a_terminal(file, columns):
     shown = on_terminal("count", "--field", "1", path, "--top", "3", columns=columns)
     assert "map" in shown and "\x1b[31m" not in shown
     *_, red, wide, long, summary = re.split(r"\x1b\[2K|\r\n", shown.strip())
-    assert re.fullmatch(r"\\x1b\[31mred +1,200  █+.?", red)
+    assert re.fullmatch(r"\\x1b\[31mred +1,200  █+.? *", red)
     assert red.count("█") // 2 == wide.count("█") and "…" in long
     assert max(map(len, [red, wide, long])) <= columns
     assert summary.startswith("1,801 records (15.2 kB) → 3 keys in ")
@@ -385,16 +383,23 @@ def test_on_a_terminal(file, columns):
 def test_rows_on_a_terminal(file):
     path = file("k,v\x07\na,1000.5\na,3\n\x1b[2J,\n", "a.csv")
     flags = "--by", "k", "--field", "v\x07", "--agg", "count,mean", "--no-progress"
-    assert on_terminal("stats", path, *flags, columns=45).splitlines()[:3] == [
-        r"k        v\x07_count              v\x07_mean",
+    shown = re.sub(r"\x1b\[\dm", "", on_terminal("stats", path, *flags, columns=45))
+    assert [line.rstrip() for line in shown.splitlines()[:3]] == [
+        r"k        v\x07_count               v\x07_mean",
         r"\x1b[2J            0",
-        r"a                  2  ██████████      501.75",
+        r"a                  2  ███████████      501.75",
     ]
 
 
-def test_a_narrow_key_leaves_its_room_to_a_wide_one(file):
-    shown = on_terminal("count", file("x" * 50 + " y"), "--field=1,2", "--top=1", columns=60)
-    assert "x" * 28 + "…  y      1  █" in shown
+def test_a_table_loses_no_text_and_no_digit(file):
+    path = file("k,v\n[bold]:smile:" + "x" * 50 + ",1234567\n", "a.csv")
+    shown = on_terminal("stats", path, "--by=k", "--field=v", "--no-progress", columns=20)
+    assert "[bold]" in shown and shown.count("x") == 51 and shown.count("1,234,567") == 3
+
+
+def test_a_long_result_on_a_terminal_is_lines(file):
+    shown = on_terminal("count", file("".join(f"\x07{n}\n" for n in range(1001))), columns=80)
+    assert shown.count("\t1\r\n") == 1001 and "\x07" not in shown
 
 
 def test_a_terminal_is_not_read_unless_asked():
@@ -458,11 +463,11 @@ def test_only_quantiles_with_no_end_are_sketched(file, flags):
 def test_following_on_a_terminal(file):
     path = file("".join(f"{n}\n" for n in range(100)))
     with terminal("count", path, "--follow", columns=40) as (process, shown):
-        assert "100 groups" in shown("(?s)100 records, 100 groups.*7h")
+        shown("100 records, 100 groups")
         with open(path, "a") as log:
             log.write("\x1b[31mred\n" * 2)
-        back, frame = shown("(?s)102 records.*101 groups.*7h").split("\x1b[?7l")[-2:]
-        assert back.endswith("\x1b[22A\r\x1b[J") and "\x1b[31m" not in frame
-        assert frame.startswith(r"\x1b[31mred  2  ███") and frame.count("\n") == 22
+        frame = shown("102 records, 101 groups").split("102 records")[0].split("\x1b[2K")[-1]
+        assert frame.startswith(r"\x1b[31mred  2  ███") and frame.count("\n") == 21
+        assert "\x1b[31m" not in frame
         process.send_signal(signal.SIGINT)
         assert "102 records" in shown() and process.wait() == 130

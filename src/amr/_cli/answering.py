@@ -9,7 +9,7 @@ from typing import IO, Any
 from amr._api import stream
 from amr._base.errors import Error
 from amr._cli.following import follow
-from amr._cli.printing import largest, print_all, printer_for
+from amr._cli.printing import Printer, largest, print_all
 from amr._cli.query import Query
 from amr._executors.dask.cluster import DaskExecutor
 from amr._formats.registry import WRITERS, writer_for
@@ -42,7 +42,7 @@ async def answer(
         if not printed:
             return await write_to(_files(query.shape, given), job)
         async with stream(job) as results:
-            await print_all(results, printer_for(query, given, stdout), eager)
+            await print_all(results, Printer(query, given, stdout), eager)
         return results.stats
 
 
@@ -51,7 +51,7 @@ async def _ranked(query: Query, given: dict[str, Any], stdout: IO[bytes] | None)
     async with stream(query.job) as results:
         pairs = await largest(results, query, given.get("top"))
     if stdout:
-        printer_for(query, given, stdout).print(pairs, whole=True)
+        Printer(query, given, stdout).print(pairs, whole=True)
     if files:
         await write_to(files, Job(items(pairs), lambda pair: [pair]))
     return results.stats

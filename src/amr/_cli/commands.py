@@ -77,7 +77,7 @@ def _load(path: str) -> dict[str, Any]:
         raise task_error("job file", None, error.with_traceback(frames), Place(path)) from error
 
 
-QUESTIONS = {
+QUERIES = {
     "count": grouping.count,
     "stats": grouping.stats,
     "wordcount": _wordcount,

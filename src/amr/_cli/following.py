@@ -1,7 +1,6 @@
 """`--follow`: results while the input grows."""
 
 import asyncio
-import os
 import select
 import time
 from dataclasses import replace
@@ -10,8 +9,8 @@ from typing import IO, Any
 from amr._api import live, stream
 from amr._base.waits import task_group
 from amr._cli import display
-from amr._cli.printing import Layout, Lines, print_all, shows_table
-from amr._cli.query import Query
+from amr._cli.printing import Printer, print_all, shows_table
+from amr._cli.query import Pair, Query
 from amr._model.job import as_job
 from amr._model.result import Result
 from amr._outputs.live import Live
@@ -36,9 +35,9 @@ async def follow(query: Query, given: dict[str, Any], stdout: IO[bytes]) -> Stat
         async with results, task_group() as group:
             watching = group.create_task(_until_unread(stdout))
             if on_screen and isinstance(results, Live):
-                await _show(results, _Screen(query, given, stdout))
+                await _show(results, query, given, stdout)
             else:
-                await print_all(results, Lines(query, given, stdout), eager=True)
+                await print_all(results, Printer(query, given, stdout), eager=True)
             watching.cancel()
     except asyncio.CancelledError:  # which is the usual end
         display.conclude(results.stats, time.perf_counter() - began, given)
@@ -55,41 +54,37 @@ async def _until_unread(stdout: IO[bytes]) -> None:
     raise BrokenPipeError
 
 
-class _Screen:
-    """A table that is drawn over the one before."""
+async def _show(
+    view: Live[Any, Any], query: Query, given: dict[str, Any], stdout: IO[bytes]
+) -> None:
+    import rich.live
+    from rich.console import Group
+    from rich.text import Text
 
-    def __init__(self, query: Query, given: dict[str, Any], terminal: IO[bytes]) -> None:
-        self._question, self._given, self._terminal = query, given, terminal
-        self._drawn: list[str] = []
+    from amr._cli.table import console_of, size_of, table_of
 
-    def draw(self, result: Result[Any, Any], is_last: bool = False) -> None:
-        room = max((os.get_terminal_size(self._terminal.fileno()).lines or 24) - 3, 1)
-        query, top = self._question, self._given.get("top")
-        pairs = list(result.items())
-        if query.is_series and not self._given.keys() & {"top", "sort"}:
-            pairs.reverse()
-        else:
-            windows = reversed(query.by_window(pairs))
-            pairs = [pair for some in windows for pair in query.largest(some, top or room)]
-        lines = Layout(query, self._given, self._terminal).lines(pairs[:room], True, True)
-        if not is_last:
-            stats = result.stats
-            counts = [counted(stats.records, "record"), counted(len(result), "group")]
-            lines.append(", ".join([*counts, *display.caveats(stats, self._given)]))
-        if lines != self._drawn:
-            # Lines must not wrap, or there would be more to go back over.
-            back = f"\x1b[{len(self._drawn)}A" if self._drawn else ""
-            frame = "".join(f"{line}\n" for line in lines)
-            self._terminal.write(f"{back}\r\x1b[J\x1b[?7l{frame}\x1b[?7h".encode())
-            self._terminal.flush()
-            self._drawn = lines
+    def draw(result: Result[Any, Any], caption: str | None = None) -> None:
+        width, height = screen.console.size = size_of(stdout)
+        table = table_of(query, _first(result, query, given, max(height - 3, 1)), width, cut=True)
+        screen.update(Group(table, Text(caption)) if caption else table, refresh=True)
+
+    screen = rich.live.Live(console=console_of(stdout), auto_refresh=False, redirect_stdout=False)
+    with screen:
+        async with task_group() as group:
+            ending = group.create_task(view.result())
+            while not ending.done():
+                began, result = time.perf_counter(), await view.snapshot()
+                counts = [counted(result.stats.records, "record"), counted(len(result), "group")]
+                draw(result, ", ".join([*counts, *display.caveats(result.stats, given)]))
+                pause = max(_PAUSE, 4 * (time.perf_counter() - began))
+                await asyncio.wait([ending], timeout=pause)
+        draw(ending.result())
 
 
-async def _show(view: Live[Any, Any], screen: _Screen) -> None:
-    async with task_group() as group:
-        ending = group.create_task(view.result())
-        while not ending.done():
-            began = time.perf_counter()
-            screen.draw(await view.snapshot())
-            await asyncio.wait([ending], timeout=max(_PAUSE, 4 * (time.perf_counter() - began)))
-    screen.draw(ending.result(), is_last=True)
+def _first(result: Result[Any, Any], query: Query, given: dict[str, Any], room: int) -> list[Pair]:
+    """The newest window comes first, and in it the largest groups."""
+    pairs = list(result.items())
+    if query.is_series and not given.keys() & {"top", "sort"}:
+        return pairs[::-1][:room]
+    windows, top = reversed(query.by_window(pairs)), given.get("top", room)
+    return [pair for some in windows for pair in query.largest(some, top)][:room]

@@ -15,7 +15,7 @@ from amr._base.errors import Error
 from amr._cli import display
 from amr._cli.answering import answer
 from amr._cli.arguments import JOB_OPTIONS, build_parser
-from amr._cli.commands import QUESTIONS
+from amr._cli.commands import QUERIES
 from amr._model.checkpoint import Checkpoint
 from amr._stats.stats import Stats, timeline_suffix
 
@@ -72,7 +72,7 @@ def _work(given: dict[str, Any], stdout: IO[bytes]) -> Awaitable[Stats]:
     if "checkpoint" in given:
         version = given.get("checkpoint_version", "")
         options["checkpoint"] = Checkpoint(given["checkpoint"], version=version)
-    return answer(QUESTIONS[given["command"]](given), options, given, stdout)
+    return answer(QUERIES[given["command"]](given), options, given, stdout)
 
 
 async def _until_terminated(work: Awaitable[Stats]) -> Stats:

@@ -1,6 +1,7 @@
 """Results to stdout: a table on a terminal, and otherwise lines in a format."""
 
 import asyncio
+import os
 import re
 from collections.abc import AsyncIterable
 from dataclasses import replace
@@ -15,11 +16,13 @@ from amr._rows.shape import PAIRS
 from amr._stats.words import visible
 
 _BATCH = 10_000
+_MOST_ROWS = 1000  # of a table, which is slow to lay out
 
 
-class Lines:
+class Printer:
     def __init__(self, query: Query, given: dict[str, Any], stdout: IO[bytes]) -> None:
         self._shape, self._stdout = query.shape if query.shape.columns else PAIRS, stdout
+        self._query, self._given = query, given
         format = given.get("format", "tsv")
         bare = given["command"] == "count" and format == "tsv"  # as from `uniq -c`
         writer = writer_for(format, "", not bare and "keep_formulas" not in given)
@@ -27,6 +30,11 @@ class Lines:
         self._heading = b"" if bare else encoded(self._writer.heading(self._shape.header))
 
     def print(self, pairs: list[Pair], whole: bool = False) -> None:
+        if whole and len(pairs) <= _MOST_ROWS and shows_table(self._given, self._stdout):
+            from amr._cli.table import print_table  # and with it rich, which a pipe does without
+
+            print_table(self._query, pairs, self._stdout, cut="top" in self._given)
+            return
         shape, keys = self._shape, [key for key, _ in pairs]
         rows = shape.rows(*shape.spread(keys, [value for _, value in pairs]))
         text = as_text(self._writer, shape.header, keys, rows)
@@ -37,37 +45,11 @@ class Lines:
         self._stdout.flush()
 
 
-class Layout:
-    def __init__(self, query: Query, given: dict[str, Any], stdout: IO[bytes]) -> None:
-        from amr._cli.table import TerminalTable  # and with it rich, which a pipe does without
-
-        shape = query.shape
-        heading = (shape.header, len(shape.key_names)) if shape.columns else (None, 1)
-        self._question, self._stdout, self._cut = query, stdout, "top" in given
-        self._table = TerminalTable(stdout, *heading)
-
-    def print(self, pairs: list[Pair], whole: bool = False) -> None:
-        """Bars need the `whole` table for their scale."""
-        lines = self.lines(pairs, whole, self._cut)
-        self._stdout.write("".join(f"{line}\n" for line in lines).encode())
-        self._stdout.flush()
-
-    def lines(self, pairs: list[Pair], bars: bool, cut: bool) -> list[str]:
-        if not self._question.shape.columns:
-            return self._table.lines(pairs, bars, cut)
-        rows = [list(row.values()) for row in self._question.rows(pairs)]
-        return self._table.lines(rows, bars, cut)
-
-
 def shows_table(given: dict[str, Any], stdout: IO[bytes]) -> bool:
-    return stdout.isatty() and "format" not in given
+    return stdout.isatty() and "format" not in given and os.getenv("TERM") != "dumb"
 
 
-def printer_for(query: Query, given: dict[str, Any], stdout: IO[bytes]) -> Lines | Layout:
-    return (Layout if shows_table(given, stdout) else Lines)(query, given, stdout)
-
-
-async def print_all(results: AsyncIterable[Pair], printer: Lines | Layout, eager: bool) -> None:
+async def print_all(results: AsyncIterable[Pair], printer: Printer, eager: bool) -> None:
     """If results come as they are ready, they do not wait for a batch to fill."""
     pairs: list[Pair] = []
     whole = not eager

@@ -5,58 +5,66 @@ import os
 from collections.abc import Sequence
 from typing import IO, Any
 
-from rich.cells import cell_len, set_cell_size
+from rich.bar import Bar
+from rich.console import Console, OverflowMethod
+from rich.table import Table
+from rich.text import Text
 
+from amr._cli.query import Pair, Query
 from amr._rows.text import cell
 from amr._stats.words import visible
 
-_EIGHTHS = " ▏▎▍▌▋▊▉"
-_GAP = "  "
-_SHORTEST_BAR, _LONGEST_BAR = 3, 60
-_NARROWEST = 8  # that text is cut to
+_LONGEST_BAR = 60
+_NARROWEST = 8  # that text is cut or folded to
 
 
-class TerminalTable:
-    """Aligned columns, of which the first `keys` hold text. It can be printed a batch at a time."""
+def console_of(terminal: IO[bytes]) -> Console:
+    text = open(terminal.fileno(), "w", encoding="utf-8", closefd=False)  # noqa: SIM115
+    return Console(file=text, width=size_of(terminal)[0])
 
-    def __init__(self, terminal: IO[bytes], header: Sequence[str] | None, keys: int) -> None:
-        self._width = os.get_terminal_size(terminal.fileno()).columns or 80
-        self._header, self._keys = header, keys
-        self._widths: dict[int, int] = {}
 
-    def lines(self, rows: Sequence[Sequence[Any]], bars: bool, cut: bool) -> list[str]:
-        """With `bars`, the first column of numbers has them. With `cut`, keys are made to fit."""
-        header, self._header = self._header, None
-        columns = list(zip(*rows, strict=True)) or [()] * len(header or ())
-        numeric = [at >= self._keys and _are_numbers(each) for at, each in enumerate(columns)]
-        texts = [
-            _figures(column) if numeric[at] else [_label(value, at) for value in column]
-            for at, column in enumerate(columns)
-        ]
-        if header:
-            texts = [[visible(name), *text] for name, text in zip(header, texts, strict=True)]
-        widths = self._measure(texts, cut)
-        for at, width in enumerate(widths):
-            fit = str.rjust if numeric[at] else _fit if cut and at < self._keys else _pad
-            texts[at] = [fit(text, width) for text in texts[at]]
-        room = min(self._width - 1 - sum(width + len(_GAP) for width in widths), _LONGEST_BAR)
-        if bars and any(numeric) and room >= _SHORTEST_BAR:
-            at = numeric.index(True)
-            room = min(room, _LONGEST_BAR // 3) if columns[at + 1 :] else room
-            texts.insert(at + 1, [" " * room] * bool(header) + _bars(columns[at], room))
-        return [_GAP.join(row).rstrip() for row in zip(*texts, strict=True)]
+def size_of(terminal: IO[bytes]) -> tuple[int, int]:
+    columns, lines = os.get_terminal_size(terminal.fileno())
+    return columns or 80, lines or 24
 
-    def _measure(self, texts: list[list[str]], cut: bool) -> list[int]:
-        widths = [max(map(cell_len, column)) for column in texts]
-        left = self._width - 1 - sum(widths[self._keys :]) - len(_GAP) * len(widths)
-        share = min(left, self._width // 2) if cut else self._width // 2
-        most = self._width  # narrow keys leave their room to the wide ones
-        while most > _NARROWEST and sum(min(w, most) for w in widths[: self._keys]) > share:
-            most -= 1
-        for at, width in enumerate(widths):
-            width = min(width, most) if at < self._keys else min(width, self._width)
-            self._widths[at] = max(self._widths.get(at, 0), width)
-        return [self._widths[at] for at in range(len(widths))]
+
+def table_of(query: Query, pairs: list[Pair], width: int, cut: bool) -> Table:
+    """The first column of numbers has bars. Long text is `cut` or folded, and numbers never are."""
+    is_rows = bool(query.shape.columns)
+    names, keys = (query.shape.header, len(query.shape.key_names)) if is_rows else (["", ""], 1)
+    rows = [list(row.values()) for row in query.rows(pairs)] if is_rows else pairs
+    table = Table(box=None, pad_edge=False, show_header=is_rows)
+    overflow: OverflowMethod = "ellipsis" if cut else "fold"
+    cells: list[list[Text | Bar]] = []
+    least, has_bars = 0, False
+    for at, name in enumerate(map(visible, names)):
+        column = [row[at] for row in rows]
+        if at < keys or not _are_numbers(column):
+            table.add_column(Text(name, no_wrap=cut), overflow=overflow)
+            cells.append([Text(_label(value, at), no_wrap=cut) for value in column])
+            least += _NARROWEST + 2
+            continue
+        figures = _figures(column)
+        table.add_column(Text(name), justify="right", no_wrap=True)
+        cells.append(list(map(Text, figures)))
+        least += max(map(len, [name, *figures])) + 2
+        if not has_bars:
+            lengths = [value if value is not None and 0 < value < 1e308 else 0 for value in column]
+            largest = max(lengths, default=0) or 1
+            table.add_column(max_width=_LONGEST_BAR // 3 if names[at + 1 :] else _LONGEST_BAR)
+            cells.append([Bar(1, 0, length / largest, color="cyan") for length in lengths])
+            least, has_bars = least + _NARROWEST + 2, True
+    table.width = least if least > width else None
+    for row in zip(*cells, strict=True):
+        table.add_row(*row)
+    return table
+
+
+def print_table(query: Query, pairs: list[Pair], terminal: IO[bytes], cut: bool) -> None:
+    console = console_of(terminal)
+    table = table_of(query, pairs, console.width, cut)
+    console.width = table.width or console.width  # what cannot fit, the terminal wraps
+    console.print(table)
 
 
 def _is_number(value: Any) -> bool:
@@ -88,24 +96,3 @@ def _label(value: Any, column: int) -> str:
         return visible(cell(value))
     except (TypeError, ValueError):
         return visible(repr(value))
-
-
-def _pad(text: str, width: int) -> str:
-    return text + " " * (width - cell_len(text))
-
-
-def _fit(text: str, width: int) -> str:
-    return set_cell_size(text, width - 1) + "…" if cell_len(text) > width else _pad(text, width)
-
-
-def _bars(column: Sequence[Any], room: int) -> list[str]:
-    lengths = [value if value is not None and 0 < value < 1e308 else 0 for value in column]
-    largest = max(lengths, default=0)
-    return [_bar(length / largest, room) if length else " " * room for length in lengths]
-
-
-def _bar(share: float, room: int) -> str:
-    whole, eighths = divmod(max(round(share * room * 8), 1), 8)
-    bar = ("█" * whole + _EIGHTHS[eighths]).rstrip()
-    coloured = bar if os.environ.get("NO_COLOR") else f"\x1b[36m{bar}\x1b[0m"
-    return coloured + " " * (room - len(bar))
