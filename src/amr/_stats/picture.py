@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator
 from html import escape
+from itertools import accumulate
 
-from amr._stats.history import CALLER, MARKS, History, Interval, all_bars, extent
+from amr._stats.history import CALLER, MARKS, History, Interval, Track, all_bars, extent
 from amr._stats.words import MEANINGS, describe, duration, lane_name, phase_name, visible
 
-_WIDTH, _LEFT, _RIGHT = 900, 84, 872
-_PHASES_TOP, _LANES_TOP = 40, 68
+_WIDTH, _LEFT, _RIGHT = 900, 116, 872
+_TOP, _HEADING, _GAP = 40, 28, 12
 _LETTER = 7  # pixels, about
+_NAME = 14  # letters of a function that fit in the margin
 _GREY, _INK = "#6b7280", "#1f2937"
 _COLOURS = {"map": "#3b76c4", "reduce": "#2a9273", "write": "#8660b8", "deliver": _GREY}
 # Each mark's colour, its outline, and its height in the lane, so that none hides another kind.
@@ -31,11 +33,20 @@ class _Picture:
         self._histories, self._tracks = histories, all_bars(histories)
         self._began, ended = extent(histories)
         self._span = max(ended - self._began, 1e-6)
-        workers = max((history.workers for history in histories), default=0)
-        has_caller = any(track.lane == CALLER for track in self._tracks)
-        self._lanes = range(CALLER if has_caller else 0, workers)
-        self._pitch = max(min(30, 640 // max(len(self._lanes), 1)), 2)
-        self._bottom = _LANES_TOP + self._pitch * len(self._lanes)
+        all_lanes = [self._lanes_of(history) for history in histories]
+        self._pitch = max(min(30, 640 // max(sum(map(len, all_lanes)), 1)), 2)
+        # Each stage has a band: its phases, and under them its lanes.
+        heights = (_HEADING + self._pitch * len(lanes) + _GAP for lanes in all_lanes)
+        *tops, end = accumulate(heights, initial=_TOP)
+        bands = zip(histories, tops, all_lanes, strict=True)
+        self._bands = {history.stage: (top, lanes) for history, top, lanes in bands}
+        self._bottom = end - _GAP
+
+    def _lanes_of(self, history: History) -> range:
+        """Among several stages, one that is all async calls has no lanes for workers."""
+        used = {track.lane for track in self._tracks if track.stage == history.stage}
+        workers = 0 if used == {CALLER} and self._histories[1:] else history.workers
+        return range(CALLER if CALLER in used else 0, workers)
 
     def elements(self, title: str) -> Iterator[str]:
         height = self._bottom + 52
@@ -48,15 +59,16 @@ class _Picture:
         yield _text(_LEFT, 24, title, 'font-size="14" font-weight="bold"')
         yield from self._axis()
         yield from self._phases()
-        for lane in self._lanes[:: math.ceil(14 / self._pitch)]:
-            middle = self._top(lane) + self._pitch / 2
-            yield _text(_LEFT - 8, middle + 3, lane_name(lane), 'text-anchor="end"')
+        for stage, (_, lanes) in self._bands.items():
+            for lane in lanes[:: math.ceil(14 / self._pitch)]:
+                middle = self._top(stage, lane) + self._pitch / 2
+                yield _text(_LEFT - 8, middle + 3, lane_name(lane), 'text-anchor="end"')
         for track, bars in sorted(self._tracks.items(), key=lambda item: item[0].kind in MARKS):
             if track.kind in MARKS:
-                yield from self._marks(track.lane, track.kind, bars)
+                yield from self._marks(track, bars)
             else:
                 yield f'<g fill="{_COLOURS.get(track.kind, _GREY)}">'
-                yield from (self._bar(track.lane, track.kind, bar) for bar in bars)
+                yield from (self._bar(track, bar) for bar in bars)
                 yield "</g>"
         yield from self._legend()
         yield "</svg>"
@@ -64,8 +76,9 @@ class _Picture:
     def _x(self, at: float) -> float:
         return _LEFT + (at - self._began) / self._span * (_RIGHT - _LEFT)
 
-    def _top(self, lane: int) -> int:
-        return _LANES_TOP + (lane - self._lanes.start) * self._pitch
+    def _top(self, stage: int, lane: int) -> int:
+        top, lanes = self._bands[stage]
+        return top + _HEADING + (lane - lanes.start) * self._pitch
 
     def _axis(self) -> Iterator[str]:
         units = (3600, "h"), (60, "min"), (1, "s")
@@ -74,27 +87,33 @@ class _Picture:
         step = next(n * power for n in (1, 2, 5, 10) if self._span / unit / (n * power) <= 10.01)
         for number in range(int(self._span / unit / step) + 1):
             x = self._x(self._began + number * step * unit)
-            yield f'<path d="M{x:.1f} {_LANES_TOP - 4}V{self._bottom + 2}" stroke="#e5e7eb"/>'
+            yield f'<path d="M{x:.1f} {_TOP + _HEADING - 4}V{self._bottom + 2}" stroke="#e5e7eb"/>'
             label = f"{number * step:,g} {name}"
             yield _text(x, self._bottom + 16, label, f'text-anchor="middle" fill="{_GREY}"')
 
     def _phases(self) -> Iterator[str]:
         for history in self._histories:
+            top, _ = self._bands[history.stage]
+            if self._histories[1:]:
+                name = history.functions.partition(", ")[0]
+                name = name if len(name) <= _NAME else f"{name[: _NAME - 1]}…"
+                yield _text(_LEFT - 8, top + 14, name, 'text-anchor="end" font-weight="bold"')
             for phase in history.phases:
                 left, right = self._x(phase.began), self._x(phase.ended)
                 name = phase_name(history, phase, len(self._histories))
                 timed = f"{name}, {duration(phase.seconds)}"
                 colour = f'fill="{_COLOURS.get(phase.name, _GREY)}" opacity=".22"'
-                shape = _rect(left, right - 1, _PHASES_TOP, 20, colour)
+                shape = _rect(left, right - 1, top, 20, colour)
                 yield _titled(shape, f"{timed}: {history.functions}")
                 for label in timed, name:
                     if len(label) * _LETTER + 6 < right - left:
-                        yield _text(left + 4, _PHASES_TOP + 14, label, 'pointer-events="none"')
+                        yield _text(left + 4, top + 14, label, 'pointer-events="none"')
                         break
 
-    def _bar(self, lane: int, kind: str, bar: Interval) -> str:
+    def _bar(self, track: Track, bar: Interval) -> str:
         """What is pale was not spent in the task. Merged tasks are as pale as they were idle."""
-        left, right, top = self._x(bar.began), self._x(bar.ended), self._top(lane)
+        stage, lane, kind = track
+        left, right, top = self._x(bar.began), self._x(bar.ended), self._top(stage, lane)
         height = self._pitch - max(self._pitch // 6, 1)
         share = 1 if lane == CALLER else min(bar.busy / max(bar.ended - bar.began, 1e-9), 1)
         if bar.times > 1:
@@ -106,8 +125,9 @@ class _Picture:
         shape += _rect(min(start, right) if shape else left, right, top, height)
         return _titled(shape, describe(kind, bar))
 
-    def _marks(self, lane: int, kind: str, bars: list[Interval]) -> Iterator[str]:
-        y = self._top(lane) + _SIGNS[kind][2] * self._pitch * 5 / 6
+    def _marks(self, track: Track, bars: list[Interval]) -> Iterator[str]:
+        stage, lane, kind = track
+        y = self._top(stage, lane) + _SIGNS[kind][2] * self._pitch * 5 / 6
         groups: list[Interval] = []  # those that would be drawn over each other are one
         for bar in bars:
             if groups and self._x(bar.began) - self._x((last := groups[-1]).began) < 10:

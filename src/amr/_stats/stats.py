@@ -31,6 +31,8 @@ class Stats:
     late: int = 0  # pairs that came for a window that had closed
     # What this run's calls counted: failed attempts are in, and reused calls out.
     spent: dict[str, float] = field(default_factory=dict)
+    upserted: int = 0  # rows that `amr.sync` wrote
+    deleted: int = 0
 
     if TYPE_CHECKING:
         _history: History | None = field(init=False)
@@ -116,12 +118,13 @@ class Progress:
     total_records: int | None
     total_bytes: int | None
     seconds: float  # since the phase began
-    in_flight: int = 0  # async calls
+    in_flight: int = 0  # async calls of this stage
     # As in `Stats`, for the whole job so far:
     reused: int = 0
     retried: int = 0
     failed: int = 0
     counters: dict[str, float] = field(default_factory=dict, hash=False)
+    function: str = ""  # the name of the phase's mapper or reducer
 
     @property
     def fraction(self) -> float | None:
