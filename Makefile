@@ -28,7 +28,7 @@ twin: $(VENV)/.test
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy src tests/typed.py examples/*.py
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.test

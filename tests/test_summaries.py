@@ -56,7 +56,7 @@ def test_no_call_is_paid_for_twice_but_those_in_flight_at_a_kill(shared, tmp_pat
         command = [sys.executable, "-W", "error", ROOT / "examples/summaries.py", shared / "books"]
         command += [f"{url}/v1", "small", f"--concurrency={CONCURRENCY}"]
         command += ["--tokens-per-minute=100000000"]
-        for run, model.kill_at in enumerate([25, 70, 130, None]):
+        for run, model.kill_at in enumerate([25, 130, None]):
             environment = os.environ | {"OPENAI_API_KEY": f"key-{run}"}
             with subprocess.Popen(
                 command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True

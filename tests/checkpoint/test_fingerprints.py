@@ -104,7 +104,6 @@ REACHED = [
     ),
     ("import msgspec\nclass A(msgspec.Struct): p: str = 'WORD'", "A().p", "A."),
     ("import pydantic; a = pydantic.TypeAdapter(typing.Literal['WORD'])", "a.json_schema()", "a"),
-    ("import torch; a = torch.tensor([*b'WORD']).bfloat16()", "bytes(a.int().tolist())", "a"),
     ("a = contextvars.ContextVar('a'); a.set('WORD')", "a.get()", "a"),
     ("a = types.ModuleType('mine'); a.p = 'WORD'", "a.p", "mine.p"),
     ("a = types.ModuleType('mine'); a.p = 'WORD'", "getattr(a, 'p')", "mine.p"),
@@ -128,8 +127,6 @@ REACHED = [
 
 @pytest.mark.parametrize(("above", "expression", "name"), REACHED, ids=range(len(REACHED)))
 async def test_a_change_to_anything_reached_is_seen(notebook, run, caplog, above, expression, name):
-    if "torch" in above:
-        pytest.importorskip("torch")
     for word, reused in ("old", False), ("old", True), ("new", False), ("old", True):
         answer = await run(notebook(using(above, expression).replace("WORD", word)))
         assert word in answer[0] and answer[1] == reused

@@ -260,11 +260,12 @@ def book_words(found):
 
 async def test_the_published_answers_for_the_books(executor, shared):
     run = partial(amr.run, amr.lines(shared / "books", located=True), book_words, executor=executor)
-    counts, index = await run(amr.Count()), await run(amr.Distinct())
+    both = await run(amr.Agg(n=amr.Count(), books=amr.Distinct()))
     expected = shared / "books-expected"
-    top = [f"{word}: {n}" for word, n in reversed(counts.top(10))]
+    top = [f"{word}: {it['n']}" for word, it in reversed(both.top(10, by="n"))]
     assert top == (expected / "top-ten.txt").read_text().splitlines()
-    assert (counts.stats.pairs, len(counts)) == (623_948, 22_107)
+    assert (both.stats.pairs, len(both)) == (623_948, 22_107)
+    index = {word: it["books"] for word, it in both.items()}
     last = sorted(index.items(), key=lambda entry: len(entry[1]))[-10:]
     tail = [f"{word}: {len(books)} {','.join(books)}" for word, books in last]
     assert tail == (expected / "index-tail.txt").read_text().splitlines()

@@ -20,7 +20,7 @@ SHAPES = {
         "sort_values=True",
     ),
     "a hot key, retried": ("yield 'hot', line", "lambda key, values: next(values)", "retries=1"),
-    "distinct keys": ("for part in range(8): yield (line[:8], part), 1", "amr.Sum()", ""),
+    "distinct keys": ("for part in range(3): yield (line[:48], part), 1", "amr.Sum()", ""),
     "growing states": ("yield line[:5], line", "amr.Distinct()", ""),
     "an expanding mapper": (
         "if line.startswith('00000000'): yield from ((n % 999, line) for n in range(300_000))",

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 import tracemalloc
@@ -21,7 +22,7 @@ from tests.support import (
     listed,
     records_of,
     reference,
-    run_script,
+    script,
     until,
     wait_until,
     words,
@@ -263,12 +264,19 @@ def test_workers_clean_up_after_a_caller_that_dies(dask, tmp_path):
         from benchmarks.local_cluster import stay_on_loopback
         stay_on_loopback()
         async def reducer(key, values):
-            os._exit(0)
+            print("reducing", flush=True)
+            await asyncio.Event().wait()
         executor = amr.DaskExecutor(distributed.Client("{dask.client.scheduler.address}"))
         asyncio.run(amr.run(amr.items("ab"), lambda text: [(0, text)], reducer, executor=executor))
     """
     path = os.pathsep.join([str(ROOT), *sys.path])
-    run_script(tmp_path, code, env=os.environ | {"PYTHONPATH": path, "TMPDIR": str(tmp_path)})
+    env = os.environ | {"PYTHONPATH": path, "TMPDIR": str(tmp_path)}
+    wait_until(lambda: not held(dask))
+    with subprocess.Popen(script(tmp_path, code), env=env, stdout=subprocess.PIPE) as caller:
+        try:
+            assert caller.stdout.readline() == b"reducing\n" and held(dask)
+        finally:
+            caller.kill()
     wait_until(lambda: not held(dask))
 
 

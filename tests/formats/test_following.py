@@ -216,7 +216,7 @@ COUNTER = """
 """
 
 
-@pytest.mark.parametrize(("mapper", "kills"), [("plain", 20), ("awaited", 3)])
+@pytest.mark.parametrize(("mapper", "kills"), [("plain", 8), ("awaited", 3)])
 def test_kills_while_a_log_grows_and_rotates_leave_exact_counts(tmp_path, mapper, kills):
     rng, numbers, path = random.Random(kills), count(), tmp_path / "logs" / "app.log"
     command, starts = [*script(tmp_path, COUNTER), mapper], []

@@ -25,11 +25,11 @@ def folder():
 
 def test_a_listing_of_more_than_a_thousand(pool, s3, store, folder):
     store.pipe(
-        {f"{folder}/{n % 2}/{n:04}.txt": f"{n}\n".encode() for n in range(1100)}, batch_size=16
+        {f"{folder}/{n % 2}/{n:04}.txt": f"{n}\n".encode() for n in range(1010)}, batch_size=16
     )
     store.pipe({f"{folder}/_SUCCESS": b"marker", f"{folder}/0/.crc": b"hidden"})
-    lines = asyncio.run(records_of(amr.lines(folder, storage_options=s3), executor=pool))
-    assert lines == [str(n) for start in (0, 1) for n in range(start, 1100, 2)]
+    files = asyncio.run(records_of(amr.files(folder, storage_options=s3), executor=pool))
+    assert [int(it.path[-8:-4]) for it in files] == [*range(0, 1010, 2), *range(1, 1010, 2)]
     some = amr.files(f"{folder}/*/000[12].txt", storage_options=s3)
     result = asyncio.run(amr.run(some, lambda f: [(f.path, f.open("rb").read())], listed))
     assert result == {f"{folder}/0/0002.txt": [b"2\n"], f"{folder}/1/0001.txt": [b"1\n"]}
