@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from amr._base.errors import brief
-from amr._folds.base import BuiltIn
+from amr._folds.base import BuiltIn, ending_of
 from amr._folds.fold import Fold
 from amr._folds.quantile import Quantile
 from amr._kernel.accumulators import Accumulator, Row, accumulators_of, layout_of
@@ -48,3 +48,15 @@ class Agg(BuiltIn[dict[str, Any]]):
 
 def _finish(parts: list[_Part], states: list[Any]) -> dict[str, Any]:
     return {name: finish(states[place]) for name, finish, place in parts}
+
+
+def endings_of(fold: Fold[Any]) -> tuple[list[str | None], list[str]]:
+    """How each accumulator is finished, where the kernel knows; and their names under `Agg`."""
+    finish = fold.finish
+    if not isinstance(layout_of(fold), Row):
+        return [ending_of(finish)], []
+    if not isinstance(finish, partial) or finish.func is not _finish:
+        return [None], []
+    parts: list[_Part] = finish.args[0]
+    endings = [ending_of(end) if place == at else None for at, (_, end, place) in enumerate(parts)]
+    return endings, [name for name, _, _ in parts]

@@ -64,11 +64,29 @@ class Listing(BuiltIn[Any], Generic[F]):
         def __call__(self, key: object, values: Iterable[Any]) -> Any: ...
 
 
+_ENDINGS: list[tuple[object, str]] = [(int, "whole")]
+
+
+def ends_as(ending: str) -> Callable[[T], T]:
+    """Marks a `finish` that the compiled kernel has under this name, in finish.pxi."""
+
+    def mark(finish: T) -> T:
+        _ENDINGS.append((finish, ending))
+        return finish
+
+    return mark
+
+
+def ending_of(finish: object) -> str | None:
+    return next((ending for known, ending in _ENDINGS if known is finish), None)
+
+
 def nothing() -> Any:
     """The state before the first value, for folds that have no natural zero."""
     return NotImplemented
 
 
+@ends_as("kept")
 def or_none(state: Any) -> Any:
     return None if state is NotImplemented else state
 

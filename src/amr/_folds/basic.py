@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Any, Generic, overload
 from amr._fields.fields import Field
 from amr._fields.numbers import divided, plus, rounded
 from amr._fields.ordering import by_instant
-from amr._folds.base import NO_FIELD, BuiltIn, F, Listing, Picking, list_or_none, nothing, or_none
+from amr._folds.base import (
+    NO_FIELD,
+    BuiltIn,
+    F,
+    Listing,
+    Picking,
+    ends_as,
+    list_or_none,
+    nothing,
+    or_none,
+)
 from amr._kernel.accumulators import Accumulator
 
 
@@ -51,10 +61,12 @@ def _plus(a: Any, b: Any) -> Any:
     return b if a is NotImplemented else a if b is NotImplemented else plus(a, b)
 
 
+@ends_as("total")
 def _total(total: Any) -> Any:
     return rounded(or_none(total))
 
 
+@ends_as("bare")
 def _or_zero(total: Any) -> Any:
     return 0 if total is NotImplemented else total
 
@@ -90,6 +102,7 @@ def _merge_means(a: _Mean, b: _Mean) -> _Mean:
     return (plus(a[0], b[0]), a[1] + b[1]) if a[1] and b[1] else a if a[1] else b
 
 
+@ends_as("mean")
 def _divide(state: _Mean) -> Any:
     return divided(*state) if state[1] else None
 

@@ -10,7 +10,7 @@ from amr._base.errors import brief
 from amr._fields.fields import Field, check_field
 from amr._fields.numbers import is_nan
 from amr._fields.ordering import Beats, better, by_instant, is_marker, rank_of
-from amr._folds.base import NO_FIELD, F, Listing, Picking, nothing, or_none
+from amr._folds.base import NO_FIELD, F, Listing, Picking, ends_as, nothing, or_none
 from amr._kernel.accumulators import Accumulator
 
 Key: TypeAlias = Field | Callable[[Any], Any] | None
@@ -79,6 +79,7 @@ def _rank_and_pick(key: Any, pick: Any, best: Any, value: Any) -> Any:
     return pick(best, (key(value), value))
 
 
+@ends_as("kept")
 def _unless_marker(best: Any) -> Any:
     return None if is_marker(best) else or_none(best)
 

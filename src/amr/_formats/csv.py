@@ -33,6 +33,7 @@ from amr._kernel.pure.tokeniser import (
     SPANS_LINES,
     Dialect,
 )
+from amr._rows.cells import Spelling
 from amr._rows.shape import Row
 from amr._rows.text import cell, simpler
 from amr._storage.opening import InputFile
@@ -259,6 +260,12 @@ class CsvWriter(RowWriter):
     def lines(self, columns: Sequence[str], rows: list[Row]) -> str:
         return self._table((map(row.get, columns) for row in rows), guarded=len(columns) == 1)
 
+    def spelling(self, columns: Sequence[str]) -> Spelling | None:
+        mark, formulas = self.mark.encode(), "".join(_FORMULA_STARTS) * self.escape_formulas
+        before, escapes = (b"", *[mark] * (len(columns) - 1)), {ord('"'): b'""'}
+        usual = Spelling(before, escapes, mark + b'"\r\n', formulas.encode())
+        return usual if len(columns) > 1 else None
+
     def _table(self, rows: Iterable[Iterable[Any]], guarded: bool) -> str:
         """Readers tell the dialect by the header or a lone column, so those are `guarded`."""
         as_cell, lines = _safe_cell if self.escape_formulas else cell, list[str]()
@@ -286,6 +293,11 @@ class TsvWriter(CsvWriter):
         if not self.of_pairs:
             return super().lines(columns, rows)
         return "".join([f"{_escaped(row['key'])}\t{_escaped(row['value'])}\n" for row in rows])
+
+    def spelling(self, columns: Sequence[str]) -> Spelling | None:
+        if not self.of_pairs:
+            return super().spelling(columns)
+        return Spelling((b"", b"\t"), {c: text.encode() for c, text in _TSV_ESCAPES.items()}, b"")
 
 
 def _escaped(value: Any) -> str:

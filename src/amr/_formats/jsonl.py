@@ -15,12 +15,14 @@ from amr._formats.blocks import TextBlock
 from amr._formats.lines import LineReader
 from amr._formats.records import Chunk, Failed, bad_record, fail
 from amr._formats.text import tokeniser
-from amr._formats.writing import RowWriter
+from amr._formats.writing import RowWriter, encoded
+from amr._rows.cells import Spelling
 from amr._rows.shape import Row
 from amr._rows.text import for_json
 
 _NO_RECORD: Any = object()
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_ESCAPES = {code: _encode(chr(code))[1:-1].encode() for code in [*range(32), *b'"\\']}
 
 _DOCUMENT = "; if the file is one JSON document, such as an array, use amr.files and json.load"
 
@@ -154,3 +156,7 @@ class JsonWriter(RowWriter):
 
     def lines(self, columns: Sequence[str], rows: list[Row]) -> str:
         return "".join([f"{_encode(for_json(row))}\n" for row in rows])
+
+    def spelling(self, columns: Sequence[str]) -> Spelling:
+        before = (f"{',' if at else '{'}{_encode(name)}:" for at, name in enumerate(columns))
+        return Spelling(tuple(map(encoded, before)), _ESCAPES, None, null=b"null", end=b"}\n")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import IO, Any, TypeVar
 
 from amr._base.errors import Error, Halt, brief
@@ -25,7 +25,7 @@ from amr._formats.lakes import refuse_logged_tables
 from amr._formats.names import as_named, no_column
 from amr._formats.records import Chunk, Failed, bad_record, fail
 from amr._formats.splits import Piece, whole
-from amr._formats.writing import Rows, RowWriter
+from amr._formats.writing import RowWriter
 from amr._rows.arrow import check_arrow, schema_of, table_of
 from amr._rows.survey import Survey
 from amr._storage.fetching import fetch, opened
@@ -283,7 +283,7 @@ class ParquetWriter(RowWriter):
             raise ValueError("Parquet is compressed within the file; end its name in .parquet")
         check_arrow()
 
-    def write(self, file: IO[bytes], batches: Iterable[Rows], survey: Survey, room: int) -> None:
+    def write(self, file: IO[bytes], batches: Iterable[Any], survey: Survey, room: int) -> None:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
@@ -291,21 +291,28 @@ class ParquetWriter(RowWriter):
         width = sum(map(_width, schema.types))
         most_rows = max(room // (_CELL * width), 1)
         group_size = min(room, _GROUP_SIZE * (1 + width // _WIDE))
+
+        def tables_of(batch: Any) -> Iterator[Any]:
+            if not isinstance(batch, tuple):
+                yield batch
+                return
+            for at in range(0, len(batch[0]), most_rows):
+                keys, rows = (each[at : at + most_rows] for each in batch)
+                yield table_of(keys, rows, survey, schema)
+
         with pq.ParquetWriter(file, schema, compression="zstd") as writer:
             tables, size, groups = [], 0, 1
-            for keys, rows in batches:
-                for at in range(0, len(rows), most_rows):
-                    if width > _WIDE and (groups + 1) * width * _INDEX_ENTRY > room:
-                        raise Error(
-                            f"the rows have {width:,} columns, too many for Parquet within "
-                            "memory=; raise that, put sparse fields in a dict, or write JSON lines"
-                        )
-                    part = slice(at, at + most_rows)
-                    tables.append(table := table_of(keys[part], rows[part], survey, schema))
-                    size += table.nbytes + width * _ARRAY
-                    if size >= group_size:
-                        writer.write_table(pa.concat_tables(tables))
-                        tables, size, groups = [], 0, groups + 1
+            for table in chain.from_iterable(map(tables_of, batches)):
+                if width > _WIDE and (groups + 1) * width * _INDEX_ENTRY > room:
+                    raise Error(
+                        f"the rows have {width:,} columns, too many for Parquet within memory=; "
+                        "raise that, put the sparse fields in one dict, or write JSON lines"
+                    )
+                tables.append(table)
+                size += table.nbytes + width * _ARRAY
+                if size >= group_size:
+                    writer.write_table(pa.concat_tables(tables))
+                    tables, size, groups = [], 0, groups + 1
             if tables:
                 writer.write_table(pa.concat_tables(tables))
 

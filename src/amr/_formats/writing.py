@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, ClassVar
 
+from amr._rows.cells import Spelling
 from amr._rows.shape import Row
 from amr._rows.survey import Survey
 
@@ -34,8 +35,12 @@ class RowWriter:
     def lines(self, columns: Sequence[str], rows: list[Row]) -> str:
         raise NotImplementedError
 
-    def write(self, file: IO[bytes], batches: Iterable[Rows], survey: Survey, room: int) -> None:
-        """It holds about `room` bytes of rows at most."""
+    def spelling(self, columns: Sequence[str]) -> Spelling | None:
+        """How the kernel can make the same lines."""
+        return None
+
+    def write(self, file: IO[bytes], batches: Iterable[Any], survey: Survey, room: int) -> None:
+        """Each batch is `Rows` or an Arrow table. It holds about `room` bytes of them at most."""
         raise NotImplementedError
 
 

@@ -3,7 +3,7 @@
 import os
 import warnings
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING or os.environ.get("AMR_KERNEL") == "python":
     from amr._kernel.pure import kernel
@@ -20,5 +20,6 @@ else:
     )
 
 KERNEL_NAME = "python" if ".pure." in kernel.__name__ else "compiled"
+compiled: Any = kernel if KERNEL_NAME == "compiled" else None  # for fast paths with no twin
 
-__all__ = ["KERNEL_NAME", "kernel"]
+__all__ = ["KERNEL_NAME", "compiled", "kernel"]

@@ -8,8 +8,9 @@ from typing import Any
 
 from amr._base.errors import Halt, Place
 from amr._base.gauge import CALL, RECORDS, STOP, new_gauge
+from amr._folds.agg import endings_of
 from amr._folds.fold import Fold
-from amr._kernel import kernel, messages
+from amr._kernel import compiled, kernel, messages
 from amr._operators.folding import FailedState, keys_and_states, reducer_for
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
@@ -60,9 +61,10 @@ class _Reduction:
         guard, reducer, answer = self._guard, self._reducer, self._writer.answer
         gauge, pending = guard.gauge, guard.pending
         merges = [merge_of(runs, guard.codec, gauge) for runs in self._sides]
-        leader, joined, number = merges[0], len(merges) > 1, 0
+        leader, joined = merges[0], len(merges) > 1
+        gauge[RECORDS] = 0  # it counts keys, the kernel's too
         group: Any
-        for group in groups(merges) if joined else keys_and_states(leader, guard.step.combiner):
+        for group in groups(merges) if joined else self._unfinished(leader):
             if gauge[STOP]:
                 raise Halt
             try:
@@ -74,12 +76,23 @@ class _Reduction:
                 else:
                     answer(leader, result)
             except BaseException as error:
-                self._recover(error, leader, group[0], number)
+                self._recover(error, leader, group[0], gauge[RECORDS])
             if pending:
                 guard.keep_counts()
-            gauge[RECORDS] = number = number + 1
-        guard.tally.keys = number - guard.tally.failures.count
+            gauge[RECORDS] += 1
+        guard.tally.keys = gauge[RECORDS] - guard.tally.failures.count
         guard.tally.reread = any(merge.restarts >= REREAD for merge in merges)
+
+    def _unfinished(self, merge: kernel.Merge) -> Any:
+        """Keys and their values, but for those whose results the kernel has written itself."""
+        fold = self._guard.step.combiner
+        left = keys_and_states(merge, fold)
+        if compiled is None or fold is None or left is merge:
+            return left
+        endings, names = endings_of(fold)
+        if None in endings:
+            return left
+        return compiled.Finisher(left, self._writer, endings, names, self._guard.gauge)
 
     def _timed(self, reducer: Callable[..., Any], *arguments: Any) -> Any:
         gauge = self._guard.gauge

@@ -2,7 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from amr._base.errors import Halt, Place
@@ -13,21 +14,67 @@ from amr._operators.errors import task_error
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
 from amr._operators.task import Outcome, SurveyRows, Task, Write
+from amr._rows.arrow import is_plain, schema_of, table_of_cells
+from amr._rows.cells import cells_for
 from amr._rows.shape import Row, Shape
 from amr._rows.survey import Survey
-from amr._runs.merging import merge_of, take
+from amr._runs.merging import BATCH_SIZE, merge_of
 from amr._storage.opening import open_bytes, through_compression
 from amr._storage.publishing import writing
 
-Batches = Iterable[tuple[Sequence[Any], Sequence[Any]]]  # keys, and their values or rows
+Batch = tuple[Sequence[Any], Sequence[Any]]  # keys and their values
 
 _PARTS_SIZE = 256 * 1024
+_TEXT_SIZE, _TABLE_SIZE = 128 * 1024, 2 * 2**20  # that the kernel makes at once
+_STREAK = 1000  # rows in the kernel, after which the one that it declines is taken to be rare
+
+
+class _Shortcut:
+    """The kernel's way to rows. `make` has it take some from a merge."""
+
+    def __init__(
+        self, shape: Shape, guard: Guard, make: Callable[[Any, kernel.Merge], tuple[int, Any]]
+    ) -> None:
+        self._shape, self._guard, self._make = shape, guard, make
+        self._cells: Any = None
+        self.columns: list[str] = []
+
+    def expect(self, columns: Iterable[str]) -> None:
+        if (columns := list(columns)) != self.columns:
+            self.columns = columns
+            self._cells = cells_for(self._shape, columns, self._guard.codec)
+
+    def batches(self, task: Task, low: bytes = b"", high: bytes | None = None) -> Iterator[Any]:
+        """What the kernel makes, and a `Batch` where it declines. It counts keys on the gauge."""
+        guard, gauge, size = self._guard, self._guard.gauge, 1
+        for runs in task.inputs:
+            merge = merge_of(runs, guard.codec, gauge, low, high)
+            if self._shape.paired and guard.step.keyed:
+                yield from _parts(merge, gauge)
+            while merge.peek() is not None:
+                start = gauge[RECORDS]
+                while self._cells and (made := self._make(self._cells, merge))[0]:
+                    yield made[1]
+                    gauge[RECORDS] += made[0]
+                size = 1 if gauge[RECORDS] - start >= _STREAK else min(2 * size, BATCH_SIZE)
+                keys, values, _ = merge.take(size)
+                yield keys, values
+                gauge[RECORDS] += len(keys)
+
+    def rows(self, task: Task) -> Iterator[Any]:
+        """The same, with `Rows` for each `Batch`."""
+        for batch in self.batches(task):
+            if not isinstance(batch, tuple):
+                yield batch
+            elif (spread := self._shape.spread(*batch))[0]:
+                yield spread[0], self._shape.rows(*spread)
 
 
 def run_survey(task: Task, action: SurveyRows, guard: Guard) -> Outcome:
     """Its value is `None` if the shape was taken to repeat the key, and does not."""
     shape, survey = action.shape, Survey()
-    for batch in _batches(task, guard, shape.paired, action.low, action.high):
+    shortcut = _Shortcut(shape, guard, lambda cells, merge: (cells.skip_alike(merge), None))
+    for batch in filter(None, shortcut.batches(task, action.low, action.high)):
         keys, cells = shape.spread(*batch)
         if shape.repeats is None and not shape.is_repeated(keys, cells):
             return Outcome(guard.tally, [], None)
@@ -35,6 +82,7 @@ def run_survey(task: Task, action: SurveyRows, guard: Guard) -> Outcome:
             survey.add_types(keys, shape.rows(keys, cells))
         else:
             survey.add_names(shape.rows(keys, cells))
+        shortcut.expect(survey.fields)
     return Outcome(guard.tally, [], survey)
 
 
@@ -42,38 +90,47 @@ def run_write(task: Task, target: Write, runtime: Runtime, guard: Guard) -> Outc
     writer, options = runtime.program.writer, runtime.program.storage_options
     assert writer is not None
     name = os.urandom(8).hex()  # each attempt has a file of its own
-    shape, columns = target.shape, list(target.survey.fields)
-    batches = _rows(shape, _batches(task, guard, shape.paired))
     with (
         writing(target.name),
         open_bytes(posixpath.join(target.folder, name), options, "wb") as raw,
         through_compression(raw, target.name, "wb") as file,
     ):
         if writer.typed:
-            writer.write(file, batches, target.survey, runtime.program.space.table)
+            room = runtime.program.space.table
+            writer.write(file, _tables(task, target, room, guard), target.survey, room)
         else:
-            file.write(encoded(writer.heading(columns)))
-            for keys, rows in _one_by_one(batches, guard.gauge) if writer.line else batches:
-                file.write(as_text(writer, columns, keys, rows))
+            file.write(encoded(writer.heading(list(target.survey.fields))))
+            for text in _texts(task, target, writer, guard):
+                file.write(text)
     guard.tally.keys = guard.gauge[RECORDS]
     return Outcome(guard.tally, [], name)
 
 
-def _batches(
-    task: Task, guard: Guard, in_parts: bool, low: bytes = b"", high: bytes | None = None
-) -> Batches:
-    """It counts their keys on the gauge."""
-    for runs in task.inputs:
-        merge = merge_of(runs, guard.codec, guard.gauge, low, high)
-        if in_parts and guard.step.keyed:
-            yield from _parts(merge, guard.gauge)
+def _tables(task: Task, target: Write, room: int, guard: Guard) -> Iterator[Any]:
+    schema, size = schema_of(target.survey), min(room // 8 + 1, _TABLE_SIZE)
+    shortcut = _Shortcut(target.shape, guard, partial(table_of_cells, schema, size))
+    if is_plain(schema):
+        shortcut.expect(schema.names)
+    return shortcut.rows(task)
+
+
+def _texts(task: Task, target: Write, writer: RowWriter, guard: Guard) -> Iterator[bytes]:
+    def lines(cells: Any, merge: kernel.Merge) -> Any:
+        return cells.lines(merge, spelling, _TEXT_SIZE) if spelling else (0, b"")
+
+    columns, shortcut = list(target.survey.fields), _Shortcut(target.shape, guard, lines)
+    spelling = None
+    for batch in shortcut.rows(task):
+        if isinstance(batch, bytes):
+            yield batch
             continue
-        while (batch := take(merge))[0]:
-            yield batch[0], batch[1]
-            guard.gauge[RECORDS] += len(batch[0])
+        for keys, rows in _one_by_one(batch, guard.gauge) if writer.line else [batch]:
+            yield as_text(writer, columns, keys, rows)
+        shortcut.expect(columns if writer.needs_columns else batch[1][-1])
+        spelling = writer.spelling(shortcut.columns)
 
 
-def _parts(merge: kernel.Merge, gauge: Gauge) -> Batches:
+def _parts(merge: kernel.Merge, gauge: Gauge) -> Iterator[Batch]:
     """A join's rows as they were stored, so that one key's need not all be in memory."""
     keys, values, start = [], [], gauge[BYTES]
     for key, parts in merge:
@@ -87,20 +144,12 @@ def _parts(merge: kernel.Merge, gauge: Gauge) -> Batches:
     yield keys, values
 
 
-def _rows(shape: Shape, batches: Batches) -> Iterator[Rows]:
-    for batch in batches:
-        keys, cells = shape.spread(*batch)
-        if keys:
-            yield keys, shape.rows(keys, cells)
-
-
-def _one_by_one(batches: Iterable[Rows], gauge: Gauge) -> Iterator[Rows]:
+def _one_by_one(batch: Rows, gauge: Gauge) -> Iterator[Rows]:
     """For the user's function, which may be slow."""
-    for keys, rows in batches:
-        for key, row in zip(keys, rows, strict=True):
-            if gauge[STOP]:
-                raise Halt
-            yield [key], [row]
+    for key, row in zip(*batch, strict=True):
+        if gauge[STOP]:
+            raise Halt
+        yield [key], [row]
 
 
 def as_text(writer: RowWriter, columns: list[str], keys: Sequence[Any], rows: list[Row]) -> bytes:

@@ -15,6 +15,7 @@ _MAX_FIELDS = 100  # dicts with more names than this are data, such as counts by
 _MAX_DIGITS = 38  # of a decimal that Polars, Spark and DuckDB can hold
 _QUOTIENT = 28  # digits, at which Python's own division rounds
 _LEAST_KEPT = 17  # of those, which is still more than a float has
+_PLAIN = {"null": "n", "bool": "b", "int64": "i", "double": "f", "string": "s"}
 _FIX = "or write JSON lines or CSV"
 
 
@@ -49,6 +50,26 @@ def table_of(keys: Sequence[Any], rows: Sequence[Row], survey: Survey, schema: A
                     raise Error(message, key=key) from error
             arrays.append(pa.array(values, kind))
     return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def is_plain(schema: Any) -> bool:
+    """Whether the kernel can fill all its columns."""
+    return all(str(kind) in _PLAIN for kind in schema.types)
+
+
+def table_of_cells(schema: Any, size: int, cells: Any, merge: Any) -> tuple[int, Any]:
+    """About `size` bytes of the next rows that the kernel takes, and how many they are."""
+    import pyarrow as pa
+
+    codes = "".join(_PLAIN[str(kind)] for kind in schema.types)
+    count, columns = cells.buffers(merge, codes.encode(), size)
+    if not count:
+        return 0, None
+    arrays = []
+    for kind, code, (valid, offsets, data) in zip(schema.types, codes, columns, strict=True):
+        buffers = list(map(pa.py_buffer, (valid, offsets, data) if code == "s" else (valid, data)))
+        arrays.append(pa.Array.from_buffers(kind, count, [None] if code == "n" else buffers))
+    return count, pa.Table.from_arrays(arrays, schema=schema)
 
 
 def _fitted(value: Any, kind: Any) -> Any:

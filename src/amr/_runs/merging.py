@@ -11,7 +11,7 @@ from amr._runs.runs import Run, Space, Spool, delete, files_of, read_pages
 _FAN_IN = 64
 _LEAST_ROOM = 5 * 2**20  # for a merge's pages, so that only large values narrow it
 HELD_IN_MEMORY = 256 * 1024
-_BATCH_SIZE = 512 * 1024
+BATCH_SIZE = 512 * 1024
 
 
 def merge_of(
@@ -22,7 +22,7 @@ def merge_of(
 
 
 def take(merge: kernel.Merge) -> tuple[list[Any], list[Any], list[int]]:
-    return merge.take(_BATCH_SIZE)
+    return merge.take(BATCH_SIZE)
 
 
 def merge_into_one(runs: list[Run], codec: Codec, gauge: Gauge, spool: Spool) -> None:

@@ -40,7 +40,7 @@ from libc.float cimport DBL_MIN
 from libc.math cimport copysign, fabs, frexp, isinf, isnan, ldexp, rint
 from libc.stdint cimport INT64_MIN, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, qsort, realloc, strtod
-from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr, strstr
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr, strlen, strstr
 
 import datetime as dates
 import decimal
@@ -87,3 +87,5 @@ include "instants.pxi"
 include "merge.pxi"
 include "combine.pxi"
 include "select.pxi"
+include "finish.pxi"
+include "results.pxi"

@@ -203,7 +203,7 @@ cdef object read_key(Span* span, int depth):
     return untracked(tuple(items))
 
 
-cdef inline object read_whole_key(Span* span, uint8_t flip):
+cdef inline int64_t read_whole_key(Span* span, uint8_t flip) except? -1 nogil:
     cdef int exponent = (read_byte(span) ^ flip) - 65, shift = 56, byte = 1
     cdef uint64_t bits = <uint64_t>1 << 63
     while byte & 1 and shift >= 0:
