@@ -1,1 +1,3 @@
-"""The command line: arguments, printing and exit codes."""
+"""The command line. `arguments` parses the flags, `commands` makes a `Query` of them, and
+`answering` runs its job, to files or to `printing`. `main` turns the outcome into an exit code.
+"""

@@ -48,10 +48,10 @@ class Query:
             values = [row[column] for row in self.rows(pairs)]
         ranks = values if set(map(type, values)) == {int} else list(map(_magnitude, values))
         try:
-            places = heapq.nlargest(n or len(pairs), range(len(pairs)), key=ranks.__getitem__)
+            indexes = heapq.nlargest(n or len(pairs), range(len(pairs)), key=ranks.__getitem__)
         except TypeError as error:
             raise Error(f"--top needs values that can be compared: {error}") from None
-        return [pairs[at] for at in places]
+        return [pairs[at] for at in indexes]
 
 
 def is_sketched(given: dict[str, Any]) -> bool:

@@ -1,1 +1,4 @@
-"""Places to run a task: one small protocol, and one file for each place."""
+"""Where tasks run. `executor.py` is the protocol that the scheduler calls. Plain functions run on
+`threads`, in `processes/` or on `dask/`; async ones run on the caller's `loop/`, which also drives
+a `tree/`.
+"""

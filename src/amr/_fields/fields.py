@@ -1,9 +1,8 @@
 """Fields: naming a part of a record, and grouping by it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields as dataclass_fields
 from dataclasses import is_dataclass
-from functools import partial
 from itertools import islice
 from types import BuiltinMethodType
 from typing import Any, TypeAlias
@@ -25,11 +24,6 @@ def check_field(field: object, role: str = "a field") -> Field:
             f"not {brief(field)}"
         )
     return field
-
-
-def getter(field: Field) -> Callable[[Any], Any]:
-    """A function from a record to its field, or to `None` if it has none."""
-    return partial(look_up, check_field(field))
 
 
 def look_up(field: Field, record: Any, absent: Any = None) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from amr._base.errors import Error, InputError, TaskError
 from amr._kernel import kernel
 from amr._kernel.picklers import OWN, _new, stored_as, stored_name
-from amr._model.result import Batch, Result, SortedMapping
+from amr._model.result import Result, ResultBatch, SortedMapping
 from amr._rows.shape import Shape
 from amr._stats.history import History, Interval, Intervals, Phase, Track
 from amr._stats.stats import Stats
@@ -32,7 +32,7 @@ def make(name: str, *arguments: Any) -> Any:
     (batches, shape), mapping = arguments, kind.__new__(kind)
     SortedMapping.__init__(mapping, kernel.encode_key)
     for batch in batches:
-        mapping._extend(Batch(*batch))
+        mapping._extend(ResultBatch(*batch))
     if shape is not None:
         mapping._shape = Shape(**shape)
     return mapping

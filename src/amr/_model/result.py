@@ -21,7 +21,7 @@ K = TypeVar("K")
 R = TypeVar("R")
 
 
-class Batch(NamedTuple):
+class ResultBatch(NamedTuple):
     """Results on their way to the caller."""
 
     keys: tuple[Any, ...]  # the garbage collector learns to pass over a tuple of plain things
@@ -38,7 +38,7 @@ class SortedMapping(Mapping[K, R]):
 
     def __init__(self, encode: Callable[[object], bytes]) -> None:
         self._encode = encode
-        self._batches: list[Batch] = []
+        self._batches: list[ResultBatch] = []
         self._length = 0
         self._index: dict[K, R] = {}
         self._searches = 0
@@ -63,7 +63,7 @@ class SortedMapping(Mapping[K, R]):
                 return cast(R, values[at])
         raise KeyError(key)
 
-    def _extend(self, batch: Batch) -> None:
+    def _extend(self, batch: ResultBatch) -> None:
         if batch.keys:
             self._batches.append(batch)
             self._length += len(batch.keys)
@@ -186,7 +186,7 @@ class Result(SortedMapping[K, R]):
         for batch in self._batches:
             rows = sorted(zip(*batch, strict=True), key=itemgetter(2))
             for partition, group in groupby(rows, key=itemgetter(2)):
-                parts[partition]._extend(Batch(*zip(*group, strict=True)))
+                parts[partition]._extend(ResultBatch(*zip(*group, strict=True)))
         return tuple(parts)
 
     def batched(self, n: int) -> Source:

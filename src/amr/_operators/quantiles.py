@@ -34,19 +34,19 @@ class _Blocks:
 def spilling(reducer: Reducer, fold: Fold[Any], space: Space, guard: Guard) -> Reducer:
     """The fold's reducer, which takes the values out of each state as it is read."""
     layout = layout_of(fold)
-    places = [
+    indexes = [
         at
         for at, accumulator in enumerate(accumulators_of(layout))
         if accumulator.native == "values"
     ]
-    if not places:
+    if not indexes:
         return reducer
-    is_row, keep = isinstance(layout, Row), min(space.table // len(places), _HELD_IN_MEMORY)
+    is_row, keep = isinstance(layout, Row), min(space.table // len(indexes), _HELD_IN_MEMORY)
 
     def reduce_key(key: Any, states: Iterable[Any]) -> Any:
         if isinstance(states, list):  # the kernel found them small
             return reducer(key, states)
-        spools = {at: Spool(space.folder, keep) for at in places}
+        spools = {at: Spool(space.folder, keep) for at in indexes}
         merged: Any = None
         for state in states:
             if isinstance(state, FailedState):

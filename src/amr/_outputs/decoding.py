@@ -7,11 +7,11 @@ from amr._base.gauge import new_gauge
 from amr._base.waits import in_thread, task_group
 from amr._engine.output import Output
 from amr._kernel.codec import Codec
-from amr._model.result import Batch
+from amr._model.result import ResultBatch
 from amr._runs.merging import merge_of, take
 from amr._runs.runs import Run, key_ranges, total_size
 
-Emit = Callable[[Batch], Awaitable[None]]
+Emit = Callable[[ResultBatch], Awaitable[None]]
 
 _WORTH_A_THREAD = 2**20
 
@@ -30,7 +30,7 @@ class Decoded(Output):
     def _threads(self) -> int:
         return 1
 
-    async def _counted(self, batch: Batch) -> None:
+    async def _counted(self, batch: ResultBatch) -> None:
         self.delivered += len(batch.keys)
         await self._emit(batch)
 
@@ -42,10 +42,10 @@ async def decode(runs: list[Run], codec: Codec, emit: Emit, threads: int) -> Non
         await _decode_range(codec, emit, runs)
         return
 
-    async def gather(within: list[Run], low: bytes, high: bytes | None) -> list[Batch]:
-        batches: list[Batch] = []
+    async def gather(within: list[Run], low: bytes, high: bytes | None) -> list[ResultBatch]:
+        batches: list[ResultBatch] = []
 
-        async def keep(batch: Batch) -> None:
+        async def keep(batch: ResultBatch) -> None:
             batches.append(batch)
 
         await _decode_range(codec, keep, within, low, high)
@@ -65,13 +65,13 @@ async def _decode_range(
     homes, gauge = [run.partition for run in runs], new_gauge()
     merge, more = None, bool(runs)
 
-    def next_batch() -> Batch:
+    def next_batch() -> ResultBatch:
         nonlocal merge, more
         merge = merge or merge_of(runs, codec, gauge, low, high)
         keys, values, sources = take(merge)
         more = merge.peek() is not None
         partitions = array("H", map(homes.__getitem__, sources))
-        return Batch(tuple(keys), tuple(values), partitions)
+        return ResultBatch(tuple(keys), tuple(values), partitions)
 
     while more and (batch := await in_thread(next_batch, gauge=gauge)).keys:
         await emit(batch)

@@ -9,7 +9,7 @@ from amr._base.waits import load
 from amr._engine.driver import Driver
 from amr._kernel import kernel
 from amr._model.job import shape_of
-from amr._model.result import Batch, Result
+from amr._model.result import Result, ResultBatch
 from amr._observers.ledger import Ledger
 from amr._outputs.follower import Follower
 from amr._plan import Plan
@@ -88,7 +88,7 @@ class Live(Generic[K, R]):
     async def _look(self, follower: Follower) -> Result[K, R]:
         result: Result[K, R] = Result(kernel.encode_key, self.stats)
 
-        async def keep(batch: Batch) -> None:
+        async def keep(batch: ResultBatch) -> None:
             result._extend(batch)
 
         if self._watched.has_started:

@@ -10,7 +10,7 @@ from amr._engine.driver import Driver
 from amr._engine.job import run_job
 from amr._kernel import kernel
 from amr._model.job import shape_of
-from amr._model.result import Batch, Result
+from amr._model.result import Result, ResultBatch
 from amr._observers.ledger import Ledger
 from amr._outputs.decoding import Decoded
 from amr._plan import Plan
@@ -36,7 +36,7 @@ class _InMemory(Decoded):
         yielded = self.scheduler.tallies[self.stage.number].yielded
         self.result._shape = shape_of(self.stage.job, yielded)
 
-    async def _keep(self, batch: Batch) -> None:
+    async def _keep(self, batch: ResultBatch) -> None:
         self.result._extend(batch)
 
     def _threads(self) -> int:

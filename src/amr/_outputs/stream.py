@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from amr._base.waits import load
 from amr._engine.driver import Driver
-from amr._model.result import Batch
+from amr._model.result import ResultBatch
 from amr._observers.ledger import Ledger
 from amr._plan import Plan
 from amr._stats.stats import Stats
@@ -58,9 +58,9 @@ async def _pairs(plan: Plan, ledger: Ledger) -> AsyncGenerator[tuple[Any, Any], 
     from amr._engine.job import run_job
     from amr._outputs.decoding import Decoded
 
-    batches: asyncio.Queue[Batch | None] = asyncio.Queue()
+    batches: asyncio.Queue[ResultBatch | None] = asyncio.Queue()
 
-    async def emit(batch: Batch) -> None:
+    async def emit(batch: ResultBatch) -> None:
         batches.put_nowait(batch)
         await batches.join()
 

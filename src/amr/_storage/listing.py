@@ -69,8 +69,8 @@ def _why_nothing(given: str) -> str:
     if os.path.isdir(given):
         return "the folder has no files; hidden files and markers are read only if named"
     problem = "the pattern matches no file" if glob.has_magic(given) else "no such file or folder"
-    here = "" if os.path.isabs(given) else f", which starts from {os.getcwd()}"
-    return f"{problem}; check the path{here}"
+    base = "" if os.path.isabs(given) else f", which starts from {os.getcwd()}"
+    return f"{problem}; check the path{base}"
 
 
 def _local_file(path: str, status: os.stat_result, number: int) -> InputFile:

@@ -67,9 +67,9 @@ def study(code: CodeType) -> Code:
     used = {*code.co_names, *(step.opname for step in steps), *(step.argrepr for step in steps)}
     found.stores.update(_COMPUTED_STORES[word] for word in used & _COMPUTED_STORES.keys())
     for entry in dis.Bytecode(code).exception_entries:  # type: ignore[attr-defined]
-        places = [bisect_left(offsets, at) for at in (entry.start, entry.end, entry.target)]
-        if places[0] < places[1]:
-            told.append((places, entry.depth, entry.lasti))
+        indexes = [bisect_left(offsets, at) for at in (entry.start, entry.end, entry.target)]
+        if indexes[0] < indexes[1]:
+            told.append((indexes, entry.depth, entry.lasti))
     return found._replace(digest=hashlib.sha256(ascii(told).encode()).hexdigest())
 
 

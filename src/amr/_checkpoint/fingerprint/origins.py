@@ -75,9 +75,9 @@ def version_of(package: str) -> str:
         spec = find_spec(package)
     except (ImportError, ValueError):
         spec = None
-    if spec is None or not (places := spec.submodule_search_locations or [spec.origin or ""]):
+    if spec is None or not (locations := spec.submodule_search_locations or [spec.origin or ""]):
         return ""
-    place = Path(next(iter(places)))
+    place = Path(next(iter(locations)))
     records = _records(place.parent)
     named = [it for it in records if it.parent.name.lower().startswith(f"{package.lower()}-")]
     found = named or [record for record in records if place.name in _top_names(record)]

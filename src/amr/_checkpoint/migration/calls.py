@@ -32,11 +32,11 @@ class FormerCalls:
                 found[name] = entry
         saves = [(name, it[0], self._guesses.reads(calls[name]()[0])) for name, it in found.items()]
         problems = commit(saves) if saves else []
-        places = [
+        entries = [
             it[1] for it, problem in zip(found.values(), problems, strict=True) if not problem
         ]
-        self._done.update(place for place in places if isinstance(place, str))
-        if rows := [place for place in places if isinstance(place, int)]:
+        self._done.update(entry for entry in entries if isinstance(entry, str))
+        if rows := [entry for entry in entries if isinstance(entry, int)]:
             self._work.index.read(f"DELETE FROM calls_2 WHERE rowid IN ({marks(rows)})", *rows)
         return {name: answer for name, (answer, _) in found.items()}
 

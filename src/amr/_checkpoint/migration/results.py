@@ -11,7 +11,7 @@ from typing import Any
 from amr._kernel import kernel
 from amr._kernel.picklers import OWN
 from amr._model import pickling as pickling  # which puts the classes in `OWN`
-from amr._model.result import Batch, Result
+from amr._model.result import Result, ResultBatch
 from amr._rows.shape import Shape
 
 _MODULES = {
@@ -36,10 +36,11 @@ class MovedModules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        known = OWN | {"encode_key": kernel.encode_key, "Batch": Batch, "Shape": Shape}
+        known = OWN | {"encode_key": kernel.encode_key, "Batch": ResultBatch, "Shape": Shape}
         known |= {"K": Any, "R": Any}  # which a partition had in its `__orig_class__`
         vars(module).update({name: known[name] for name in _MODULES[module.__name__]})
 
 
 sys.meta_path.append(MovedModules())
+vars(sys.modules[Result.__module__])["Batch"] = ResultBatch  # in a module that has not moved
 Result._shape = Shape()  # one that the first release pickled has none of its own

@@ -101,14 +101,14 @@ class DaskJob(Executor):
         return [Run(0, Remote(_together(runs), None), list(sizes), list(keys))]
 
     async def fetch(self, run: Run) -> list[Run]:
-        if not isinstance(place := run.pages, Remote):
+        if not isinstance(remote := run.pages, Remote):
             return [run]
 
         async def read() -> list[Run]:
-            wanted = place._replace(holder=locations(place.holder.outputs))
+            wanted = remote._replace(holder=locations(remote.holder.outputs))
             return (await pull([wanted], self._link.ask, self._folder))[0]
 
-        return await self._lineage.reading(place.holder.outputs, read)
+        return await self._lineage.reading(remote.holder.outputs, read)
 
     @asynccontextmanager
     async def running(self, program: Program) -> AsyncIterator[None]:

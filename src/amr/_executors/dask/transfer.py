@@ -56,17 +56,17 @@ async def from_each(
         raise Lost({one for one in locations if one[0] in failed}, min(failed.values()))
 
 
-async def pull(wanted: list[Remote], ask: Ask, folder: str, here: str = "") -> list[list[Run]]:
-    """The runs of each, readable by the process at `here`. A holder is a list of locations."""
+async def pull(wanted: list[Remote], ask: Ask, folder: str, reader: str = "") -> list[list[Run]]:
+    """The runs of each, readable by the process at `reader`. A holder is a list of locations."""
     parts: dict[str, list[Remote]] = defaultdict(list)
     found: dict[str, Iterator[list[Run]]] = {}
-    for place in wanted:
-        for address, number in place.holder:
-            parts[address].append(Remote(number, *place[1:]))
+    for remote in wanted:
+        for address, number in remote.holder:
+            parts[address].append(Remote(number, *remote[1:]))
 
     async def visit(address: str, _: list[int]) -> None:
-        described = await ask(address, "find" if address == here else "describe", parts[address])
-        if address != here:
+        described = await ask(address, "find" if address == reader else "describe", parts[address])
+        if address != reader:
             path, runs = new_file(folder), [run for runs in described for run in runs]
             for spans in _messages(runs):
                 await in_thread(append, path, await ask(address, "read", spans))
@@ -74,8 +74,8 @@ async def pull(wanted: list[Remote], ask: Ask, folder: str, here: str = "") -> l
             described = [[next(moved) for _ in runs] for runs in described]
         found[address] = iter(described)
 
-    await from_each([one for place in wanted for one in place.holder], visit, _AT_ONCE)
-    return [[run for at, _ in place.holder for run in next(found[at])] for place in wanted]
+    await from_each([one for remote in wanted for one in remote.holder], visit, _AT_ONCE)
+    return [[run for at, _ in remote.holder for run in next(found[at])] for remote in wanted]
 
 
 async def push(runs: list[Run], location: Location, ask: Ask) -> None:

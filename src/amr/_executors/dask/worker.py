@@ -144,26 +144,27 @@ def run_task(packed: bytes, code: bytes) -> Done | Lost | Error:
 
 def _run(job: _Job, order: Order, code: bytes, gauge: Gauge) -> Done | Lost | Error:
     shipped, interpreter, first_worker = pickle.loads(code)
-    here, folder = job.worker.address, job.store.folder(order.number)
+    holder, folder = job.worker.address, job.store.folder(order.number)
     with _lock:
-        remote_job = job.remote_job = job.remote_job or RemoteJob(shipped, first_worker == here)
+        remote_job = job.remote_job = job.remote_job or RemoteJob(shipped, first_worker == holder)
     task = remote_job.unpack(order.task)
     if isinstance(task, Error):
-        return Done(remote_job.codec.pack(task), here)
+        return Done(remote_job.codec.pack(task), holder)
     interpreter.set_decimal_context()
     outcome = remote_job.run(_with_inputs(task, order, job, folder, gauge), gauge, folder)
     if isinstance(outcome, Error) or not outcome.runs:
-        return Done(remote_job.codec.pack(outcome), here)
+        return Done(remote_job.codec.pack(outcome), holder)
     digest = job.store.keep(order.number, outcome.runs)
-    return Done(remote_job.codec.pack(outcome._replace(runs=[_label(outcome.runs)])), here, digest)
+    outcome = outcome._replace(runs=[_label(outcome.runs)])
+    return Done(remote_job.codec.pack(outcome), holder, digest)
 
 
 def _with_inputs(task: Task, order: Order, job: _Job, folder: str, gauge: Gauge) -> Task:
     """Copy to this worker's disk what others hold of the task's input."""
-    places = [run.pages for runs in task.inputs for run in runs if isinstance(run.pages, Remote)]
-    if not places:
+    remotes = [run.pages for runs in task.inputs for run in runs if isinstance(run.pages, Remote)]
+    if not remotes:
         return task
-    wanted = [place._replace(holder=order.sources[place.holder]) for place in places]
+    wanted = [remote._replace(holder=order.sources[remote.holder]) for remote in remotes]
     pulling = pull(wanted, partial(job.ask, gauge), folder, job.worker.address)
     found = iter(asyncio.run_coroutine_threadsafe(pulling, job.worker.loop.asyncio_loop).result())
 
@@ -175,15 +176,17 @@ def _with_inputs(task: Task, order: Order, job: _Job, folder: str, gauge: Gauge)
 
 def _label(runs: list[Run]) -> Run:
     """What the caller knows of a task's runs. It stays small, however large or many they are."""
-    first, place = runs[0], Remote(None, None)
+    first, remote = runs[0], Remote(None, None)
     if runs[1:] or not first.first_keys:
-        return Run(first.partition, place, [total_size(runs)], [])
+        return Run(first.partition, remote, [total_size(runs)], [])
     # Partitions start their steps at different pages, so that together they cover the keys evenly.
     step = -(-len(first.sizes) // _LABEL_KEYS)
     starts = [0, *range(first.partition % step + 1, len(first.sizes), step)]
     sizes = [sum(first.sizes[a:b]) for a, b in zip(starts, [*starts[1:], None], strict=True)]
     # No key is less than the first of these, even if the task has to be run again.
-    return Run(first.partition, place, sizes, [b"\0", *(first.first_keys[at] for at in starts[1:])])
+    return Run(
+        first.partition, remote, sizes, [b"\0", *(first.first_keys[at] for at in starts[1:])]
+    )
 
 
 async def serve(request: bytes, dask_worker: Any) -> bytes:

@@ -91,13 +91,13 @@ class Cursor:
         self.stamp, self.end = stamp, outline.size
         self.seen = outline if outline.size >= self.seen.size else self.seen
 
-    def saved(self, here: str) -> dict[str, Any]:
-        paths = {name: getattr(self, name).removeprefix(here) for name in _PATHS}
+    def saved(self, base: str) -> dict[str, Any]:
+        paths = {name: getattr(self, name).removeprefix(base) for name in _PATHS}
         return {name: getattr(self, name) for name in _SAVED} | paths | {"seen": tuple(self.seen)}
 
     @classmethod
-    def restored(cls, saved: dict[str, Any], here: str) -> Self:
-        paths = {name: saved[name] and os.path.join(here, saved[name]) for name in _PATHS}
+    def restored(cls, saved: dict[str, Any], base: str) -> Self:
+        paths = {name: saved[name] and os.path.join(base, saved[name]) for name in _PATHS}
         values: dict[str, Any] = saved | paths | {"seen": Outline(*saved["seen"])}
         cursor = cls(**values)
         cursor.is_gone = cursor.is_done = cursor.stamp is None
