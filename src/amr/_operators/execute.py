@@ -3,7 +3,6 @@
 import time
 from contextlib import AbstractContextManager, nullcontext
 
-from amr._base.counters import add_counts
 from amr._base.errors import Error, Halt, caused_by
 from amr._base.gauge import Gauge
 from amr._formats.registry import reader_for
@@ -44,7 +43,7 @@ def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
         return error
     except Exception as error:  # a value that cannot be unpickled, say, or no memory
         return caused_by(Error(f"a task failed: {type(error).__name__}: {error}"), error)
-    add_counts(outcome.tally.spent, outcome.tally.counters)
+    guard.take_tally()  # which completes the outcome's, if it is that
     seconds, cpu = time.perf_counter() - began, time.thread_time() - cpu
     return outcome._replace(seconds=seconds, cpu=cpu, reads=reads)
 

@@ -12,6 +12,7 @@ from amr._base.gauge import ATTEMPT, CALL, STOP, Gauge
 from amr._kernel.codec import Codec
 from amr._operators.policy import Policy, out_of_time
 from amr._operators.program import Step
+from amr._operators.tally import Tally
 
 
 class Guard(Policy):
@@ -35,6 +36,10 @@ class Guard(Policy):
             self.keep_counts()
         finally:
             current_counters.reset(token)
+
+    def take_tally(self) -> Tally:
+        add_counts(self.tally.spent, self.tally.counters)
+        return super().take_tally()
 
     def keep_counts(self) -> None:
         add_counts(self.tally.counters, self.pending)
