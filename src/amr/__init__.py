@@ -31,6 +31,7 @@ from amr._model.job import Job, join
 from amr._model.result import Result
 from amr._model.retry import Retry
 from amr._model.sources import Source, csv, files, items, jsonl, lines, parquet
+from amr._model.steps import field
 from amr._model.tree import Tree
 from amr._model.window import Window
 from amr._outputs.live import Live
@@ -74,6 +75,7 @@ __all__ = [
     "Window",
     "by",
     "csv",
+    "field",
     "files",
     "increment",
     "is_transient",

@@ -9,11 +9,13 @@ from typing import IO, Any
 
 from amr._base.functions import is_async, name_of
 from amr._fields.fields import By
+from amr._fields.located import Located
 from amr._folds.fold import Fold
 from amr._formats.follow.checks import check_can_follow
 from amr._model.job import Job, JobSource, JoinSource
 from amr._model.options import Settings
 from amr._model.sources import FileSource, ItemSource, Source
+from amr._model.steps import is_derived, required_fields, through_last_head
 from amr._model.tree import Tree
 from amr._model.window import Window
 from amr._operators.folding import gains_by_combining, wanted_fields, with_marks
@@ -53,6 +55,10 @@ class Stage:
     def eager(self) -> bool:
         return any(flow and flow.eager for flow in (self.mapping, self.folding, self.reducing))
 
+    @property
+    def has_head(self) -> bool:
+        return through_last_head(self.job.source.steps) > 0
+
     def as_inputs(self, results: list[Run]) -> list[list[Run]]:
         """Its results as merges to read in turn: one of all, or one of each if unsorted."""
         return [results] if self.step.keyed else [[run] for run in results]
@@ -62,6 +68,11 @@ class Stage:
 class Plan:
     stages: tuple[Stage, ...]  # in the order in which they run; the last is the job itself
     settings: Settings  # the verb's, of which some span all stages
+
+    @property
+    def has_head(self) -> bool:
+        """Whether any stage reads only its first records, so that the results are a sample."""
+        return any(stage.has_head for stage in self.stages)
 
     def for_workers(self, workers: int, size: int) -> "Plan":
         """With the partitions that were left open, until the executor had said how large it is."""
@@ -108,7 +119,10 @@ def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
         raise ValueError("checkpoint cannot work on Dask, whose workers share no folder")
     if wanted is Wanted.STATES and settings.sort_key:
         raise ValueError("amr.live folds values as they come, so it cannot sort them")
-    return Plan(tuple(stages), settings)
+    plan = Plan(tuple(stages), settings)
+    if plan.has_head and any(getattr(it.settings.checkpoint, "prune", False) for it in stages):
+        raise ValueError("prune=True would delete the work saved for the records after head()")
+    return plan
 
 
 def _options_of(job: Job[Any, Any], join: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -146,7 +160,9 @@ def _step(job: Job[Any, Any], settings: Settings, wanted: Wanted, keyed: bool) -
         reducer=reducer,
         combiner=reducer if combines and isinstance(reducer, Fold) else None,
         tree=tree,
-        reading=job.source.reading._replace(named=_named_fields(job, reducer)),
+        reading=job.source.reading._replace(
+            named=_named_fields(job, reducer), steps=job.source.steps
+        ),
         batch=job.source.batch,
         keyed=keyed,
         partitions=(settings.partitions or 0) if keyed else 1,
@@ -165,6 +181,8 @@ def _closes_early(source: Source, window: Window | None) -> bool:
     """Whether its windows cannot wait for the end of the input, since there may be none."""
     if window is None or (window.lateness == math.inf and not window.idle):
         return False
+    if through_last_head(source.steps):
+        return False
     if isinstance(source, FileSource):
         pipes = (not isinstance(given, str) and _is_pipe(given) for given in source.inputs)
         return source.reading.follow or any(pipes)
@@ -177,16 +195,22 @@ def _is_pipe(file: IO[bytes]) -> bool:
 
 def _named_fields(job: Job[Any, Any], reducer: object) -> tuple[str, ...]:
     """The fields that records must have. Only `by` is known to pass its records on to a fold."""
+    steps, located = job.source.steps, job.source.reading.located
+    taken = [it for it in required_fields(steps) if isinstance(it, str)]
+    taken = [it for it in taken if not (located and it.partition(".")[0] in Located._fields)]
     if not isinstance(job.mapper, By) or job.source.batch:
-        return ()
-    prefix = "record." * job.source.reading.located
-    names = (field for field in wanted_fields(job.mapper, reducer) if isinstance(field, str))
-    return tuple(name.removeprefix(prefix) for name in names if name.startswith(prefix))
+        return tuple(taken)
+    prefix = "record." * located
+    names = [field for field in wanted_fields(job.mapper, reducer) if isinstance(field, str)]
+    names = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+    return (*taken, *(name for name in names if not is_derived(name, steps)))
 
 
 def _check(stage: Stage, place: str) -> None:
     """Refuse options that could only be ignored."""
     step = stage.step
+    if any(is_async(getattr(it, "function", None)) for it in step.reading.steps):
+        raise TypeError("where and derive take plain functions")
     if not step.keyed and (step.sort_key or step.partitioner):
         raise ValueError("sort_values and partitioner need a reducer, or a join")
     if step.window and step.combiner is None:
@@ -195,7 +219,7 @@ def _check(stage: Stage, place: str) -> None:
         raise ValueError("window= cannot go with sort_values or partitioner")
     if isinstance(source := stage.job.source, FileSource) and step.reading.follow:
         check_can_follow(source)
-        if not (stage.eager and stage.reducing is None):
+        if not (stage.has_head or (stage.eager and stage.reducing is None)):
             raise ValueError(
                 "with follow=True the input never ends, so this would never give a result; read it "
                 "with amr.live, or with amr.stream and either window= or no reducer"

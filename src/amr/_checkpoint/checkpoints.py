@@ -70,6 +70,7 @@ def _job_name(stages: Sequence[Stage]) -> str:
     return entry_name(
         *(
             told([getattr(stage.job.source, "inputs", ()), stage.step.mapper, stage.step.reducer])
+            + [*map(str, stage.step.reading.steps), *stage.step.reading.parameters]
             for stage in stages
         )
     )
@@ -97,7 +98,7 @@ class Checkpoints:
         for stage in stages:
             if is_async(stage.step.mapper):
                 self._keep_calls(stage, "mapper", stage.step.mapper)
-            elif isinstance(stage.job.source, FileSource):
+            elif isinstance(stage.job.source, FileSource) and not stage.has_head:
                 self._keep_splits(stage)
             if stage.step.reduces_on_loop:
                 self._keep_calls(stage, "reducer", stage.step.reducer)
@@ -131,7 +132,8 @@ class Checkpoints:
     def _keep_splits(self, stage: Stage) -> None:
         step = stage.step
         work = self._add(stage, "mapper", step.mapper, _shape(step))
-        self._splits[stage.number] = Splits(work, step.reading, self._migration.splits(work, step))
+        former = None if step.reading.steps else self._migration.splits(work, step)
+        self._splits[stage.number] = Splits(work, step.reading, former)
 
     def finish(self) -> None:
         """The job has succeeded, so what it had no use for can go, unless another is running."""
@@ -202,7 +204,9 @@ class Checkpoints:
             about = roots | ({} if stage.number in self._splits else _shape(step))
             digests = fingerprint(about, None, self._checkpoint.ignore).digests
             state = self._states[stage.number] = State(work, digests)
-            return state.load() or self._migration.state(work, step, about, state.save)
+            if (saved := state.load()) or step.reading.steps:  # which older formats never had
+                return saved
+            return self._migration.state(work, step, about, state.save)
 
         return await in_thread(load)
 

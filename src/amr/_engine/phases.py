@@ -21,6 +21,7 @@ from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.scheduler import Accept, Scheduler, Tasks, task_over
 from amr._fields.fields import check_found
 from amr._model.sources import FileSource, ItemSource
+from amr._model.steps import required_fields
 from amr._operators.folding import wanted_fields
 from amr._operators.joining import columns_of
 from amr._operators.task import (
@@ -106,7 +107,10 @@ async def _map_tasks(builder: TaskBuilder) -> AsyncIterator[Tasks]:
 
 def _check_fields(stage: Stage, scheduler: Scheduler) -> None:
     tally = scheduler.tallies[stage.number]
-    wanted = wanted_fields(stage.step.mapper, stage.step.reducer)
+    steps = stage.step.reading.steps
+    wanted = required_fields(steps)
+    if tally.pairs or not steps:  # or else they may have dropped every record
+        wanted += wanted_fields(stage.step.mapper, stage.step.reducer)
     check_found(wanted, tally.fields_found, tally.fields_seen)
 
 

@@ -57,7 +57,7 @@ class LineAt:
     """The number of the line at an offset. It takes reading, so it waits until an error asks."""
 
     def __init__(self, file: InputFile, offset: int, reading: Reading) -> None:
-        self._where, self._number = (file, offset, reading._replace(types=())), 0
+        self._where, self._number = (file, offset, reading._replace(types=(), steps=())), 0
 
     def __call__(self) -> int:
         self._number = self._number or line_number(*self._where)

@@ -15,7 +15,7 @@ def as_named(names: Sequence[str], reading: Reading) -> tuple[str, ...]:
 
     The command line may also call a column by its position from 1.
     """
-    own, wanted = list(names), reading.wanted
+    own, wanted = list(names), (*reading.wanted, *reading.parameters)
     for name in wanted:
         if name in own:
             continue

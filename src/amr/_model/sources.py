@@ -4,7 +4,15 @@ import codecs
 import inspect
 import io
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Literal, NamedTuple, Self, TypedDict, Unpack
 
@@ -13,6 +21,7 @@ from amr._base.errors import brief
 from amr._base.functions import is_async
 from amr._base.urls import shown
 from amr._fields.schema import Kind, Schema, Types
+from amr._model.steps import Derive, Head, RowStep, Where, arguments_read, called
 
 Input = StrPath | IO[bytes] | io.BufferedIOBase | io.RawIOBase
 Inputs = Input | Iterable[Input]
@@ -42,6 +51,12 @@ class Reading(NamedTuple):
     thousands: str | None = None
     footer: int | None = None
     named: tuple[str, ...] = ()  # the fields that `amr.by` and its folds take; set by the plan
+    steps: tuple[RowStep, ...] = ()  # the source's; set by the plan
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The columns that the steps take, of which those with a default may be lacking."""
+        return tuple(it.field for it in arguments_read(self.steps) if isinstance(it.field, str))
 
     @property
     def wanted(self) -> tuple[str, ...]:
@@ -65,6 +80,35 @@ class Source:
 
     reading: Reading = field(default=Reading(), repr=False)
     batch: int | None = None
+    steps: tuple[RowStep, ...] = field(default=(), repr=False)
+
+    def where(self, function: Callable[..., object], /) -> Self:
+        """The records for which the function is true. Its parameters name the fields it needs.
+
+            amr.csv("sales.csv").where(lambda status: status == "paid")
+
+        A record is dropped if an argument is missing, unless that parameter has a default. The
+        function may be called just once for equal arguments.
+        """
+        return self._then(Where(*called(function, "where")))
+
+    def derive(self, /, **functions: Callable[..., Any]) -> Self:
+        """The records, as dicts, with these fields added or replaced, in order.
+
+            amr.csv("sales.csv").derive(month=lambda day: day[:7])
+
+        Each function is as for `where`. If an argument is missing, the field is `None`.
+        """
+        return self._then(*(Derive(*called(f, "derive"), name) for name, f in functions.items()))
+
+    def head(self, n: int) -> Self:
+        """The first `n` records. Nothing is called for later ones, and reading stops."""
+        return self._then(Head(check_count("n", n, least=0)))
+
+    def _then(self, *steps: RowStep) -> Self:
+        if self.batch is not None:
+            raise ValueError("steps take single records, so call .batched() after them")
+        return replace(self, steps=(*self.steps, *steps))
 
     def batched(self, n: int) -> Self:
         """The same source, giving the mapper lists of up to `n` records."""

@@ -18,6 +18,7 @@ from amr._operators.folding import FailedState, accumulators_in, combiner_for, w
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
 from amr._operators.records import Calls, as_calls, read_chunks
+from amr._operators.steps import steps_in_task
 from amr._operators.task import Outcome, Task
 from amr._operators.windowing import Windowing, partition_without_time, shown_key
 from amr._runs.runs import Space
@@ -32,17 +33,23 @@ def run_map(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
         pairs.feed(mapper, calls)
         gauge[RECORDS] = guard.tally.records = guard.tally.records + calls.records
 
+    steps = steps_in_task(guard)
     with closing(read_chunks(task, step, runtime.codec, gauge)) as chunks:
         rest: Iterable[Chunk | Block] = chunks
-        if step.fields is not None and isinstance(pairs.sink, kernel.Table):
+        if step.fields is not None and not steps and isinstance(pairs.sink, kernel.Table):
             rest = ColumnMapper(pairs.sink, pairs.probe, pairs.windows, guard, call).leftovers(
                 chunks
             )
+        if steps:
+            rest = steps.over(rest, guard.tolerate)
         for calls in as_calls(rest, step, guard.tolerate):
             call(calls)
     pairs.flush()
     guard.tally.bytes = gauge[BYTES]
-    return pairs.hand_over()
+    outcome = pairs.hand_over()
+    if steps:
+        steps.report(outcome.tally)
+    return outcome
 
 
 class Pairs:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from amr._base.errors import Error, Halt, Place
 from amr._base.gauge import Gauge
-from amr._formats.blocks import TextBlock
 from amr._formats.records import Block, Chunk
 from amr._formats.registry import reader_for
 from amr._kernel.codec import Codec
@@ -27,8 +26,9 @@ class Calls(NamedTuple):
 def read_chunks(task: Task, step: Step, codec: Codec, gauge: Gauge) -> Generator[Chunk | Block]:
     match task.action:
         case MapFiles(pieces):
+            fields = None if step.reading.steps else step.fields
             for piece in pieces:
-                yield from reader_for(step.reading).read(piece, gauge, step.fields or ())
+                yield from reader_for(step.reading).read(piece, gauge, fields or ())
         case MapChunks(chunks):
             yield from chunks
         case MapResults(low, high):
@@ -54,7 +54,7 @@ def as_calls(
             yield _batch_call(batch, *first, log)
             batch = []
         log = log_of(raw)
-        for chunk in _parsed(raw, step, failed):
+        for chunk in parsed(raw, step, failed):
             if step.batch is None:
                 yield Calls(chunk.records, chunk.place, len(chunk.records), log)
                 continue
@@ -73,10 +73,10 @@ def as_calls(
 
 
 def log_of(raw: Chunk | Block) -> int | None:
-    return raw.log if isinstance(raw, TextBlock) else None
+    return getattr(raw, "log", None)
 
 
-def _parsed(raw: Chunk | Block, step: Step, failed: Callable[[Error], None]) -> Iterator[Chunk]:
+def parsed(raw: Chunk | Block, step: Step, failed: Callable[[Error], None]) -> Iterator[Chunk]:
     """A bad record fails after those before it are mapped, so errors come in input order."""
     if isinstance(raw, Chunk):
         yield raw

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 
 from amr._base.errors import InputError
 from amr._base.functions import is_async
 from amr._base.gauge import BYTES, new_gauge
 from amr._engine.inputs.feeds import block_feed
+from amr._engine.inputs.leading import HeadFeed
 from amr._engine.inputs.pacing import FromFeed
 from amr._engine.scheduler import Scheduler, Tasks
 from amr._formats.follow.tail import Tail
@@ -33,6 +35,7 @@ class TaskBuilder(ABC):
         self.stage, self.flow, self.scheduler = stage, flow, scheduler
         self.through: Callable[[Feed], Feed] = lambda feed: feed
         self.on_loop, self.batched = is_async(stage.step.mapper), bool(stage.step.batch)
+        self.needs_feed = self.on_loop or stage.has_head
         # A task that groups ends by sorting its keys, which takes a longer one to pay for.
         self.seconds = 0.025 if flow.eager and not stage.step.keyed else 0.2
 
@@ -45,6 +48,9 @@ class TaskBuilder(ABC):
 
     def from_feed(self, feed: Feed, most: int = MOST_LINES) -> Tasks:
         feed = self.through(feed)
+        if self.stage.has_head:
+            count = partial(self.scheduler.count, self.stage)
+            feed = HeadFeed(feed, self.stage.step, self.scheduler.loop.codec, count)
         if self.on_loop:
             return [Task(self.stage.number, MapFeed(feed, self.flow))]
         return FromFeed(self.stage, feed, self.seconds, most)
@@ -56,7 +62,7 @@ class TaskBuilder(ABC):
         blocks = read_chunks(reading, stage.step, loop.codec, gauge)
         # Where records are awaited, one read is not followed by another, which might wait.
         awaited = self.flow.eager and (may_wait or not stage.step.keyed)
-        eager = (awaited or self.on_loop) and not self.batched
+        eager = (awaited or self.needs_feed) and not self.batched
         room = 0 if eager else min(loop.runtime.program.space.keep // 2, MOST_FED)
         with loop.watching(gauge):
             async with block_feed(blocks, gauge, room) as feed:

@@ -201,5 +201,6 @@ async def item_feed(
 ) -> AsyncIterator[Feed]:
     feed = ItemFeed(iterable, linger)
     async with task_group() as group:
-        group.create_task(feed.pump())
+        pumping = group.create_task(feed.pump())
         yield feed
+        pumping.cancel()  # a `head` leaves items unread

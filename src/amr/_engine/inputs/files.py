@@ -32,7 +32,7 @@ class FileTasks(TaskBuilder):
 
     @asynccontextmanager
     async def tasks(self) -> AsyncIterator[Tasks]:
-        if not self.on_loop and (tasks := await self._read_by_workers()) is not None:
+        if not self.needs_feed and (tasks := await self._read_by_workers()) is not None:
             yield tasks
             return
         whole = Task(self.stage.number, MapFiles([splits.whole(file) for file in self._files]))

@@ -20,8 +20,9 @@ class FollowedTasks(TaskBuilder):
 
         source = self.stage.job.source
         assert isinstance(source, FileSource)
-        self.tail = Tail(source)
+        tail = Tail(source)
+        self.tail = None if self.stage.has_head else tail  # with a head, the input has an end
         try:
-            yield self.from_feed(TailFeed(self.tail, MOST_FED, count))
+            yield self.from_feed(TailFeed(tail, MOST_FED, count))
         finally:
-            await in_thread(self.tail.close)
+            await in_thread(tail.close)

@@ -33,7 +33,7 @@ class ResultTasks(TaskBuilder):
 
     @asynccontextmanager
     async def tasks(self) -> AsyncIterator[Tasks]:
-        if not self.on_loop:
+        if not self.needs_feed:
             yield await in_thread(self._ranges)
             return
         inputs = self._parent.as_inputs(await self._store.fetched(self.stage, self._runs))

@@ -1,7 +1,7 @@
 """An async mapper: records from a feed, calls on the loop, and pairs into the same kernel."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from functools import partial
 from itertools import groupby
@@ -20,6 +20,7 @@ from amr._model.retry import Retry
 from amr._operators.guard import Guard
 from amr._operators.mapping import Pairs
 from amr._operators.records import Calls, as_calls, is_parsed
+from amr._operators.steps import steps_in_task
 from amr._operators.task import MapFeed, Outcome
 from amr._runs.runs import Space
 
@@ -34,12 +35,26 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
     guard = Guard(step._replace(retry=Retry(0)), codec, new_gauge(), {})
     pairs = Pairs(guard, space)
 
+    reading = Guard(step, codec, new_gauge(), {})  # which goes on while pairs are stored
+    steps = steps_in_task(reading)
+
+    def listed(calls: Iterable[Calls]) -> list[Calls]:
+        with reading.counting():
+            return list(calls)
+
     async def next_calls(wanted: int) -> list[Call] | None:
         if not (chunks := await action.feed.take(wanted * (step.batch or 1))):
             return None
         errors: list[Error] = []
-        parsed = as_calls(chunks, step, errors.append)
-        groups = list(parsed) if is_parsed(chunks[0]) else await in_thread(lambda: list(parsed))
+        rest = steps.over(chunks, errors.append) if steps else chunks
+        parsed = as_calls(rest, step, errors.append)
+        if is_parsed(chunks[0]) and not steps:
+            groups = list(parsed)
+        else:
+            groups = await in_thread(listed, parsed, gauge=reading.gauge)
+        if steps:
+            steps.report(tally := reading.take_tally())
+            policy.tally.add(tally, codec)
         for error in errors:
             policy.tolerate(error)
         return [

@@ -1,0 +1,136 @@
+"""The steps of a source: what `where`, `derive` and `head` describe.
+
+A function's parameters name the fields that it is given. Both routes of a map task, by records and
+by columns, evaluate this one description.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from amr._base.errors import brief
+from amr._base.functions import name_of
+from amr._base.identity import known_as
+from amr._fields.fields import Field, check_field
+
+
+@known_as("field", vars)
+@dataclass(frozen=True)
+class Argument:
+    """The field that a parameter is given."""
+
+    field: Field
+    optional: bool = False  # whether the function is called where the field is missing
+    default: Any = None
+
+
+def field(name: Field, default: Any = ...) -> Any:
+    """Names a field that is no identifier, as the default of a parameter.
+
+        source.derive(year=lambda day=amr.field("Order Date"): day[:4])
+
+    Like a field of `amr.by`, it may be a dotted path or an index. `default` stands in where the
+    field is missing. `derive(day=amr.field("Order Date"))` copies the field.
+    """
+    check_field(name, "the argument of amr.field")
+    return Argument(name) if default is ... else Argument(name, True, default)
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A step that calls a function with some fields of each record."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Argument, ...]
+    keywords: tuple[str, ...]  # of the last parameters, if they take no position
+
+    def positional(self) -> Callable[..., Any]:
+        """The function, taking all its arguments by position."""
+        function, names, at = self.function, self.keywords, -len(self.keywords)
+        if not names:
+            return function
+        return lambda *given: function(*given[:at], **dict(zip(names, given[at:], strict=True)))
+
+
+@known_as("where", vars)
+@dataclass(frozen=True)
+class Where(Computed):
+    def __str__(self) -> str:
+        return f"where({name_of(self.function)})"
+
+
+@known_as("derive", vars)
+@dataclass(frozen=True)
+class Derive(Computed):
+    name: str
+
+    def __str__(self) -> str:
+        return f"derive({self.name}={name_of(self.function)})"
+
+
+@known_as("head", vars)
+@dataclass(frozen=True)
+class Head:
+    n: int
+
+    def __str__(self) -> str:
+        return f"head({self.n})"
+
+
+RowStep: TypeAlias = Where | Derive | Head
+
+
+@known_as("copy")
+def _copy(value: Any) -> Any:
+    return value
+
+
+def called(function: Any, verb: str) -> tuple[Any, tuple[Argument, ...], tuple[str, ...]]:
+    """The fields of a `Computed` for this function."""
+    if isinstance(function, Argument):
+        return _copy, (function,), ()
+    wanted = f"{verb} takes a function whose parameters name fields, such as lambda price: ..."
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        raise TypeError(f"{wanted}, not {brief(function)}") from None
+    arguments, keywords = [], []
+    for parameter in parameters:
+        name, default = parameter.name, parameter.default
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise TypeError(f"{wanted}; {parameter} of {name_of(function)} names none")
+        if name in getattr(function, "keywords", ()) and not isinstance(default, Argument):
+            continue  # a `partial` has settled it
+        if not isinstance(default, Argument):
+            default = field(name, ... if default is parameter.empty else default)
+        arguments.append(default)
+        keywords += [name] * (parameter.kind is parameter.KEYWORD_ONLY)
+    return function, tuple(arguments), tuple(keywords)
+
+
+def is_derived(name: Field, steps: Iterable[RowStep]) -> bool:
+    """Whether a step makes this field, or the one that it is a part of."""
+    names = name, str(name).partition(".")[0]
+    return any(isinstance(step, Derive) and step.name in names for step in steps)
+
+
+def arguments_read(steps: Sequence[RowStep]) -> list[Argument]:
+    """Those that come from the source's own records."""
+    return [
+        argument
+        for at, step in enumerate(steps)
+        if isinstance(step, Computed)
+        for argument in step.arguments
+        if not is_derived(argument.field, steps[:at])
+    ]
+
+
+def required_fields(steps: Sequence[RowStep]) -> list[Field]:
+    """Those that some record of the source must have, or else a function has a slip in it."""
+    return list(dict.fromkeys(it.field for it in arguments_read(steps) if not it.optional))
+
+
+def through_last_head(steps: Sequence[RowStep]) -> int:
+    """How many of the steps must see all records in order, and so run where the input is read."""
+    return max((at + 1 for at, step in enumerate(steps) if isinstance(step, Head)), default=0)

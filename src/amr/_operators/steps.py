@@ -1,0 +1,208 @@
+"""A source's steps, evaluated record by record. The column route must agree with this.
+
+A record goes through all the steps before the next one starts. So failures come in input order, and
+nothing is called for the records after a `head`.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import partial
+from typing import Any
+
+from amr._base.errors import Error, Halt, Place, brief
+from amr._base.gauge import CALL, STOP
+from amr._fields.fields import Field, Probe, labels_of, look_up
+from amr._fields.located import Located
+from amr._formats.file import File
+from amr._formats.records import Block, Chunk, Failed
+from amr._model.steps import (
+    Computed,
+    Derive,
+    Head,
+    RowStep,
+    Where,
+    required_fields,
+    through_last_head,
+)
+from amr._operators.errors import task_error
+from amr._operators.guard import Guard
+from amr._operators.policy import out_of_time
+from amr._operators.records import log_of, parsed
+from amr._operators.tally import Tally
+
+_DROPPED: Any = object()
+_SINGLE = str, bytes, int, float
+
+
+@dataclass(slots=True)
+class Kept(Chunk):
+    """What the steps made of some records of `source`, whose indexes there are `lines`."""
+
+    source: Chunk = field(kw_only=True)
+    log: int | None = None
+
+    def place(self, index: int) -> Place:
+        assert self.lines is not None
+        return self.source.place(self.lines[index])
+
+
+class RowSteps:
+    """Some steps, for one task. Records that they drop count in the guard's tally."""
+
+    def __init__(self, steps: Sequence[RowStep], guard: Guard) -> None:
+        self._guard, self._calls = guard, 0
+        self._steps = [
+            (step, guard.replaying(step.positional()) if isinstance(step, Computed) else bool)
+            for step in steps
+        ]
+        self._room = {at: step.n for at, step in enumerate(steps) if isinstance(step, Head)}
+        self.probe = Probe(required_fields(steps))
+        self._derives = any(isinstance(step, Derive) for step in steps)
+        self._located = guard.step.reading.located
+        # A line, or an item such as a number, is its own field, under the first name that is used.
+        outer = Located._fields if self._located else ()
+        names = (name for name in required_fields(guard.step.reading.steps) if name not in outer)
+        has_singles = guard.step.reading.format in ("lines", "objects")
+        self._own_name = next(names, "value") if has_singles else None
+
+    @property
+    def room(self) -> int | None:
+        """The most records that could still get through, if there is a `head`."""
+        return min(self._room.values(), default=None)
+
+    def report(self, tally: Tally) -> None:
+        tally.fields_found |= self.probe.found
+        tally.fields_seen |= self.probe.seen
+
+    def over(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[Chunk]:
+        for block in blocks:
+            for chunk in parsed(block, self._guard.step, failed):
+                for kept in self(chunk, failed):
+                    kept.log = log_of(block)
+                    yield kept
+                if self.room == 0:  # so a bad record further on is no failure
+                    return
+
+    def __call__(self, chunk: Chunk, failed: Failed) -> Iterator[Kept]:
+        """A record fails after those before it have been passed on."""
+        records: list[Any] = []
+        kept: list[int] = []
+        errors: list[Error] = []
+        guard = self._guard
+        for at, record in enumerate(chunk.records):
+            if self._room and not self.room:
+                break
+            if guard.gauge[STOP]:
+                raise Halt
+            if (made := self._apply(record, chunk, at, errors)) is not _DROPPED:
+                records.append(made)
+                kept.append(at)
+                continue
+            guard.tally.records += 1
+            if errors:
+                yield Kept(records, lines=kept, source=chunk)
+                records, kept = [], []
+                failed(errors.pop())
+        yield Kept(records, lines=kept, source=chunk)
+
+    def _apply(self, record: Any, chunk: Chunk, index: int, errors: list[Error]) -> Any:
+        inner = record.record if self._located else record
+        row = dict(inner) if type(inner) is dict else self._fields_of(inner)
+        if self.probe.missing:
+            find = partial(_find, row=row, inner=inner, record=record, absent=_DROPPED)
+            self.probe.note([name for name in self.probe.missing if find(name) is not _DROPPED])
+            self.probe(row)
+        for at, (step, function) in enumerate(self._steps):
+            if isinstance(step, Head):
+                self._room[at] -= 1
+                continue
+            values, result = [], None
+            for argument in step.arguments:
+                if (value := row.get(argument.field)) is None or type(value) not in _SINGLE:
+                    value = _find(argument.field, row, inner, record, None)
+                if value is None and not argument.optional:
+                    break
+                values.append(argument.default if value is None else value)
+            else:
+                result = self._call(step, function, values, partial(chunk.place, index), errors)
+                if errors:
+                    errors[0].record = record
+                    return _DROPPED
+            if isinstance(step, Derive):
+                row[step.name] = result
+            elif not result:
+                return _DROPPED
+        if not self._derives:
+            return record
+        return record._replace(record=row) if self._located else row
+
+    def _call(
+        self,
+        step: Where | Derive,
+        function: Callable[..., Any],
+        values: list[Any],
+        place: Callable[[], Place],
+        errors: list[Error],
+    ) -> Any:
+        guard, results = self._guard, []
+        self._calls -= 1  # the mapper's calls count upwards
+
+        def attempt() -> None:
+            guard.gauge[CALL], began = self._calls, time.monotonic()
+            try:
+                result = function(*values)
+                result = bool(result) if isinstance(step, Where) else result
+            finally:
+                guard.gauge[CALL] = 0
+            if guard.step.timeout and time.monotonic() - began > guard.step.timeout:
+                raise out_of_time(guard.step.timeout)  # on a thread, nothing could stop it sooner
+            results.append(result)
+
+        def failed(error: Error) -> None:
+            named = zip(step.arguments, values, strict=True)
+            given = ", ".join(f"{argument.field}={brief(value)}" for argument, value in named)
+            who = f"step {step}, given {given or 'nothing'},"
+            errors.append(task_error(who, None, error.cause or error, place()))
+
+        if guard.pending:
+            guard.keep_counts()
+        try:
+            attempt()
+        except BaseException as error:
+            guard.recover("mapper", error, attempt, place, (), failed)
+        if guard.pending:
+            guard.keep_counts()
+        return results[0] if results else None
+
+    def _fields_of(self, record: Any) -> dict[Any, Any]:
+        """The dict to which `derive` adds."""
+        if isinstance(record, Mapping):
+            return dict(record)
+        if isinstance(record, File):
+            return {"file": record, "path": record.path, "size": record.size}
+        if is_dataclass(record):
+            return {it.name: getattr(record, it.name) for it in fields(record)}
+        if (labels := labels_of(record)) is not None:
+            return {name: record[name] for name in labels}
+        if isinstance(record, tuple | list):
+            is_pair = type(record) is tuple and len(record) == 2
+            names = getattr(record, "_fields", ("key", "value") if is_pair else range(len(record)))
+            return dict(zip(names, record, strict=True))
+        if hasattr(record, "__dict__"):
+            return {name: it for name, it in vars(record).items() if not name.startswith("_")}
+        return {} if self._own_name is None else {self._own_name: record}
+
+
+def steps_in_task(guard: Guard) -> RowSteps | None:
+    """Those up to the last `head` have been evaluated where the input was read."""
+    steps = guard.step.reading.steps
+    return RowSteps(later, guard) if (later := steps[through_last_head(steps) :]) else None
+
+
+def _find(name: Field, row: dict[Any, Any], inner: Any, record: Any, absent: Any) -> Any:
+    """Among the fields so far, or else in the record as it came, or else in its `Located`."""
+    for holder in row, inner, record:
+        if (found := look_up(name, holder, _DROPPED)) is not _DROPPED:
+            return found
+    return absent
