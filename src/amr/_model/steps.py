@@ -6,13 +6,14 @@ by columns, evaluate this one description.
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from amr._base.errors import brief
-from amr._base.functions import name_of
+from amr._base.functions import is_async, name_of, yields_async
 from amr._base.identity import known_as
 from amr._fields.fields import Field, check_field
+from amr._model.batch import Batch
 
 
 @known_as("field", vars)
@@ -44,6 +45,7 @@ class Computed:
     function: Callable[..., Any]
     arguments: tuple[Argument, ...]
     keywords: tuple[str, ...]  # of the last parameters, if they take no position
+    batch: Batch | None  # if the function takes lists
 
     def positional(self) -> Callable[..., Any]:
         """The function, taking all its arguments by position."""
@@ -86,10 +88,13 @@ def _copy(value: Any) -> Any:
     return value
 
 
-def called(function: Any, verb: str) -> tuple[Any, tuple[Argument, ...], tuple[str, ...]]:
+def called(function: Any, verb: str) -> tuple[Any, tuple[Argument, ...], tuple[str, ...], Any]:
     """The fields of a `Computed` for this function."""
     if isinstance(function, Argument):
-        return _copy, (function,), ()
+        return _copy, (function,), (), None
+    batch = function if isinstance(function, Batch) else None
+    if yields_async(function := batch.function if batch else function):
+        raise TypeError(f"in {verb}, {name_of(function)} must return one value, not yield")
     wanted = f"{verb} takes a function whose parameters name fields, such as lambda price: ..."
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -106,7 +111,9 @@ def called(function: Any, verb: str) -> tuple[Any, tuple[Argument, ...], tuple[s
             default = field(name, ... if default is parameter.empty else default)
         arguments.append(default)
         keywords += [name] * (parameter.kind is parameter.KEYWORD_ONLY)
-    return function, tuple(arguments), tuple(keywords)
+    if batch and not arguments:
+        raise TypeError(f"in a batch, {name_of(function)} needs a parameter that names a field")
+    return function, tuple(arguments), tuple(keywords), batch
 
 
 def is_derived(name: Field, steps: Iterable[RowStep]) -> bool:
@@ -129,6 +136,27 @@ def arguments_read(steps: Sequence[RowStep]) -> list[Argument]:
 def required_fields(steps: Sequence[RowStep]) -> list[Field]:
     """Those that some record of the source must have, or else a function has a slip in it."""
     return list(dict.fromkeys(it.field for it in arguments_read(steps) if not it.optional))
+
+
+def async_steps(steps: Sequence[RowStep]) -> dict[int, Computed]:
+    """By their positions."""
+    computed = ((at, step) for at, step in enumerate(steps) if isinstance(step, Computed))
+    return {at: step for at, step in computed if is_async(step.function)}
+
+
+def for_workers(steps: Sequence[RowStep]) -> tuple[RowStep, ...]:
+    """Async functions stay with the caller, and so do the clients that they hold."""
+    kept = {at: replace(it, function=_on_loop, batch=None) for at, it in async_steps(steps).items()}
+    return tuple(kept.get(at, step) for at, step in enumerate(steps))  # type: ignore[misc]
+
+
+async def _on_loop() -> None:
+    """Stands for an async function in a worker."""
+
+
+def leading_count(steps: Sequence[RowStep]) -> int:
+    """How many of the steps run in the caller: through the last head or async function."""
+    return max(through_last_head(steps), max(async_steps(steps), default=-1) + 1)
 
 
 def through_last_head(steps: Sequence[RowStep]) -> int:

@@ -22,8 +22,8 @@ from amr._model.steps import (
     Head,
     RowStep,
     Where,
+    leading_count,
     required_fields,
-    through_last_head,
 )
 from amr._operators.errors import task_error
 from amr._operators.guard import Guard
@@ -41,6 +41,7 @@ class Kept(Chunk):
 
     source: Chunk = field(kw_only=True)
     log: int | None = None
+    finished: bool = False  # whether it has been through all the steps, and not only the leading
 
     def place(self, index: int) -> Place:
         assert self.lines is not None
@@ -75,8 +76,11 @@ class RowSteps:
         tally.fields_found |= self.probe.found
         tally.fields_seen |= self.probe.seen
 
-    def over(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[Chunk]:
+    def over(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[Kept]:
         for block in blocks:
+            if isinstance(block, Kept) and block.finished:
+                yield block
+                continue
             for chunk in parsed(block, self._guard.step, failed):
                 for kept in self(chunk, failed):
                     kept.log = log_of(block)
@@ -86,6 +90,9 @@ class RowSteps:
 
     def __call__(self, chunk: Chunk, failed: Failed) -> Iterator[Kept]:
         """A record fails after those before it have been passed on."""
+        if not self._steps:
+            yield Kept(chunk.records, lines=range(len(chunk)), source=chunk)
+            return
         records: list[Any] = []
         kept: list[int] = []
         errors: list[Error] = []
@@ -106,25 +113,38 @@ class RowSteps:
                 failed(errors.pop())
         yield Kept(records, lines=kept, source=chunk)
 
-    def _apply(self, record: Any, chunk: Chunk, index: int, errors: list[Error]) -> Any:
+    def arguments(self, record: Any) -> list[Any] | None:
+        """For its only step, whose calls are made elsewhere. `None` if one is missing."""
+        ((step, _),) = self._steps
+        assert isinstance(step, Computed)
+        return _arguments(step, *self._opened(record), record)
+
+    def with_result(self, record: Any, result: Any) -> list[Any]:
+        """The record as that step leaves it, or none."""
+        ((step, _),) = self._steps
+        if not isinstance(step, Derive):
+            return [record] if result else []
+        row = self._opened(record)[0] | {step.name: result}
+        return [record._replace(record=row) if self._located else row]
+
+    def _opened(self, record: Any) -> tuple[dict[Any, Any], Any]:
+        """Its fields, and itself without its `Located`."""
         inner = record.record if self._located else record
         row = dict(inner) if type(inner) is dict else self._fields_of(inner)
         if self.probe.missing:
             find = partial(_find, row=row, inner=inner, record=record, absent=_DROPPED)
             self.probe.note([name for name in self.probe.missing if find(name) is not _DROPPED])
             self.probe(row)
+        return row, inner
+
+    def _apply(self, record: Any, chunk: Chunk, index: int, errors: list[Error]) -> Any:
+        row, inner = self._opened(record)
         for at, (step, function) in enumerate(self._steps):
             if isinstance(step, Head):
                 self._room[at] -= 1
                 continue
-            values, result = [], None
-            for argument in step.arguments:
-                if (value := row.get(argument.field)) is None or type(value) not in _SINGLE:
-                    value = _find(argument.field, row, inner, record, None)
-                if value is None and not argument.optional:
-                    break
-                values.append(argument.default if value is None else value)
-            else:
+            result = None
+            if (values := _arguments(step, row, inner, record)) is not None:
                 result = self._call(step, function, values, partial(chunk.place, index), errors)
                 if errors:
                     errors[0].record = record
@@ -160,10 +180,7 @@ class RowSteps:
             results.append(result)
 
         def failed(error: Error) -> None:
-            named = zip(step.arguments, values, strict=True)
-            given = ", ".join(f"{argument.field}={brief(value)}" for argument, value in named)
-            who = f"step {step}, given {given or 'nothing'},"
-            errors.append(task_error(who, None, error.cause or error, place()))
+            errors.append(step_error(step, values, error.cause or error, place()))
 
         if guard.pending:
             guard.keep_counts()
@@ -195,9 +212,26 @@ class RowSteps:
 
 
 def steps_in_task(guard: Guard) -> RowSteps | None:
-    """Those up to the last `head` have been evaluated where the input was read."""
+    """The leading ones have been evaluated in the caller."""
     steps = guard.step.reading.steps
-    return RowSteps(later, guard) if (later := steps[through_last_head(steps) :]) else None
+    return RowSteps(later, guard) if (later := steps[leading_count(steps) :]) else None
+
+
+def step_error(step: Computed, values: list[Any], cause: BaseException, place: Place) -> Error:
+    named = zip(step.arguments, values, strict=True)
+    given = ", ".join(f"{argument.field}={brief(value)}" for argument, value in named)
+    return task_error(f"step {step}, given {given or 'nothing'},", None, cause, place)
+
+
+def _arguments(step: Computed, row: dict[Any, Any], inner: Any, record: Any) -> list[Any] | None:
+    values = []
+    for argument in step.arguments:
+        if (value := row.get(argument.field)) is None or type(value) not in _SINGLE:
+            value = _find(argument.field, row, inner, record, None)
+        if value is None and not argument.optional:
+            return None
+        values.append(argument.default if value is None else value)
+    return values
 
 
 def _find(name: Field, row: dict[Any, Any], inner: Any, record: Any, absent: Any) -> Any:

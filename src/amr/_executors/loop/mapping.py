@@ -90,8 +90,9 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
     async def commit(done: Done) -> None:
         await report(await part(done, flush=action.flow.eager))
 
+    in_order = action.flow.in_order or not action.flow.eager
     # Batches are large, and a feed waits until they are full.
-    window = InFlight[Call](caller, in_order=True, small_calls=not step.batch)
+    window = InFlight[Call](caller, in_order, small_calls=not step.batch)
     await window.run(next_calls, commit)
     return await part([], flush=True)
 
