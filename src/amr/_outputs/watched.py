@@ -1,4 +1,8 @@
-"""What a live view looks at: the reducers' states, and the results of closed windows."""
+"""What a live view looks at: the reducers' states, and the results of closed windows.
+
+A restart does not cut the input into the same batches, so it would not close windows at the same
+records. With a checkpoint, a closing is therefore saved first, and only then announced.
+"""
 
 import asyncio
 import logging
@@ -21,12 +25,12 @@ from amr._outputs.decoding import Emit, decode
 from amr._outputs.follower import Follower
 from amr._runs.runs import Run
 
-_FIRST_PAUSE, _PAUSE = 0.1, 3.0  # seconds between saves, which come sooner after a start
+_FIRST_PAUSE = 0.1  # seconds between saves, which come sooner after a start
 _LEISURE = 10  # saving takes at most one part in this many of the time
 _MOST_CHANGES = 32  # runs that wait for a follower, in each partition
 
 
-class _Closing(NamedTuple):
+class Closing(NamedTuple):
     """The results of windows that closed together or, with no windows, those of the whole job."""
 
     windows: list[int]  # those that `keep` has room for
@@ -35,17 +39,21 @@ class _Closing(NamedTuple):
 
 class Watched(Output):
     counts = False  # it keeps results as runs, and decodes them only for those who look
+    longest_pause = 3.0
+    reader: str | None = None  # one that has a saved state to itself
 
     def __init__(self, buffer: int) -> None:
         self.buffer = buffer
         self.followers: list[Follower] = []
         self.ready, self.has_started = asyncio.Event(), False
-        self._closed: deque[_Closing] = deque()
+        self._closed: deque[Closing] = deque()
         self._closings = self._windows_held = 0
-        self._pause = _FIRST_PAUSE
+        self._unsaved: list[Closing] = []
+        self._announced = False
+        self._pause, self._rested_at = _FIRST_PAUSE, 0.0
 
     async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
-        self._reducers, self._tail, reducers.on_batch = reducers, tail, self._note
+        self.reducers, self._tail, reducers.on_batch = reducers, tail, self._note
         if self.scheduler.checkpoints and tail:
             await self._restore(reducers, tail)
         elif self.scheduler.checkpoints and not self._can_read_again():
@@ -64,9 +72,14 @@ class Watched(Output):
 
     async def take(self, number: int, runs: list[Run]) -> None:
         """It never waits, so a look finds each window either open or closed."""
-        self._hold(_Closing(self._reducers.just_closed, runs))
+        closing = Closing(self.reducers.just_closed, runs)
+        if self.scheduler.checkpoints and self._tail:
+            self._unsaved.append(closing)
+            self.save_soon()
+        else:
+            await self.announce(closing)
 
-    def _hold(self, closing: _Closing) -> None:
+    async def announce(self, closing: Closing) -> None:
         closed, window = self._closed, self.stage.step.window
         closed.append(closing)
         self._closings += 1
@@ -76,7 +89,7 @@ class Watched(Output):
             excess = min(self._windows_held - window.keep, len(windows))
             self._windows_held -= excess
             if windows[excess:]:
-                closed.appendleft(_Closing(windows[excess:], runs))
+                closed.appendleft(Closing(windows[excess:], runs))
         self.wake()
 
     def wake(self) -> None:
@@ -96,11 +109,15 @@ class Watched(Output):
                 runs[:] = await in_thread(keys_of, runs[:], self.store.codec, gauge, gauge=gauge)
 
     async def look(self, follower: Follower, emit: Emit) -> None:
-        """Emit the results that have changed since it last looked, or whose window has closed."""
-        reducers, codec, gauge = self._reducers, self.store.codec, new_gauge()
+        await decode(await self.results(follower), self.store.codec, emit, threads=1)
+
+    async def results(self, follower: Follower) -> list[Run]:
+        """Those that have changed since it last looked, or whose window has closed."""
+        reducers, codec, gauge = self.reducers, self.store.codec, new_gauge()
         changed, follower.changed = follower.changed, {}
         missed, follower.closings = self._closings - follower.closings, self._closings
         closed = list(islice(reversed(self._closed), missed))
+        closed += self._unsaved if changed is None else []  # as it would find them if still open
         still_open = set(reducers.open.numbers) if reducers.open else None
         states = [reducers.states(reducer, still_open) for reducer in reducers.all]
         step, folder = self.stage.step, reducers.folder
@@ -134,40 +151,50 @@ class Watched(Output):
                 raise next(iter(folded.failed.values()))
             return folded.runs
 
-        if changed != {} or closed:
-            await decode(await in_thread(results, gauge=gauge), codec, emit, threads=1)
+        return await in_thread(results, gauge=gauge) if changed != {} or closed else []
 
     def save_soon(self) -> None:
-        if self.scheduler.checkpoints and self._tail:
-            self._tail.moved, self._tail.pause_at = True, 0
+        if tail := self._tail:
+            tail.moved, tail.pause_at = True, min(tail.pause_at, self._rested_at)
 
     async def save(self) -> None:
-        reducers, tail, checkpoints = self._reducers, self._tail, self.scheduler.checkpoints
-        assert tail and checkpoints
-        began = time.monotonic()
+        assert self._tail
+        began, files = time.monotonic(), self._tail.saved()
+        if self.scheduler.checkpoints:
+            await self.scheduler.checkpoints.save_state(self.stage, await self._state(files))
+        now = time.monotonic()
+        self._rested_at = now + _LEISURE * (now - began)
+        self._tail.pause_at = max(now + self._pause, self._rested_at)
+        self._pause = min(2 * self._pause, self.longest_pause)
+        while self._unsaved:
+            await self.announce(self._unsaved.pop(0))
+            self._announced = True
+
+    async def _state(self, files: object) -> dict[str, Any]:
+        reducers, closings = self.reducers, [*self._closed, *self._unsaved]
         await reducers.drain()
         tally = self.scheduler.tallies[self.stage.number]
         counts = {name: getattr(tally, name) for name in ("records", "pairs", "bytes", "late")}
-        state = {
-            "files": tail.saved(),
+        return {
+            "files": files,
             "states": [tuple(run) for reducer in reducers.all for run in reducer.runs],
             "wary": any(reducers.states(reducer).wary for reducer in reducers.all),
-            "closings": [(windows, list(map(tuple, runs))) for windows, runs in self._closed],
+            "closings": [(windows, list(map(tuple, runs))) for windows, runs in closings],
+            "announced": self._announced,
             "time_form": reducers.folder.time_form,
             "watermarks": reducers.clock and reducers.clock.saved(),
             "windows": reducers.open and reducers.open.saved(),
             "counts": counts | {"keys": tally.keys if reducers.clock else 0},
             "counters": dict(tally.counters),
         }
-        await checkpoints.save_state(self.stage, state)
-        now = time.monotonic()
-        tail.pause_at = now + max(self._pause, _LEISURE * (now - began))
-        self._pause = min(2 * self._pause, _PAUSE)
+
+    def can_resume(self, state: dict[str, Any]) -> bool:
+        return True
 
     async def _restore(self, reducers: Reducers, tail: Tail) -> None:
         assert self.scheduler.checkpoints
-        state: dict[str, Any] | None = await self.scheduler.checkpoints.load_state(self.stage)
-        if state is None or not await in_thread(tail.restore, state["files"]):
+        state = await self.scheduler.checkpoints.load_state(self.stage, self.reader)
+        if not (state and self.can_resume(state) and await in_thread(tail.restore, state["files"])):
             tail.pause_at = 0
             return
         tail.pause_at = time.monotonic() + self._pause
@@ -177,6 +204,7 @@ class Watched(Output):
             reducers.open.restore(state["windows"])
         self.scheduler.count(self.stage, Tally(counters=state["counters"], **state["counts"]))
         for windows, runs in state["closings"]:
-            self._hold(_Closing(windows, [Run(*run) for run in runs]))
+            await self.announce(Closing(windows, [Run(*run) for run in runs]))
+        self._announced = bool(state["closings"] or state.get("announced"))
         await reducers.put([Run(*run) for run in state["states"]], state["wary"])
         await reducers.drain()

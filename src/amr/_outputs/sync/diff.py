@@ -1,0 +1,89 @@
+"""A target's rows beside a job's, in a scratch database, so that neither need fit in memory.
+
+All of it blocks.
+"""
+
+import os
+import pickle
+import sqlite3
+from collections.abc import Iterable
+
+from amr._base.errors import Error
+from amr._outputs.sync.replica import BATCH, Entry
+
+_TABLES = """
+    PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -4000;
+    CREATE TABLE target (key BLOB PRIMARY KEY, row BLOB, digest BLOB) WITHOUT ROWID;
+    CREATE TABLE seen (key BLOB PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE changes (entries BLOB);
+"""
+
+
+class Diff:
+    def __init__(self, folder: os.PathLike[str]) -> None:
+        self._db = sqlite3.connect(os.path.join(folder, "diff.sqlite"), check_same_thread=False)
+        self._db.executescript(_TABLES)
+        self._gone_after = b""
+
+    def close(self) -> None:
+        self._db.close()
+
+    def load(self, entries: Iterable[Entry]) -> None:
+        """What the target has. A digest with no row adds to the row that came before it."""
+        self._db.executemany(
+            "INSERT INTO target SELECT ?1, ?2, ?3"
+            " WHERE ?2 IS NOT NULL OR EXISTS (SELECT 1 FROM target WHERE key = ?1)"
+            " ON CONFLICT DO UPDATE SET digest = ?3",
+            ((key, pickle.dumps(row) if row else None, digest) for key, row, digest, _ in entries),
+        )
+
+    def has_written(self) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM target WHERE digest NOTNULL").fetchone())
+
+    def compare(self, entries: list[Entry], key: tuple[str, ...]) -> None:
+        """Put aside those that the target lacks, or has in another version."""
+        db, keys = self._db, [entry.key for entry in entries]
+        before = db.total_changes
+        try:
+            db.executemany("INSERT INTO seen VALUES (?)", zip(keys))
+        except sqlite3.IntegrityError:
+            values = tuple(map(entries[db.total_changes - before].row.get, key))
+            raise Error(
+                f"two rows have this key; give key= the columns that tell rows apart, "
+                f"which {list(key)} do not",
+                key=values if len(values) > 1 else values[0],
+            ) from None
+        query = f"SELECT key, digest FROM target WHERE key IN ({','.join('?' * len(keys))})"
+        known = dict(db.execute(query, keys))
+        changed = [
+            (key, row, digest, key not in known)
+            for key, row, digest, _ in entries
+            if known.get(key) != digest
+        ]
+        if changed:
+            db.execute("INSERT INTO changes VALUES (?)", [pickle.dumps(changed)])
+
+    def take_changed(self, remember: bool) -> list[Entry]:
+        """The next of them. `remember` counts them as the target's, for a later `compare`."""
+        if not (found := self._db.execute("SELECT rowid, entries FROM changes").fetchone()):
+            return []
+        self._db.execute("DELETE FROM changes WHERE rowid = ?", found[:1])
+        entries = list(map(Entry._make, pickle.loads(found[1])))
+        if remember:
+            rows = [(entry.key, entry.digest) for entry in entries]
+            self._db.executemany("REPLACE INTO target VALUES (?, NULL, ?)", rows)
+        return entries
+
+    def forget_seen(self) -> None:
+        self._db.execute("DELETE FROM seen")
+
+    def take_gone(self) -> list[Entry]:
+        """The next of the rows that amr wrote, and that no `compare` has seen."""
+        found = self._db.execute(
+            "SELECT key, row FROM target WHERE key > ? AND digest NOTNULL"
+            " AND key NOT IN (SELECT key FROM seen) ORDER BY key LIMIT ?",
+            [self._gone_after, BATCH],
+        ).fetchall()
+        if found:
+            self._gone_after = found[-1][0]
+        return [Entry(key, pickle.loads(row), b"") for key, row in found]

@@ -1,0 +1,114 @@
+"""When a target is written: at the job's end or, over followed input, as results come."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from amr._base.waits import in_thread, load
+from amr._engine.driver import Driver
+from amr._engine.job import run_job
+from amr._engine.live.reducers import Reducers
+from amr._engine.output import Output
+from amr._engine.partitions import Partitions
+from amr._formats.follow.tail import Tail
+from amr._model.target import SqlTable, Target
+from amr._observers.ledger import Ledger
+from amr._outputs.follower import Follower
+from amr._outputs.sync.replica import Replica
+from amr._outputs.sync.syncer import Syncer
+from amr._outputs.watched import Closing, Watched
+from amr._plan import Plan
+from amr._rows.shape import Shape
+from amr._runs.runs import Run
+from amr._stats.stats import Stats
+
+
+async def sync_to(
+    target: SqlTable | Target, plan: Plan, shape: Shape, key: Sequence[str], is_whole: bool
+) -> Stats:
+    """`is_whole` is false if the source is already known to lack rows."""
+    last, ledger = plan.stages[-1], Ledger(plan)
+    if last.folding and not last.step.endless and set(key) != set(shape.key_names):
+        raise ValueError(
+            f"a followed fold's rows change, so their key must be the job's: {list(shape.key_names)}"
+        )
+    syncer = Syncer(await _replica(target, key, plan), shape, ledger.stats, last.eager)
+    output = _SyncedView(syncer) if last.folding else _Synced(syncer, ledger, is_whole)
+    await Driver(run_job(plan, output, ledger)).wait()
+    return ledger.stats
+
+
+async def _replica(target: SqlTable | Target, key: Sequence[str], plan: Plan) -> Replica:
+    if isinstance(target, SqlTable):
+        await load("amr._outputs.sync.sql")
+        try:
+            from amr._outputs.sync.sql import SqlReplica
+        except ModuleNotFoundError as error:
+            raise ImportError("amr.sql needs: pip install 'async-mapreduce[sql]'") from error
+        return SqlReplica(target, key)
+    if plan.settings.checkpoint is None:
+        raise ValueError(
+            f"amr.sync must remember what it wrote to this {type(target).__name__}, to know what "
+            "has changed or gone; pass checkpoint=amr.Checkpoint(folder)"
+        )
+    await load("amr._outputs.sync.objects")
+    from amr._outputs.sync.objects import ObjectReplica
+
+    folder = os.path.abspath(os.path.expanduser(plan.settings.checkpoint.folder))
+    return ObjectReplica(target, key, folder)
+
+
+class _Synced(Output):
+    def __init__(self, syncer: Syncer, ledger: Ledger, is_whole: bool) -> None:
+        self._syncer, self._ledger, self._is_whole = syncer, ledger, is_whole
+
+    def transaction(self) -> AbstractAsyncContextManager[None]:
+        return self._syncer.opened(self)
+
+    async def take(self, number: int, runs: list[Run]) -> None:
+        self.delivered += await self._syncer.upsert(runs)
+
+    async def deliver(self, results: Partitions) -> None:
+        await super().deliver(results)
+        if self._ledger.stats.failed:
+            logging.getLogger("amr").warning("sync: records have failed, so no row is deleted")
+        elif self._is_whole:
+            await self._syncer.delete_the_rest()
+
+
+class _SyncedView(Watched):
+    """A live view whose one reader is the target. It holds no window that the target has."""
+
+    longest_pause = 0.25
+
+    def __init__(self, syncer: Syncer) -> None:
+        super().__init__(Output.buffer)
+        self._syncer, self._has_written = syncer, False
+
+    def transaction(self) -> AbstractAsyncContextManager[None]:
+        return self._syncer.opened(self)
+
+    async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
+        await self._syncer.load()
+        self._has_written = await in_thread(self._syncer.diff.has_written)
+        self.reader = self._syncer.replica.name
+        if not reducers.open:
+            self.followers.append(Follower())
+        await super().watch(reducers, tail)
+        self.save_soon()
+
+    def can_resume(self, state: dict[str, Any]) -> bool:
+        """A target that has lost its closed windows can get them again only from the logs."""
+        return self._has_written or not state["announced"]
+
+    async def announce(self, closing: Closing) -> None:
+        await self._syncer.upsert(closing.runs)
+
+    async def save(self) -> None:
+        for follower in self.followers:
+            await self.reducers.drain()
+            await self._syncer.upsert(await self.results(follower))
+            await in_thread(self._syncer.diff.forget_seen)
+        await super().save()

@@ -1,0 +1,302 @@
+"""A table in a database, with its digests beside it in the table `amr_digests`.
+
+Each batch of rows is one transaction with its digests, so the two agree whenever a run stops. A
+digest counts only while its row is there, so a table that was emptied or dropped is filled again.
+Rows are found through a unique index, not a primary key, since a part of a key may be null.
+"""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from hashlib import blake2b
+from typing import Any
+
+import sqlalchemy as sa
+
+from amr._base.errors import Error, brief
+from amr._model.target import SqlTable
+from amr._outputs.sync.replica import BATCH, KEY_NAMES, Entry, Replica, interruptibly
+from amr._outputs.sync.sql_types import Type, converter, holds, type_for
+from amr._rows.shape import Row
+from amr._rows.survey import Column, Survey
+from amr._stats.words import visible
+
+_DIGESTS = sa.Table(
+    "amr_digests",
+    sa.MetaData(),
+    sa.Column("target", sa.Text, primary_key=True),
+    sa.Column("key", sa.LargeBinary, primary_key=True),
+    sa.Column("digest", sa.LargeBinary),
+    sqlite_with_rowid=False,
+)
+
+
+class SqlReplica(Replica):
+    def __init__(self, target: SqlTable, key: Sequence[str]) -> None:
+        super().__init__(key)
+        self._target = target
+        self._engine: sa.Engine | None = None
+        self._running: Any = None  # the driver's connection, during a transaction
+        self._secrets: list[str] = []
+        self._types: dict[str, Type] = {}  # of the table as it is; none if there is no table
+        self._wanted: dict[str, Type] = {}  # and as the rows need it
+
+    def open(self) -> None:
+        try:
+            url = sa.make_url(self._target.url)
+        except (sa.exc.ArgumentError, ValueError):
+            url = None
+        if url is None or "@" in (url.host or ""):
+            raise self._error(
+                "its URL is not like sqlite:///a.db or postgresql://user:password@host/database, "
+                "with %40 for an @ in the password"
+            )
+        self._secrets = [str(it) for it in (url.password, url.query.get("password")) if it]
+        self._is_sqlite, self._table_id = url.get_backend_name() == "sqlite", self._target.table
+        place = url.host, url.port, url.database
+        if self._is_sqlite:
+            if url.database in (None, "", ":memory:"):
+                raise self._error("a database in memory would be lost; use sqlite:///a.db")
+            place, self._table_id = (None, None, os.path.realpath(url.database)), self._table_id.lower()
+        elif url.drivername.startswith("postgresql") and "pg8000" not in url.drivername:
+            url = url.set(query={"connect_timeout": "10", **url.query})
+        self.name = blake2b(repr((place, self._table_id)).encode(), digest_size=16).hexdigest()
+        self._index = f"amr_{blake2b(self._table_id.encode(), digest_size=8).hexdigest()}"
+        with self._explained():
+            if url.get_dialect().is_async:
+                raise self._error(f"it is written on a thread; leave +{url.get_driver_name()} out")
+            self._engine = sa.create_engine(url, hide_parameters=True, pool_pre_ping=True)
+        with self._transaction() as db:
+            self._check_names([self._target.table])
+            self._reflect(db)
+
+    def close(self) -> None:
+        if self._engine is not None:
+            self._engine.dispose()
+
+    def interrupt(self) -> None:
+        with suppress(Exception):  # it has just ended, or its driver cannot do this
+            self._running.interrupt() if self._is_sqlite else self._running.cancel()
+
+    def _error(self, message: str) -> Error:
+        for secret in self._secrets:
+            message = message.replace(secret, "***")
+        return Error(f"table {brief(self._target.table)}: {message}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """The library's error is not kept as a cause, since it may hold the password."""
+        try:
+            yield
+            return
+        except ImportError as error:
+            message = f"its database's driver is not installed: {error}"
+        except (sa.exc.SQLAlchemyError, UnicodeError, OverflowError) as error:
+            message = " ".join(str(getattr(error, "orig", None) or error).split())
+        raise self._error(visible(message)) from None
+
+    @contextmanager
+    def _transaction(self, writes: bool = False) -> Iterator[sa.Connection]:
+        assert self._engine
+        with self._explained(), self._engine.begin() as db:
+            self._running = db.connection.driver_connection
+            if self._is_sqlite:  # whose driver would leave reads and definitions outside it
+                db.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+            try:
+                yield db
+            finally:
+                self._running = None
+
+    def _reflect(self, db: sa.Connection) -> None:
+        schema, name = sa.inspect(db), self._target.table
+        self._types, self._is_ours, self._is_indexed, self._has_digests = {}, False, False, False
+        if not schema.has_table(name):
+            return
+        with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # unknown types
+            self._types = {it["name"]: it["type"] for it in schema.get_columns(name)}
+            indexes = [it for it in schema.get_indexes(name) if it["unique"]]
+            unique = [it["column_names"] for it in (*indexes, *schema.get_unique_constraints(name))]
+        if missing := [it for it in self.key if it not in self._types]:
+            raise self._error(f"it has no column {missing[0]!r}, only {list(self._types)}")
+        for type in self._types.values():
+            if isinstance(type, sa.JSON):
+                type.none_as_null = True
+            elif isinstance(type, sa.Uuid):
+                type.as_uuid = False
+        primary = schema.get_pk_constraint(name)["constrained_columns"]
+        self._is_indexed = set(self.key) in map(set, [*unique, primary])
+        self._is_ours = any(it["name"] == self._index for it in indexes)
+        self._table = self._table_of(self._types)
+        if schema.has_table(_DIGESTS.name):
+            query = sa.select(_DIGESTS.c.digest).where(self._mine, _DIGESTS.c.key == KEY_NAMES)
+            names = db.scalar(query)
+            if names not in (None, self.key_digest) and db.execute(self._table.select().limit(1)).first():
+                raise self._error(f"it was synced by another key than {list(self.key)}; drop it")
+            # With no index it was made anew by someone else, and its rows are not amr's.
+            self._has_digests = names == self.key_digest and self._is_indexed
+
+    @property
+    def _mine(self) -> sa.ColumnElement[bool]:
+        return _DIGESTS.c.target == self._table_id
+
+    def _table_of(self, types: dict[str, Type]) -> sa.Table:
+        """Columns are known by number, so that no name from data is that of a parameter."""
+        self._columns = {
+            name: sa.Column(name, type, key=f"c{n}", quote=True)
+            for n, (name, type) in enumerate(types.items())
+        }
+        return sa.Table(self._target.table, sa.MetaData(), *self._columns.values(), quote=True)
+
+    def _check_names(self, names: Sequence[str]) -> None:
+        assert self._engine
+        longest = self._engine.dialect.max_identifier_length
+        for name in names:
+            if not 0 < len(name.encode(errors="replace")) <= longest or "\0" in name:
+                raise self._error(f"a name must have 1 to {longest} bytes and no NUL: {brief(name)}")
+
+    def entries(self) -> Iterator[Entry]:
+        with self._transaction() as db:
+            self._reflect(db)
+            if not self._types:
+                return
+            keys = sa.select(*(self._columns[name] for name in self.key))
+            for values in db.execute(keys.execution_options(yield_per=BATCH)):
+                row = dict(zip(self.key, values, strict=True))
+                yield Entry(self.key_of(row), row, None)
+            if self._has_digests:
+                digests = sa.select(_DIGESTS.c.key, _DIGESTS.c.digest).where(self._mine)
+                for key, digest in db.execute(digests.execution_options(yield_per=BATCH)):
+                    yield Entry(key, {}, digest)
+
+    def fit(self, survey: Survey, has_all_columns: bool) -> None:
+        found, types = survey.fields, self._types
+        self._check_names(list(found))
+        if types and (found.keys() - types or (has_all_columns and types.keys() - found)):
+            raise self._error(
+                f"its columns are {list(types)}, but the rows have {list(found)}; "
+                "alter it, drop it or use another"
+            )
+        self._wanted = types | {name: self._type(name, values) for name, values in found.items()}
+        converters = {name: converter(self._wanted[name], it) for name, it in found.items()}
+        self._converters = {name: it for name, it in converters.items() if it}
+
+    def _type(self, name: str, values: Column) -> Type:
+        """In a table that amr made, a column changes type where that loses nothing."""
+        best = type_for(values, name in self.key, self._is_sqlite)
+        type = self._types.get(name, best)
+        may_change = self._is_ours and name not in self.key
+        if may_change and isinstance(type, sa.String) and not isinstance(best, sa.String):
+            with self._transaction() as db:  # it may be text only for want of a value to go by
+                query = sa.select(1).where(self._columns[name].is_not(None)).limit(1)
+                type = type if db.execute(query).first() else best
+        elif may_change and isinstance(type, sa.Integer) and holds(sa.Numeric(), values, False):
+            wider = sa.Text() if self._is_sqlite else sa.Numeric()
+            type = type if holds(type, values, self._is_sqlite) else wider
+        if not holds(type, values, self._is_sqlite):
+            seen = " and ".join(shown for _, shown in values.kinds.values())
+            raise self._error(
+                f"its column {name!r} is {type}, which cannot hold all of the rows' values, such "
+                f"as {seen}; convert them, or alter or drop the table"
+            )
+        return type
+
+    def stored(self, row: Row) -> Row:
+        converted = {
+            name: convert(value)
+            for name, convert in self._converters.items()
+            if (value := row.get(name)) is not None
+        }
+        return row | converted if converted else row
+
+    async def create(self) -> None:
+        if self._wanted and not (self._wanted == self._types and self._has_digests):
+            await self._write(self._define)
+            self._types, self._has_digests, self._is_indexed = self._wanted, True, True
+
+    def _define(self, db: sa.Connection) -> None:
+        table = self._table = self._table_of(self._wanted)
+        if not self._types:
+            table.create(db)
+            self._is_ours = True
+        if not self._is_indexed:
+            name = self._index + ("" if self._is_ours else "_added")
+            sa.Index(name, *(self._columns[it] for it in self.key), unique=True).create(db)
+        for name, type in self._types.items():
+            if type is not self._wanted[name]:
+                self._retype(db, name)
+        if not self._has_digests:
+            _DIGESTS.create(db, checkfirst=True)
+            db.execute(_DIGESTS.delete().where(self._mine))
+            db.execute(_DIGESTS.insert().values((self._table_id, KEY_NAMES, self.key_digest)))
+
+    def _retype(self, db: sa.Connection, name: str) -> None:
+        quote = db.dialect.identifier_preparer.quote_identifier
+        table, column, spare = map(quote, (self._target.table, name, self._index))
+        type = self._wanted[name].compile(db.dialect)
+        for statement in (
+            f"ALTER TABLE {table} ADD COLUMN {spare} {type}",
+            f"UPDATE {table} SET {spare} = CAST({column} AS {type}) WHERE {column} IS NOT NULL",
+            f"ALTER TABLE {table} DROP COLUMN {column}",
+            f"ALTER TABLE {table} RENAME COLUMN {spare} TO {column}",
+        ):
+            db.exec_driver_sql(statement)
+
+    async def _write(self, change: Callable[[sa.Connection], None]) -> None:
+        def write() -> None:
+            with self._transaction(writes=True) as db:
+                change(db)
+
+        await interruptibly(self, write)
+
+    async def upsert(self, entries: list[Entry]) -> None:
+        await self._write(partial(self._upsert, entries))
+
+    async def delete(self, entries: list[Entry]) -> None:
+        await self._write(partial(self._delete, entries))
+
+    def _upsert(self, entries: list[Entry], db: sa.Connection) -> None:
+        def cells(entry: Entry) -> Row:
+            return {column.key: entry.row.get(name) for name, column in self._columns.items()}
+
+        def update(some: list[Entry]) -> int:
+            return self._by_key(db, self._table.update(), some, cells)
+
+        new, old = [it for it in entries if it.is_new], [it for it in entries if not it.is_new]
+        if update(old) < len(old):  # someone has deleted rows meanwhile
+            new += [entry for entry in old if not update([entry])]
+        if new:
+            db.execute(self._table.insert(), list(map(cells, new)))
+        self._forget(db, entries)
+        rows = [{"target": self._table_id, "key": it.key, "digest": it.digest} for it in entries]
+        db.execute(_DIGESTS.insert(), rows)
+
+    def _delete(self, entries: list[Entry], db: sa.Connection) -> None:
+        self._by_key(db, self._table.delete(), entries, lambda _: {})
+        self._forget(db, entries)
+
+    def _forget(self, db: sa.Connection, entries: list[Entry]) -> None:
+        keys = [entry.key for entry in entries]
+        db.execute(_DIGESTS.delete().where(self._mine, _DIGESTS.c.key.in_(keys)))
+
+    def _by_key(
+        self,
+        db: sa.Connection,
+        statement: sa.Update | sa.Delete,
+        entries: list[Entry],
+        cells: Callable[[Entry], Row],
+    ) -> int:
+        """Gives the number of rows found. Keys go by where their nulls are, to use the index."""
+        groups, count = defaultdict[tuple[str, ...], list[Row]](list), 0
+        for entry in entries:
+            key = {f"k{n}": it for n, it in enumerate(map(entry.row.get, self.key)) if it is not None}
+            groups[tuple(key)].append(key | cells(entry))
+        for given, rows in groups.items():
+            tests = [
+                self._columns[name] == (sa.bindparam(f"k{n}") if f"k{n}" in given else None)
+                for n, name in enumerate(self.key)
+            ]
+            count += db.execute(statement.where(*tests), rows).rowcount
+        return count

@@ -1,0 +1,121 @@
+"""From runs of results to a target's upserts and deletes."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Any
+
+from amr._base.errors import Error, Halt, brief
+from amr._base.gauge import STOP, Gauge, new_gauge
+from amr._base.waits import in_thread
+from amr._engine.output import Output
+from amr._outputs.sync.diff import Diff
+from amr._outputs.sync.replica import BATCH, Entry, Replica, digest_of, interruptibly
+from amr._rows.shape import Row, Shape
+from amr._rows.survey import Survey
+from amr._runs.merging import merge_of, take
+from amr._runs.runs import Run
+from amr._stats.stats import Stats
+
+Batches = Callable[[], Iterator[tuple[Sequence[Any], Sequence[Any]]]]  # keys, and their values
+
+
+class Syncer:
+    def __init__(self, replica: Replica, shape: Shape, stats: Stats, is_endless: bool) -> None:
+        self.replica, self._shape, self._stats = replica, shape, stats
+        self._is_endless, self._has_loaded = is_endless, False
+
+    @asynccontextmanager
+    async def opened(self, output: Output) -> AsyncIterator[None]:
+        self._output = output
+
+        def open() -> None:
+            self.diff = Diff(output.store.scratch)
+            stack.push_async_callback(in_thread, self.diff.close)
+            self.replica.open()
+
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(in_thread, self.replica.close)
+            await self._call(open)
+            yield
+
+    async def load(self) -> None:
+        """As late as can be, since the target may change while the job runs."""
+
+        def entries() -> Iterator[Entry]:
+            for entry in self.replica.entries():
+                if gauge[STOP]:
+                    raise Halt
+                yield entry
+
+        if not self._has_loaded:
+            self._has_loaded, gauge = True, new_gauge()
+            await self._call(partial(self.diff.load, entries()), gauge)
+
+    async def upsert(self, runs: list[Run]) -> int:
+        """Write the rows that differ, once all have been checked. Gives the number of results."""
+        stage, store, gauge = self._output.stage, self._output.store, new_gauge()
+        runs = await store.fetched(stage, runs)
+
+        def batches() -> Iterator[tuple[Sequence[Any], Sequence[Any]]]:
+            for merged in stage.as_inputs(runs):
+                merge = merge_of(merged, store.codec, gauge)
+                while (batch := take(merge))[0]:
+                    yield batch[0], batch[1]
+
+        await self.load()
+        count: int = await self._call(partial(self._compare, batches), gauge)
+        await store.release(runs)
+        await self.replica.create()
+        while entries := await self._call(partial(self.diff.take_changed, self._is_endless)):
+            await self.replica.upsert(entries)
+            self._stats.upserted += len(entries)
+        return count
+
+    async def delete_the_rest(self) -> None:
+        while entries := await self._call(self.diff.take_gone):
+            await self.replica.delete(entries)
+            self._stats.deleted += len(entries)
+
+    async def _call(self, function: Callable[[], Any], gauge: Gauge | None = None) -> Any:
+        try:
+            return await interruptibly(self.replica, function, gauge)
+        except sqlite3.Error as error:
+            raise Error(f"a temporary file cannot be written: {error}; pass temp_dir=") from error
+
+    def _compare(self, batches: Batches) -> int:
+        output, shape, replica = self._output, self._shape, self.replica
+        if output.scheduler.tallies[output.stage.number].yielded:
+            shape = shape._replace(several=True)
+        if shape.repeats is None and not all(
+            shape.is_repeated(*shape.spread(*batch)) for batch in batches()
+        ):
+            shape = self._shape = shape._replace(repeats=False)
+        survey, count = Survey(shape.header), 0
+        for batch in batches():
+            keys, cells = shape.spread(*batch)
+            count += len(batch[0])
+            if keys:
+                survey.add_types(keys, shape.rows(keys, cells))
+        if count:
+            if missing := [name for name in replica.key if name not in survey.fields]:
+                found = brief(list(survey.fields))
+                raise Error(f"key= names {missing[0]!r}, but the rows' columns are {found}")
+            replica.fit(survey, has_all_columns=bool(shape.columns) or not self._is_endless)
+        for batch in batches():
+            keys, cells = shape.spread(*batch)
+            for start in range(0, len(keys), BATCH):
+                rows = shape.rows(keys[start : start + BATCH], cells[start : start + BATCH])
+                self.diff.compare(list(map(self._entry, rows)), replica.key)
+        return count
+
+    def _entry(self, row: Row) -> Entry:
+        try:
+            stored = self.replica.stored(row)
+            return Entry(self.replica.key_of(stored), stored, digest_of(stored))
+        except (TypeError, ValueError) as error:
+            key = tuple(map(row.get, self.replica.key))
+            reason = str(error).partition(";")[0]  # the rest is advice for files
+            message = f"its row cannot be stored: {reason}; convert that value in the job"
+            raise Error(message, key=key if len(key) > 1 else key[0]) from error
