@@ -1,19 +1,31 @@
-"""The four verbs. Each takes a source, a mapper and a reducer, or a `Job` in their place."""
+"""The verbs. Each takes a source, a mapper and a reducer, or a `Job` in their place."""
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from amr._base.checks import StrPath, check_count
+from amr._base.functions import is_async
 from amr._base.waits import load
 from amr._folds.fold import Fold
-from amr._model.job import Job, Mapper, ReducerValues, SourceLike, Yields, as_job, shape_of
+from amr._model.job import (
+    Job,
+    JobSource,
+    Mapper,
+    ReducerValues,
+    SourceLike,
+    Yields,
+    as_job,
+    shape_of,
+)
 from amr._model.options import Options
 from amr._model.result import Result
 from amr._model.sources import Source
+from amr._model.target import SqlTable, Target
 from amr._outputs.live import Live
 from amr._outputs.stream import Stream
 from amr._plan import Wanted, compile_plan
+from amr._rows.shape import Shape
 from amr._stats.stats import Stats
 
 K = TypeVar("K")
@@ -125,9 +137,7 @@ async def write(
     One for each partition is faster, since workers write them at once. No file appears until all
     are complete, so a job that fails or is cancelled leaves what was there as it was.
     """
-    result = source if isinstance(source, Result) and mapper is None and reducer is None else None
-    job = as_job(source, mapper if result is None else _as_it_is, reducer, options)
-    shape = (shape_of(job) if result is None else result._shape).keyed(key_columns)
+    job, shape, result = _rows_of(source, mapper, reducer, key_columns, options)
     await load("amr._outputs.files")
     from amr._formats.registry import writer_for
     from amr._outputs.files import Files, write_to
@@ -140,6 +150,55 @@ async def write(
     if result is not None:
         stats.keys = stats.stages[-1].keys = len(result)
     return stats
+
+
+async def sync(
+    source: SourceLike,
+    mapper: Mapper[Any, Any] | None = None,
+    reducer: Callable[[Any, Any], Any] | None = None,
+    *,
+    to: SqlTable | Target,
+    key: str | Sequence[str] | None = None,
+    key_columns: Sequence[str] | None = None,
+    **options: Unpack[Options],
+) -> Stats:
+    """Make a target equal to the rows that `write` would give, by writing only what differs.
+
+        await amr.sync(amr.csv("users.csv"), to=amr.sql("sqlite:///app.db", "users"), key="id")
+
+    `key` names the columns that tell rows apart, by default the job's key columns. Only rows that
+    a sync wrote are deleted, and none after failed records or a `head`. Over followed input it runs
+    until it is cancelled. Cancelling may leave some rows written; the next run does the rest.
+    """
+    methods = (getattr(to, name, None) for name in ("upsert", "delete"))
+    if not isinstance(to, SqlTable) and not all(it and is_async(it) for it in methods):
+        raise TypeError(
+            "to= takes amr.sql(url, table), or an object with `async def upsert(rows)` and "
+            f"`async def delete(keys)`, not a {type(to).__name__}"
+        )
+    job, shape, result = _rows_of(source, mapper, reducer, key_columns, options)
+    names = (key,) if isinstance(key, str) else shape.key_names if key is None else tuple(key)
+    if not names or not all(isinstance(it, str) for it in names) or len({*names}) < len(names):
+        raise ValueError('key= must name the columns that tell rows apart, as in key=["id"]')
+    origin = job.source
+    while isinstance(origin, JobSource):
+        origin = origin.job.source
+    endless = Wanted.STATES if isinstance(job.reducer, Fold) else Wanted.AS_READY
+    plan = compile_plan(job, endless if origin.reading.follow else Wanted.AT_THE_END)
+    await load("amr._outputs.sync.outputs")
+    from amr._outputs.sync.outputs import sync_to
+
+    is_whole = not plan.has_head and (result is None or not result.stats.failed)
+    return await sync_to(to, plan, shape, names, is_whole)
+
+
+def _rows_of(
+    source: Any, mapper: Any, reducer: Any, key_columns: Any, options: Mapping[str, Any]
+) -> tuple[Job[Any, Any], Shape, Result[Any, Any] | None]:
+    """The job, the shape of its rows, and the `Result` if it only passes one on."""
+    result = source if isinstance(source, Result) and mapper is None and reducer is None else None
+    job = as_job(source, mapper if result is None else _as_it_is, reducer, options)
+    return job, (shape_of(job) if result is None else result._shape).keyed(key_columns), result
 
 
 def _as_it_is(pair: tuple[K, R]) -> list[tuple[K, R]]:

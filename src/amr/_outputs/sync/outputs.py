@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 from amr._base.waits import in_thread, load
@@ -56,7 +56,7 @@ async def _replica(target: SqlTable | Target, key: Sequence[str], plan: Plan) ->
     await load("amr._outputs.sync.objects")
     from amr._outputs.sync.objects import ObjectReplica
 
-    folder = os.path.abspath(os.path.expanduser(plan.settings.checkpoint.folder))
+    folder = os.path.abspath(plan.settings.checkpoint.folder)
     return ObjectReplica(target, key, folder)
 
 
@@ -64,8 +64,10 @@ class _Synced(Output):
     def __init__(self, syncer: Syncer, ledger: Ledger, is_whole: bool) -> None:
         self._syncer, self._ledger, self._is_whole = syncer, ledger, is_whole
 
-    def transaction(self) -> AbstractAsyncContextManager[None]:
-        return self._syncer.opened(self)
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        async with self._syncer.opened(self):
+            yield
 
     async def take(self, number: int, runs: list[Run]) -> None:
         self.delivered += await self._syncer.upsert(runs)
@@ -87,8 +89,10 @@ class _SyncedView(Watched):
         super().__init__(Output.buffer)
         self._syncer, self._has_written = syncer, False
 
-    def transaction(self) -> AbstractAsyncContextManager[None]:
-        return self._syncer.opened(self)
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        async with self._syncer.opened(self):
+            yield
 
     async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
         await self._syncer.load()

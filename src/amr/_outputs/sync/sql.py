@@ -60,7 +60,10 @@ class SqlReplica(Replica):
         if self._is_sqlite:
             if url.database in (None, "", ":memory:"):
                 raise self._error("a database in memory would be lost; use sqlite:///a.db")
-            place, self._table_id = (None, None, os.path.realpath(url.database)), self._table_id.lower()
+            place, self._table_id = (
+                (None, None, os.path.realpath(url.database)),
+                self._table_id.lower(),
+            )
         elif url.drivername.startswith("postgresql") and "pg8000" not in url.drivername:
             url = url.set(query={"connect_timeout": "10", **url.query})
         self.name = blake2b(repr((place, self._table_id)).encode(), digest_size=16).hexdigest()
@@ -118,7 +121,9 @@ class SqlReplica(Replica):
         with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # unknown types
             self._types = {it["name"]: it["type"] for it in schema.get_columns(name)}
             indexes = [it for it in schema.get_indexes(name) if it["unique"]]
-            unique = [it["column_names"] for it in (*indexes, *schema.get_unique_constraints(name))]
+            unique: list[Any] = [
+                it["column_names"] for it in (*indexes, *schema.get_unique_constraints(name))
+            ]
         if missing := [it for it in self.key if it not in self._types]:
             raise self._error(f"it has no column {missing[0]!r}, only {list(self._types)}")
         for type in self._types.values():
@@ -127,13 +132,16 @@ class SqlReplica(Replica):
             elif isinstance(type, sa.Uuid):
                 type.as_uuid = False
         primary = schema.get_pk_constraint(name)["constrained_columns"]
-        self._is_indexed = set(self.key) in map(set, [*unique, primary])
+        self._is_indexed = any({*it} == {*self.key} for it in [*unique, primary])
         self._is_ours = any(it["name"] == self._index for it in indexes)
         self._table = self._table_of(self._types)
         if schema.has_table(_DIGESTS.name):
             query = sa.select(_DIGESTS.c.digest).where(self._mine, _DIGESTS.c.key == KEY_NAMES)
             names = db.scalar(query)
-            if names not in (None, self.key_digest) and db.execute(self._table.select().limit(1)).first():
+            if (
+                names not in (None, self.key_digest)
+                and db.execute(self._table.select().limit(1)).first()
+            ):
                 raise self._error(f"it was synced by another key than {list(self.key)}; drop it")
             # With no index it was made anew by someone else, and its rows are not amr's.
             self._has_digests = names == self.key_digest and self._is_indexed
@@ -155,7 +163,9 @@ class SqlReplica(Replica):
         longest = self._engine.dialect.max_identifier_length
         for name in names:
             if not 0 < len(name.encode(errors="replace")) <= longest or "\0" in name:
-                raise self._error(f"a name must have 1 to {longest} bytes and no NUL: {brief(name)}")
+                raise self._error(
+                    f"a name must have 1 to {longest} bytes and no NUL: {brief(name)}"
+                )
 
     def entries(self) -> Iterator[Entry]:
         with self._transaction() as db:
@@ -291,7 +301,9 @@ class SqlReplica(Replica):
         """Gives the number of rows found. Keys go by where their nulls are, to use the index."""
         groups, count = defaultdict[tuple[str, ...], list[Row]](list), 0
         for entry in entries:
-            key = {f"k{n}": it for n, it in enumerate(map(entry.row.get, self.key)) if it is not None}
+            key = {
+                f"k{n}": it for n, it in enumerate(map(entry.row.get, self.key)) if it is not None
+            }
             groups[tuple(key)].append(key | cells(entry))
         for given, rows in groups.items():
             tests = [

@@ -16,6 +16,7 @@ from amr._rows.shape import Row, Shape
 from amr._rows.survey import Survey
 from amr._runs.merging import merge_of, take
 from amr._runs.runs import Run
+from amr._runs.scratch import Scratch
 from amr._stats.stats import Stats
 
 Batches = Callable[[], Iterator[tuple[Sequence[Any], Sequence[Any]]]]  # keys, and their values
@@ -28,14 +29,15 @@ class Syncer:
 
     @asynccontextmanager
     async def opened(self, output: Output) -> AsyncIterator[None]:
-        self._output = output
+        self._output, scratch = output, Scratch(output.stage.settings.temp_dir)
 
         def open() -> None:
-            self.diff = Diff(output.store.scratch)
+            self.diff = Diff(scratch)
             stack.push_async_callback(in_thread, self.diff.close)
             self.replica.open()
 
         async with AsyncExitStack() as stack:
+            stack.push_async_callback(in_thread, scratch.remove)
             stack.push_async_callback(in_thread, self.replica.close)
             await self._call(open)
             yield
