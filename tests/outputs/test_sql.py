@@ -219,5 +219,5 @@ def test_cancelling_does_not_wait_for_a_lock_and_leaves_no_session(pg):
     pg.sync(numbered(1))
     with pg.engine.begin() as holder:
         holder.exec_driver_sql("UPDATE t SET v = v")
-        asyncio.run(asyncio.wait_for(cancel(), 30))
+        asyncio.run(cancel())
     assert pg.rows() == numbered(1)

@@ -34,11 +34,12 @@ class ObjectReplica(Replica):
         self._title = type(target).__qualname__
 
     def open(self) -> None:
-        texts = _texts_of(self._target)
+        folder, texts = os.path.realpath(self._folder), _texts_of(self._target)
+        self._index = Index(folder)  # the same, should the working folder change
         self.name, other = entry_name(self._title, texts), self._target
         if not texts:
             with suppress(TypeError):  # it has slots
-                other = _nameless.setdefault((os.path.realpath(self._folder), self.name), other)
+                other = _nameless.setdefault((folder, self.name), other)
         if other is not self._target:
             raise Error(
                 f"this {self._title} cannot be told from another that was synced with this "

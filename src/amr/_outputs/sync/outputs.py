@@ -56,8 +56,7 @@ async def _replica(target: SqlTable | Target, key: Sequence[str], plan: Plan) ->
     await load("amr._outputs.sync.objects")
     from amr._outputs.sync.objects import ObjectReplica
 
-    folder = os.path.abspath(plan.settings.checkpoint.folder)
-    return ObjectReplica(target, key, folder)
+    return ObjectReplica(target, key, os.fspath(plan.settings.checkpoint.folder))
 
 
 class _Synced(Output):
