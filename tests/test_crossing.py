@@ -13,8 +13,9 @@ import json
 import math
 import os
 import random
+import sqlite3
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -30,7 +31,7 @@ LOGS = "lines", "jsonl"
 OTHER_SIDE = [("hot", 2.0), (3, 7.0), ("its own", 5.0), ("hot", 1.0)]
 
 CHOICES = {
-    "verb": ["run", "stream", "unordered", "write", "shards", "live"],
+    "verb": ["run", "stream", "unordered", "write", "shards", "live", "sync"],
     "mapper": ["plain", "async", "by"],
     "reducer": ["plain", "async", "fold", "max", "agg", "tree", "none"],
     "guard": ["none", "retries", "max_errors", "all"],
@@ -87,7 +88,7 @@ def is_allowed(case):
         return case.reducer == "agg" and case.source in ("jsonl", "csv", "parquet")
     if case.verb == "live" or case.window == "windows":
         return case.reducer in ("fold", "max", "agg")
-    return case.verb != "run" or case.reducer != "none"
+    return case.verb not in ("run", "sync") or case.reducer != "none"
 
 
 def draw_cases():
@@ -357,8 +358,27 @@ async def caught_up(view, expected):
     return result
 
 
-async def carry_out(case, job, folder, expected):
+async def synced(case, job, folder, results):
+    """A table does not give back Python's types, so it is held against one of the right results."""
+
+    def rows(table):
+        with closing(sqlite3.connect(folder / "out.db")) as db:
+            return db.execute(f"SELECT * FROM {table}").fetchall()
+
+    names = ["start", "k"] if case.window == "windows" else ["k"]
+    is_again, sync = (folder / "out.db").exists(), partial(amr.sync, key_columns=names)
+    stats = await sync(job, to=amr.sql(url := f"sqlite:///{folder}/out.db", "made"))
+    await sync(amr.items(results), lambda pair: [pair], to=amr.sql(url, "known"))
+    assert (stats.upserted, stats.deleted) == (0 if is_again else len(results), 0)
+    known = dict(zip(rows("known"), map(repr, results), strict=True))
+    return [known.get(row, row) for row in rows("made")], stats
+
+
+async def carry_out(case, job, folder, results):
     """The results as text, and the stats."""
+    expected = list(map(repr, results))
+    if case.verb == "sync":
+        return await synced(case, job, folder, results)
     if (verb := case.verb) in ("write", "shards"):
         to = folder / "out" / ("{partition}" if verb == "shards" else "0")
         stats = await amr.write(job, to=to, format=lambda *pair: repr(pair), overwrite=True)
@@ -412,7 +432,7 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
     executor, answer = request.getfixturevalue(case.executor), sequential(case)
     for _ in range(2 if case.checkpoint == "checkpoint" else 1):
         job = job_for(case, executor, tmp_path)
-        lines, stats = asyncio.run(carry_out(case, job, tmp_path, list(map(repr, answer[0]))))
+        lines, stats = asyncio.run(carry_out(case, job, tmp_path, answer[0]))
         check(case, lines, stats, *answer)
     is_saved = case.mapper == "async" or case.source in ("gzip", "csv", "parquet", *LOGS)
     if case.checkpoint == "checkpoint" and is_saved and not case.tolerant and case.follow == "once":

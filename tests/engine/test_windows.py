@@ -19,7 +19,7 @@ import amr
 from amr._fields.instants import instant_of
 from amr._kernel import kernel
 from tests.outputs.test_live import from_queue
-from tests.support import itself, until
+from tests.support import itself, records_of, until
 
 
 def sequential(records, size, step=None):
@@ -319,6 +319,21 @@ def test_days_begin_at_local_midnight_all_year(tmp_path, verb, written, zone):
         (datetime(day.year, day.month, day.day, tzinfo=ZoneInfo(zone)).timestamp(), n)
         for day, n in days.items()
     ]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "{partition}.jsonl", "out.parquet"])
+def test_overlapping_local_days_are_written(tmp_path, executor, name):
+    times, spans = range(T0 - 30 * 86_400, T0, 1777), Counter()  # over the end of summer time
+    for time in times:
+        day = datetime.fromtimestamp(time, BERLIN).replace(hour=0, minute=0, second=0, fold=0)
+        spans.update((day - timedelta(days=back)).timestamp() for back in range(2))
+    source = table(tmp_path / "log.csv", [{"t": WRITTEN["text"](time)} for time in times])
+    window, to = amr.Window(2 * 86_400, step=86_400, zone="Europe/Berlin"), tmp_path / "out" / name
+    job = amr.Job(source, amr.by("t"), amr.Count(), window=window, executor=executor)
+    asyncio.run(amr.write(job, to=to))
+    typed = {} if to.suffix == ".parquet" else {"types": {"t": datetime, "value": int}}
+    rows = asyncio.run(records_of(getattr(amr, to.suffix[1:])(to.parent, **typed)))
+    assert sorted((row["t"].timestamp(), row["value"]) for row in rows) == sorted(spans.items())
 
 
 async def test_an_hour_that_comes_twice_is_two_hours_and_a_naive_time_is_local():
