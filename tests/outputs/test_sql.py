@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import traceback
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -85,6 +86,20 @@ def test_a_table_that_lost_its_rows_is_filled_again(db, harm):
     db.sync(rows := numbered("a", "b"))
     db.run(*harm.split(";"))
     assert (db.sync(rows), db.sync(rows), db.rows()) == ((2, 0), (0, 0), rows)
+
+
+def test_a_row_that_was_lost_is_no_longer_its_own(db):
+    db.sync(rows := [{"id": 0.5}, {"id": math.nan}])
+    db.run("DELETE FROM t WHERE id = 0.5")
+    assert db.sync(rows[1:]) == (0, 0)
+    db.run("INSERT INTO t VALUES (0.5)")
+    assert (db.sync([]), db.rows()) == ((0, 1), rows[:1])
+
+
+async def test_tables_of_one_database_can_be_synced_at_once(db):
+    source, tables = amr.items(numbered(1, 2)), [amr.sql(db.url, name) for name in "abc"]
+    done = await asyncio.gather(*(amr.sync(source, to=it, key="id") for it in tables))
+    assert [stats.upserted for stats in done] == [2, 2, 2]
 
 
 BERLIN = datetime(2024, 5, 1, 14, 0, 0, 5, timezone(timedelta(hours=2)))

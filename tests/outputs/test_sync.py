@@ -173,7 +173,9 @@ def append(path, *records):
 @pytest.mark.parametrize("reducer", [amr.Sum(), None])
 async def test_a_followed_job_writes_the_keys_that_changed(sync, file, local_executor, reducer):
     log, store, expected = file(""), Store("a", "key"), {}
-    job = amr.Job(amr.jsonl(log, follow=True), lambda it: [tuple(it)], reducer, executor=local_executor)
+    job = amr.Job(
+        amr.jsonl(log, follow=True), lambda it: [tuple(it)], reducer, executor=local_executor
+    )
     for keys in ["a", "b"], ["a" if reducer else "c"]:
         async with running(sync(job, store, key=None)):
             for key in keys:

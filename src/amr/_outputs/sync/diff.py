@@ -29,13 +29,20 @@ class Diff:
         self._db.close()
 
     def load(self, entries: Iterable[Entry]) -> None:
-        """What the target has. A digest with no row adds to the row that came before it."""
-        self._db.executemany(
-            "INSERT INTO target SELECT ?1, ?2, ?3"
-            " WHERE ?2 IS NOT NULL OR EXISTS (SELECT 1 FROM target WHERE key = ?1)"
-            " ON CONFLICT DO UPDATE SET digest = ?3",
-            ((key, pickle.dumps(row) if row else None, digest) for key, row, digest, _ in entries),
+        """What the target has. A digest with no cells adds to the row that came before it."""
+        statement = "INSERT INTO target VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET digest = ?3"
+        rows = ((key, pickle.dumps(row) if row else None, it) for key, row, it, _ in entries)
+        self._db.executemany(statement, rows)
+        self._db.executescript(
+            "CREATE TABLE lost AS SELECT key FROM target WHERE row IS NULL;"
+            "DELETE FROM target WHERE key IN lost"
         )
+
+    def take_lost(self) -> list[bytes]:
+        """The next of the keys that have a digest, but whose row someone else has deleted."""
+        found = self._db.execute("SELECT rowid, key FROM lost LIMIT ?", [BATCH]).fetchall()
+        self._db.executemany("DELETE FROM lost WHERE rowid = ?", [it[:1] for it in found])
+        return [key for _, key in found]
 
     def has_written(self) -> bool:
         return bool(self._db.execute("SELECT 1 FROM target WHERE digest NOTNULL").fetchone())

@@ -72,6 +72,9 @@ class Replica:
     async def delete(self, entries: list[Entry]) -> None:
         raise NotImplementedError
 
+    async def forget(self, keys: list[bytes]) -> None:
+        """Drop digests that came with no row, lest a later row of someone else's pass for it."""
+
     async def create(self) -> None:
         """After `fit`, and before the rows: make what they need."""
 

@@ -6,7 +6,6 @@ Rows are found through a unique index, not a primary key, since a part of a key 
 """
 
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -56,14 +55,12 @@ class SqlReplica(Replica):
             )
         self._secrets = [str(it) for it in (url.password, url.query.get("password")) if it]
         self._is_sqlite, self._table_id = url.get_backend_name() == "sqlite", self._target.table
-        place = url.host, url.port, url.database
+        place: object = url.host, url.port, url.database
         if self._is_sqlite:
             if url.database in (None, "", ":memory:"):
                 raise self._error("a database in memory would be lost; use sqlite:///a.db")
-            place, self._table_id = (
-                (None, None, os.path.realpath(url.database)),
-                self._table_id.lower(),
-            )
+            place, self._table_id = os.path.realpath(url.database), self._table_id.lower()
+            url = url.set(query={"timeout": "30", **url.query})  # for another writer's turn
         elif url.drivername.startswith("postgresql") and "pg8000" not in url.drivername:
             url = url.set(query={"connect_timeout": "10", **url.query})
         self.name = blake2b(repr((place, self._table_id)).encode(), digest_size=16).hexdigest()
@@ -118,12 +115,11 @@ class SqlReplica(Replica):
         self._types, self._is_ours, self._is_indexed, self._has_digests = {}, False, False, False
         if not schema.has_table(name):
             return
-        with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # unknown types
-            self._types = {it["name"]: it["type"] for it in schema.get_columns(name)}
-            indexes = [it for it in schema.get_indexes(name) if it["unique"]]
-            unique: list[Any] = [
-                it["column_names"] for it in (*indexes, *schema.get_unique_constraints(name))
-            ]
+        self._types = {it["name"]: it["type"] for it in schema.get_columns(name)}
+        indexes = [it for it in schema.get_indexes(name) if it["unique"]]
+        unique: list[Any] = [
+            it["column_names"] for it in (*indexes, *schema.get_unique_constraints(name))
+        ]
         if missing := [it for it in self.key if it not in self._types]:
             raise self._error(f"it has no column {missing[0]!r}, only {list(self._types)}")
         for type in self._types.values():
@@ -177,7 +173,8 @@ class SqlReplica(Replica):
                 row = dict(zip(self.key, values, strict=True))
                 yield Entry(self.key_of(row), row, None)
             if self._has_digests:
-                digests = sa.select(_DIGESTS.c.key, _DIGESTS.c.digest).where(self._mine)
+                digests = sa.select(_DIGESTS.c.key, _DIGESTS.c.digest)
+                digests = digests.where(self._mine, _DIGESTS.c.key != KEY_NAMES)
                 for key, digest in db.execute(digests.execution_options(yield_per=BATCH)):
                     yield Entry(key, {}, digest)
 
@@ -190,7 +187,9 @@ class SqlReplica(Replica):
                 "alter it, drop it or use another"
             )
         self._wanted = types | {name: self._type(name, values) for name, values in found.items()}
-        converters = {name: converter(self._wanted[name], it) for name, it in found.items()}
+        converters = {
+            name: converter(self._wanted[name], it, self._is_sqlite) for name, it in found.items()
+        }
         self._converters = {name: it for name, it in converters.items() if it}
 
     def _type(self, name: str, values: Column) -> Type:
@@ -227,6 +226,8 @@ class SqlReplica(Replica):
             self._types, self._has_digests, self._is_indexed = self._wanted, True, True
 
     def _define(self, db: sa.Connection) -> None:
+        if db.dialect.name == "postgresql":  # or two syncs might both make `amr_digests`
+            db.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('amr_digests'))")
         table = self._table = self._table_of(self._wanted)
         if not self._types:
             table.create(db)
@@ -267,6 +268,9 @@ class SqlReplica(Replica):
     async def delete(self, entries: list[Entry]) -> None:
         await self._write(partial(self._delete, entries))
 
+    async def forget(self, keys: list[bytes]) -> None:
+        await self._write(partial(self._forget, keys))
+
     def _upsert(self, entries: list[Entry], db: sa.Connection) -> None:
         def cells(entry: Entry) -> Row:
             return {column.key: entry.row.get(name) for name, column in self._columns.items()}
@@ -279,16 +283,15 @@ class SqlReplica(Replica):
             new += [entry for entry in old if not update([entry])]
         if new:
             db.execute(self._table.insert(), list(map(cells, new)))
-        self._forget(db, entries)
+        self._forget([entry.key for entry in entries], db)
         rows = [{"target": self._table_id, "key": it.key, "digest": it.digest} for it in entries]
         db.execute(_DIGESTS.insert(), rows)
 
     def _delete(self, entries: list[Entry], db: sa.Connection) -> None:
         self._by_key(db, self._table.delete(), entries, lambda _: {})
-        self._forget(db, entries)
+        self._forget([entry.key for entry in entries], db)
 
-    def _forget(self, db: sa.Connection, entries: list[Entry]) -> None:
-        keys = [entry.key for entry in entries]
+    def _forget(self, keys: list[bytes], db: sa.Connection) -> None:
         db.execute(_DIGESTS.delete().where(self._mine, _DIGESTS.c.key.in_(keys)))
 
     def _by_key(

@@ -47,7 +47,11 @@ def holds(type: Type, values: Column, is_sqlite: bool) -> bool:
     if isinstance(type, sa.Integer):
         return kinds <= ({"int", "float"} if is_sqlite else {"int"}) and widest < 2**63
     if isinstance(type, sa.Float):
-        return kinds <= {"int", "float"} and widest < 2**53
+        return (
+            kinds <= {"int", "float"}
+            and widest < 2**53
+            and (is_sqlite or not isinstance(type, sa.REAL))
+        )
     if isinstance(type, sa.Numeric):
         is_rounded = type.scale is not None and (values.scale > type.scale or "float" in kinds)
         is_float = is_sqlite and values.digits + values.scale > 15
@@ -57,7 +61,7 @@ def holds(type: Type, values: Column, is_sqlite: bool) -> bool:
     return all(kinds <= held for base, held in _KINDS.items() if isinstance(type, base))
 
 
-def converter(type: Type, values: Column) -> Callable[[Any], Any] | None:
+def converter(type: Type, values: Column, is_sqlite: bool) -> Callable[[Any], Any] | None:
     """From a value that is not None to what the column gives back. None if they are the same."""
     if isinstance(type, sa.String):
         return _text if values.odd or set(values.kinds) - {"str"} else None
@@ -65,6 +69,8 @@ def converter(type: Type, values: Column) -> Callable[[Any], Any] | None:
         return for_json
     if isinstance(type, sa.Numeric) and not isinstance(type, sa.Float):
         return _decimal
+    if is_sqlite and "float" in values.kinds:  # which has no NaN
+        return lambda value: None if (value := shallow(value)) != value else value
     return shallow if values.odd else None
 
 

@@ -54,6 +54,8 @@ class Syncer:
         if not self._has_loaded:
             self._has_loaded, gauge = True, new_gauge()
             await self._call(partial(self.diff.load, entries()), gauge)
+            while keys := await self._call(self.diff.take_lost):
+                await self.replica.forget(keys)
 
     async def upsert(self, runs: list[Run]) -> int:
         """Write the rows that differ, once all have been checked. Gives the number of results."""
