@@ -7,7 +7,7 @@ def words(line):
 counts = await amr.run("books/*.txt", words, amr.Sum())
 """
 
-from amr._api import live, run, stream, write
+from amr._api import live, run, stream, sync, write
 from amr._base.counters import increment
 from amr._base.errors import Error, InputError, TaskError
 from amr._base.transient import is_transient
@@ -32,6 +32,7 @@ from amr._model.result import Result
 from amr._model.retry import Retry
 from amr._model.sources import Source, csv, files, items, jsonl, lines, parquet
 from amr._model.steps import field
+from amr._model.target import sql
 from amr._model.tree import Tree
 from amr._model.window import Window
 from amr._outputs.live import Live
@@ -86,6 +87,8 @@ __all__ = [
     "live",
     "parquet",
     "run",
+    "sql",
     "stream",
+    "sync",
     "write",
 ]

@@ -190,7 +190,7 @@ def test_a_database_that_goes_away_loses_nothing(pg, postgres):
         "CREATE TRIGGER die BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.id = 2500)"
         " EXECUTE FUNCTION die()",
     )
-    with pytest.raises(amr.Error, match="table 't': .*connection"):
+    with pytest.raises(amr.Error, match=r"table 't': .*connection"):
         pg.sync(rows)
     postgres.stop()
     try:

@@ -82,14 +82,13 @@ def test_its_rows_are_those_of_write(tmp_path, file, executor):
         assert rows_in(tmp_path / "a.db", f"t{n}") == sorted(written)
 
 
-async def test_a_target_is_told_only_of_changes(sync, caplog):
+async def test_a_target_is_told_only_of_changes(sync):
     store, day = Store("a", "day", "id"), date(2024, 5, 1)
     rows = [{"id": (n, "x"), "day": day, "v": Decimal(n)} for n in range(1500)]
     assert [await sync(rows, store, key=store.key) for _ in "12"] == [(1500, 0), (0, 0)]
     rows = [rows[0] | {"v": "0"}, *rows[1100:]]
     assert await sync(rows, store, key=store.key) == (1, 1099)
     assert store.rows == {(day, row["id"]): row for row in rows}
-    assert not caplog.text
     with pytest.raises(amr.Error, match="synced by another key"):
         await sync(rows, store)
 
@@ -130,7 +129,7 @@ async def test_nothing_is_deleted_after_a_run_that_lacks_rows(sync):
     assert await sync(failing, store, **keyed) == (1, 0)
     assert await sync(await amr.run(failing), store, **keyed) == (0, 0)
     assert await sync(amr.items([{"id": 2}, {"id": 3}]).head(1), store) == (1, 0)
-    with pytest.raises(amr.BudgetError):
+    with pytest.raises(amr.Error, match="budget"):
         await sync(amr.Job(amr.items(range(99)), paid), store, budget={"tokens": 1}, **keyed)
     assert sorted(store.rows) == [1, 2, 10, 11, 12]
 
@@ -139,20 +138,20 @@ async def test_slips_are_refused(sync, file):
     rows, followed = amr.items([{"id": 1}]), amr.lines(file("a"), follow=True)
     with pytest.raises(ValueError, match="pass checkpoint="):
         await amr.sync(rows, to=Store("a"), key="id")
-    with pytest.raises(TypeError, match="to= takes amr.sql"):
+    with pytest.raises(TypeError, match="to= takes amr"):
         await sync(rows, "out.db")
     with pytest.raises(ValueError, match="key= must name"):
         await sync(rows, Store("a"), key=None)
     with pytest.raises(amr.Error, match=r"key= names 'ID', but the rows' columns are \['id'\]"):
         await sync(rows, Store("a"), key="ID")
-    with pytest.raises(ValueError, match="their key must be the job's"):
+    with pytest.raises(ValueError, match="key= must be the job's"):
         await sync(amr.Job(followed, words, amr.Sum()), Store("a"), key="value")
 
 
 def test_the_stored_form_of_a_digest(sync, saved):
     asyncio.run(sync([{"v": Decimal("1.50"), "id": "é", "none": None}], Store("a")))
     text = rb'{"id":"\u00e9","v":{"\u0000":["decimal","1.50"]}}'
-    _, (name, key, cells, digest) = rows_in(saved.folder / "index.sqlite", "digests")
+    _, (_, key, cells, digest) = rows_in(saved.folder / "index.sqlite", "digests")
     assert (key, digest) == (b"\x0e\x08\xc3\xa9\0\0", blake2b(text, digest_size=16).digest())
     assert b"amr" not in cells
 

@@ -193,7 +193,7 @@ class Watched(Output):
 
     async def _restore(self, reducers: Reducers, tail: Tail) -> None:
         assert self.scheduler.checkpoints
-        state = await self.scheduler.checkpoints.load_state(self.stage, self.reader)
+        state = await self.scheduler.checkpoints.load_state(self.stage)
         if not (state and self.can_resume(state) and await in_thread(tail.restore, state["files"])):
             tail.pause_at = 0
             return

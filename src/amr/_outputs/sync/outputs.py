@@ -32,7 +32,7 @@ async def sync_to(
     last, ledger = plan.stages[-1], Ledger(plan)
     if last.folding and not last.step.endless and set(key) != set(shape.key_names):
         raise ValueError(
-            f"a followed fold's rows change, so their key must be the job's: {list(shape.key_names)}"
+            f"a followed fold's rows change, so key= must be the job's: {list(shape.key_names)}"
         )
     syncer = Syncer(await _replica(target, key, plan), shape, ledger.stats, last.eager)
     output = _SyncedView(syncer) if last.folding else _Synced(syncer, ledger, is_whole)
