@@ -6,7 +6,7 @@ import random
 import sqlite3
 import subprocess
 import time
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, closing, contextmanager, suppress
 from datetime import date
 from decimal import Decimal
 from hashlib import blake2b
@@ -192,25 +192,30 @@ def at(*times):
     return [{"t": time, "k": "a"} for time in times]
 
 
-async def test_a_window_that_was_seen_to_close_never_reopens(sync, saved, file):
-    """The record at 3 would count if it were read in one batch with those before it."""
+async def test_a_window_that_a_target_was_given_never_reopens(sync, file):
     log, store = file(""), Store("a", "t")
     await asyncio.to_thread(append, log, *at(1, 2, 11))
     store.fails = True
     with pytest.raises(ConnectionError):
         await sync(timed(log), store, key=None)
-    async with amr.live(timed(log), checkpoint=saved) as view:
-        await until(lambda: view.stats.keys == 1)
-        await anext(changes := aiter(view))
-        await changes.aclose()
     await asyncio.to_thread(append, log, *at(3, 21))
     store.fails, store.rows = False, {}
     async with running(sync(timed(log), store, key=None)):
         await until(lambda: len(store.rows) == 2)
     assert {start: row["value"] for start, row in store.rows.items()} == {0: 2, 10: 1}
+
+
+async def test_a_window_that_a_view_saw_close_never_reopens(saved, file):
+    log = file(json.dumps(*at(1)) + "\n")
+    async with amr.live(timed(log), checkpoint=saved) as view, aclosing(aiter(view)) as changes:
+        assert await anext(changes) == ((0, "a"), 1)
+        await asyncio.to_thread(append, log, *at(10))
+        while await anext(changes) != ((0, "a"), 1):
+            pass
+    await asyncio.to_thread(append, log, *at(3, 12))
     async with amr.live(timed(log), checkpoint=saved) as view:
-        await until(lambda: view.stats.records == 5)
-        assert (await view.snapshot())[0, "a"] == 2
+        await until(lambda: view.stats.records == 4)
+        assert (view.stats.late, (await view.snapshot())[0, "a"]) == (1, 1)
 
 
 def test_a_followed_log_killed_at_random_ends_with_the_rows_of_run(tmp_path, file):
