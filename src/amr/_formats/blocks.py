@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from amr._base.errors import Place
 from amr._formats.header import Header, tokeniser_for
 from amr._formats.records import Origin, number_of
+from amr._formats.starts import next_start
 from amr._formats.text import line_number, tokeniser
 from amr._kernel.pure.tokeniser import BETWEEN_ROWS
 from amr._model.sources import Reading
@@ -20,6 +21,7 @@ class TextBlock:
     first: int  # its first line, counted from `origin`
     header: Header | None = None  # for CSV
     log: int | None = None  # which followed log it is from, whatever file that was in
+    starts: Reading | None = None  # if it has `starts`
 
     @property
     def size(self) -> int:
@@ -42,6 +44,9 @@ class TextBlock:
         if line >= self.count:
             return len(self.data), self.count
         offset = tokeniser.skip_lines(self.data, line)
+        if self.starts is not None and line:
+            start = next_start(self.data, offset, self.starts)
+            return start, line + len(self.data[offset:start].splitlines())
         if self.header is not None:
             view, dialect = memoryview(self.data), self.header.dialect
             scan = tokeniser_for(dialect).scan

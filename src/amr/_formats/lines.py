@@ -14,10 +14,11 @@ from amr._formats.base import Reader, block_encoding
 from amr._formats.blocks import LineAt, TextBlock
 from amr._formats.records import Chunk, Failed, Origin, number_of
 from amr._formats.splits import Piece, PieceSurvey, whole
+from amr._formats.starts import FIX, joined, next_start, whole_records
 from amr._formats.text import tokeniser
 from amr._kernel.pure.tokeniser import BETWEEN_ROWS, STATES
 from amr._storage.opening import InputFile, can_seek, compression_of, is_remote
-from amr._storage.unreadable import Unreadable
+from amr._storage.unreadable import Unreadable, too_long
 
 
 class LineReader(Reader[TextBlock]):
@@ -108,19 +109,36 @@ class LineReader(Reader[TextBlock]):
         return halves[0], halves[1] if halves[1:] and halves[1].size else None
 
     def bounds(self, piece: Piece) -> tuple[int, int | None]:
-        """Where the piece's first line starts and its last one ends."""
+        """Where the piece's first record starts and its last one ends."""
         file, start, end = piece[:3]
         if end is None or file.size is None:
             return start, end
         with self._reading_at(file, start):
             if piece.line is None:
                 # One further, to see whether a CR at the very end has its LF.
-                start = text.line_start(file, start, min(end + 1, file.size), self.reading)
+                start = self._record_start(file, start, min(end + 1, file.size))
             if start >= end:
                 return end, end
-            # A line that goes on for longer than this is refused when it is read.
+            # A record that goes on for longer than this is refused when it is read.
             stop = min(end + 4 * self.reading.max_record + 2 * text.LARGE_BLOCK, file.size)
-            return start, text.line_start(file, end, stop, self.reading)
+            return start, self._record_start(file, end, stop)
+
+    def _record_start(self, file: InputFile, offset: int, stop: int) -> int:
+        """The first at or after `offset`, or `stop` if that is sooner."""
+        reading = self.reading
+        at = text.line_start(file, offset, stop, reading)
+        if reading.starts and 0 < at < stop:
+            reads = text.line_blocks(file, at, file.size, reading, new_gauge(), first=4096)
+            try:
+                for data in reads:
+                    at += (found := next_start(data, 0, reading))
+                    if found < len(data) or at >= stop:
+                        break
+            except Unreadable as error:
+                raise self._halt(error, file, at) from error.__cause__
+            finally:
+                reads.close()
+        return min(at, stop)
 
     @contextmanager
     def _reading_at(self, file: InputFile, offset: int) -> Iterator[None]:
@@ -143,24 +161,34 @@ class LineReader(Reader[TextBlock]):
 
     def blocks(self, reads: Iterator[bytes], piece: Piece, origin: Origin) -> Iterator[TextBlock]:
         line, is_first = 0, piece.start == 0 and text.is_utf8(self.reading)
+        starts = self.reading if self.reading.starts else None
         try:
-            for data in reads:
-                if is_first:
+            for data in whole_records(reads, starts) if starts else reads:
+                if is_first and data:
                     data, is_first = data.removeprefix(codecs.BOM_UTF8), False
                 if data:
                     count = tokeniser.count_lines(data) + (data[-1] not in b"\r\n")
-                    yield TextBlock(data, count, piece.file.name, origin, line)
+                    yield TextBlock(data, count, piece.file.name, origin, line, starts=starts)
                     line += count
         except Unreadable as error:
             raise error.at(piece.file.name, number_of(origin) + line) from error.__cause__
 
     def records(self, block: TextBlock, failed: Failed) -> Chunk:
+        return self._texts(block, failed)
+
+    def _texts(self, block: TextBlock, failed: Failed) -> Chunk:
         lines = self._text(block, failed)
         if "\r" in lines:
             lines = lines.replace("\r\n", "\n").replace("\r", "\n")
         records = lines.split("\n")
         del records[block.count :]
-        numbers = range(block.first, block.first + len(records))
+        numbers: Sequence[int] = range(block.first, block.first + len(records))
+        if self.reading.starts:
+            records, firsts = joined(records, self.reading.starts)
+            numbers = [block.first + first for first in firsts]
+            for first, record in zip(firsts, records, strict=True):
+                if len(record) > self.reading.max_record:
+                    raise too_long(self.reading.max_record, FIX).at(*block.place(first)[:2])
         return Chunk(records, block.path, numbers, block.origin)
 
     def _text(self, block: TextBlock, failed: Failed) -> str:

@@ -11,6 +11,7 @@ from amr._formats.csv import CsvReader, CsvWriter, TsvWriter
 from amr._formats.file import FileReader
 from amr._formats.jsonl import JsonReader, JsonWriter
 from amr._formats.lines import LineReader
+from amr._formats.log import LogReader
 from amr._formats.parquet import ParquetReader, ParquetWriter
 from amr._formats.writing import FunctionWriter, Line, RowWriter
 from amr._model import sources
@@ -25,6 +26,7 @@ class Format(NamedTuple):
 
 FORMATS = {
     "lines": Format(LineReader),
+    "log": Format(LogReader),
     "jsonl": Format(JsonReader, (JsonWriter,)),
     "csv": Format(CsvReader, (TsvWriter, CsvWriter)),
     "parquet": Format(ParquetReader, (ParquetWriter,)),

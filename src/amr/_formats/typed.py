@@ -38,7 +38,7 @@ def _typed(
     if isinstance(column, Text):
         return kernel.typed_column(column, rows, kind, schema)
     if not isinstance(column, list):
-        return None
+        return (column, []) if kind is None else None  # only text can be `missing`
     found = set(map(type, column)) - {type(None)}
     is_settled = str not in found and (kind is None or found <= {kind})
     return (column, []) if is_settled else None

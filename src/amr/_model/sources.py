@@ -4,6 +4,7 @@ import codecs
 import inspect
 import io
 import os
+import re
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
@@ -26,11 +27,13 @@ from amr._model.steps import Derive, Head, RowStep, Where, arguments_read, calle
 Input = StrPath | IO[bytes] | io.BufferedIOBase | io.RawIOBase
 Inputs = Input | Iterable[Input]
 
+NGINX_VARIABLE = re.compile(r"\$(\w+|\{\w+\})", re.ASCII)
+
 
 class Reading(NamedTuple):
     """How bytes become records."""
 
-    format: Literal["lines", "jsonl", "csv", "parquet", "files", "objects"] = "objects"
+    format: Literal["lines", "log", "jsonl", "csv", "parquet", "files", "objects"] = "objects"
     encoding: str = "utf-8-sig"
     errors: str = "strict"
     storage_options: Mapping[str, Any] | None = None
@@ -51,6 +54,8 @@ class Reading(NamedTuple):
     thousands: str | None = None
     footer: int | None = None
     named: tuple[str, ...] = ()  # the fields that `amr.by` and its folds take; set by the plan
+    starts: re.Pattern[str] | None = None
+    layout: str | re.Pattern[str] = "combined"  # a log's `format`
     steps: tuple[RowStep, ...] = ()  # the source's; set by the plan
 
     @property
@@ -154,15 +159,42 @@ class TextOptions(TypedDict, total=False):
     follow: bool
 
 
-def lines(paths: Inputs, **options: Unpack[TextOptions]) -> Source:
+def lines(
+    paths: Inputs, *, starts: str | re.Pattern[str] | None = None, **options: Unpack[TextOptions]
+) -> Source:
     """Each line, without its line end.
 
     `paths` is a path, folder, glob, URL or open binary file, or a list of them. The options are
     `encoding="utf-8-sig"`, `errors="strict"`, `storage_options` (for fsspec), `located=False`
     and `max_record="64MB"`. With `follow=True`, `stream` and `live` go on reading what is appended,
     through rotations, as `tail -F` does.
+
+    With a pattern in `starts`, a record runs from one line that begins with a match to the next,
+    as a message does with its stack trace. Its lines are joined by "\\n".
     """
-    return _text(paths, Reading("lines"), options)
+    return _text(paths, Reading("lines", starts=_starts(starts)), options)
+
+
+def log(
+    paths: Inputs,
+    format: str | re.Pattern[str] = "combined",
+    *,
+    types: Mapping[str, Kind] | None = None,
+    missing: Iterable[str] = (),
+    starts: str | re.Pattern[str] | None = None,
+    **options: Unpack[TextOptions],
+) -> Source:
+    """Each line that is not blank, as a dict. Takes what `lines` takes.
+
+        amr.log("/var/log/nginx/access.log*").where(lambda status: status >= 500)
+
+    The "combined" format of Apache and nginx has `ip`, `user`, `time`, `method`, `path`, `query`,
+    `protocol`, `status`, `size`, `referrer` and `agent`. The others are "logfmt", the text of an
+    nginx `log_format`, and a compiled pattern with named groups. `types` and `missing` are as for
+    `csv`.
+    """
+    reading = Reading("log", layout=_layout(format), starts=_starts(starts))
+    return _text(paths, _typed(reading, types, missing), options)
 
 
 def jsonl(
@@ -281,6 +313,33 @@ def items(iterable: Iterable[Any] | AsyncIterable[Any]) -> Source:
         hint = "; call the function" if callable(iterable) else ""
         raise TypeError(f"amr.items takes an iterable, not {brief(iterable)}{hint}")
     return ItemSource(iterable)
+
+
+def _starts(given: Any) -> re.Pattern[str] | None:
+    if given is not None and not isinstance(getattr(given, "pattern", given), str):
+        raise TypeError(f"starts must be a pattern, such as r'\\d{{4}}-', not {brief(given)}")
+    try:
+        return None if given is None else re.compile(given)
+    except re.error as error:
+        raise ValueError(f"starts must be a pattern, and {brief(given)} is none: {error}") from None
+
+
+def _layout(given: str | re.Pattern[str]) -> str | re.Pattern[str]:
+    is_pattern = isinstance(given, re.Pattern) and isinstance(given.pattern, str)
+    if given in ("combined", "logfmt") or (is_pattern and getattr(given, "groupindex", None)):
+        return given
+    if not isinstance(given, str) or "(?P<" in given or not NGINX_VARIABLE.search(given):
+        raise ValueError(
+            'format must be "combined", "logfmt", an nginx log_format such as "$host $status", or '
+            f'a pattern with named groups, as in re.compile(r"(?P<level>\\w+)"); not {brief(given)}'
+        )
+    parts = NGINX_VARIABLE.split(given)
+    if not all(parts[2:-1:2]) or len({name.strip("{}") for name in parts[1::2]}) < len(parts) // 2:
+        raise ValueError(
+            "each variable in format needs a name of its own, and text to part it from the next; "
+            "any name will do, so write $host$request_uri as $url"
+        )
+    return given
 
 
 def _check_mark(option: str, mark: object, example: str) -> None:

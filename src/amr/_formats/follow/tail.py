@@ -32,6 +32,7 @@ _GLANCE = 0.05  # seconds between looks at the files and their folders
 _SCAN = 1.0  # and between scans, which find whatever a glance cannot
 _LEISURE = 400  # where scans are slow, they take one part in this many of a core
 _HASTE = 10  # or in this many, while glances call for them
+_PAUSE = 2.0  # seconds without a line, after which a record of several lines is taken to be whole
 _TURN = 4 * 2**20  # bytes of one log, before the next has its turn
 
 
@@ -154,7 +155,7 @@ class Tail:
         for cursor in [cursor for cursor in logs.cursors if cursor.is_due]:
             if cursor.log in behind:
                 continue
-            had_ended, limit = cursor.has_ended, cursor.offset + _TURN
+            had_ended, limit, is_holding = cursor.has_ended, cursor.offset + _TURN, False
             if compression_of(cursor.path):  # which may have to be unpacked from its start again
                 limit += cursor.offset
             try:
@@ -167,8 +168,8 @@ class Tail:
                 behind.add(cursor.log)
                 logs.needs_scan = True
             except _NotYet:
-                pass
-            cursor.is_unread = cursor.log in behind
+                is_holding = self._may_be_whole(cursor)
+            cursor.is_unread = is_holding or cursor.log in behind
             if had_ended and cursor.has_ended and not cursor.is_unread:
                 logs.finish(cursor)
 
@@ -181,6 +182,8 @@ class Tail:
         to_the_end = cursor.has_ended or bool(content.compression)
         if cursor.offset >= cursor.end:
             return
+        if time.monotonic() > cursor.touched + _PAUSE:
+            to_the_end = to_the_end or self._may_be_whole(cursor)
         if not (cursor.has_begun or self._begin(cursor, content, to_the_end)):
             return
         reads, origin = self._reads(cursor, content, cursor.offset, to_the_end), cursor.line
@@ -190,6 +193,13 @@ class Tail:
             block.log, self.moved = self._id(cursor.log), True
             count_read(self.gauge, block.size)
             yield block
+
+    def _may_be_whole(self, cursor: Cursor) -> bool:
+        """Whether what is left is a record that nothing but the start of the next would end."""
+        if self._source.reading.starts and cursor.offset < cursor.end:
+            with suppress(Moved, Unreadable):
+                return self._logs.hold(cursor).read(cursor.end - 1, 1) == b"\n"
+        return False
 
     def _begin(self, cursor: Cursor, content: Content, to_the_end: bool) -> bool:
         """Have the reader find the first record, and with it the header. False if there is none."""

@@ -192,3 +192,8 @@ def members(data: bytes, names: Sequence[str]) -> Spans | None:
     A column that is not all plain strings is a JSON array instead, and one that no row has is None.
     """
     return None
+
+
+def requests(data: bytes, wanted: Sequence[int]) -> tuple[Spans, bytes] | None:
+    """The same for an access log's fields, by number. Times lie in the bytes, as ISO text."""
+    return None

@@ -23,6 +23,7 @@ include "rows.pxi"
 include "header.pxi"
 include "sheet.pxi"
 include "json.pxi"
+include "access.pxi"
 
 
 def scan(const uint8_t[::1] data, dialect, int state, bint first=False):
