@@ -12,6 +12,7 @@ from amr._fields.fields import By
 from amr._fields.located import Located
 from amr._folds.fold import Fold
 from amr._formats.follow.checks import check_can_follow
+from amr._model.checkpoint import Checkpoint
 from amr._model.job import Job, JobSource, JoinSource
 from amr._model.options import Settings
 from amr._model.sources import FileSource, ItemSource, Source
@@ -21,10 +22,12 @@ from amr._model.window import Window
 from amr._operators.folding import gains_by_combining, wanted_fields, with_marks
 from amr._operators.program import Step
 from amr._operators.task import Flow
+from amr._rows.shape import Shape
 from amr._runs.runs import Run
 
 BULK = Flow(eager=False, in_order=False)
 EAGER = Flow(eager=True, in_order=True)
+_INHERITED = "executor", "workers", "checkpoint"  # by a stage that does not name its own
 _MOST_STAGES = 500
 _PARTITION_SIZE = 10**9
 _MOST_FOR_A_WORKER = 16  # partitions
@@ -32,11 +35,18 @@ _CHECKPOINT_PARTITIONS = 16  # the same on any machine, since saved runs are par
 
 
 class Wanted(Enum):
-    """What the verb wants of the last stage."""
+    """What the verb wants of the last stage, or a stage of the one that it reads."""
 
     AT_THE_END = auto()  # all its results
     AS_READY = auto()  # each result, as soon as its order allows
     STATES = auto()  # its fold's states, as the mappers make them
+    # The pairs of a stage with no reducer, in input order:
+    PIPED_IN_BULK = auto()  # from tasks of the usual length
+    PIPED_SOON = auto()  # from short tasks
+    PIPED_AS_READY = auto()  # and with no wait for a batch to fill
+
+
+_PIPED = Wanted.PIPED_IN_BULK, Wanted.PIPED_SOON, Wanted.PIPED_AS_READY
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +56,12 @@ class Stage:
     settings: Settings
     step: Step
     parents: tuple[int, ...]  # the stage that it reads, or the sides that it joins
-    # The phases that it has. Output that is eager goes straight to the verb.
+    # The phases that it has. Output that is eager goes to the verb or the pipe as it comes.
     mapping: Flow | None
     folding: Flow | None  # mapping, with a reducer for each partition beside the mappers
     reducing: Flow | None
+    piped: bool  # whether it feeds the next stage while it runs
+    awaited: bool  # whether the verb, or a `head`, is waiting for what its mapper makes
 
     @property
     def eager(self) -> bool:
@@ -59,6 +71,11 @@ class Stage:
     def has_head(self) -> bool:
         return through_last_head(self.job.source.steps) > 0
 
+    @property
+    def rows(self) -> Shape | None:
+        """If it reads another job's results as rows."""
+        return self.job.source.shape if isinstance(self.job.source, JobSource) else None
+
     def as_inputs(self, results: list[Run]) -> list[list[Run]]:
         """Its results as merges to read in turn: one of all, or one of each if unsorted."""
         return [results] if self.step.keyed else [[run] for run in results]
@@ -66,7 +83,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Plan:
-    stages: tuple[Stage, ...]  # in the order in which they run; the last is the job itself
+    stages: tuple[Stage, ...]  # each after those that it reads; the last is the job itself
     settings: Settings  # the verb's, of which some span all stages
 
     @property
@@ -74,9 +91,22 @@ class Plan:
         """Whether any stage reads only its first records, so that the results are a sample."""
         return any(stage.has_head for stage in self.stages)
 
+    @property
+    def checkpoints(self) -> dict[Checkpoint, list[Stage]]:
+        """Each with the stages whose work it keeps."""
+        kept: dict[Checkpoint, list[Stage]] = {}
+        for stage in self.stages:
+            if stage.settings.checkpoint:
+                kept.setdefault(stage.settings.checkpoint, []).append(stage)
+        return kept
+
+    def reader_of(self, stage: Stage) -> int | None:
+        return next((it.number for it in self.stages if stage.number in it.parents), None)
+
     def for_workers(self, workers: int, size: int) -> "Plan":
         """With the partitions that were left open, until the executor had said how large it is."""
-        default = default_partitions(self.settings, workers, size)
+        saving = (stage.settings for stage in self.stages if stage.settings.checkpoint)
+        default = default_partitions(next(saving, self.settings), workers, size)
         stages = (
             replace(stage, step=stage.step._replace(partitions=stage.step.partitions or default))
             for stage in self.stages
@@ -100,23 +130,24 @@ def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
                 f"a chain may have at most {_MOST_STAGES} jobs, counting each use of one; "
                 "run a part of it, and pass its Result as the source of the rest"
             )
-        options, parents = _options_of(job, join), []
-        if isinstance(job.source, JobSource):
-            parents = [add(job.source.job, Wanted.AT_THE_END)]
-        elif isinstance(job.source, JoinSource):
-            parents = [add(side, Wanted.AT_THE_END, options) for side in job.source.sides]
-        settings = Settings(options)
+        settings = Settings(options := _options_of(job, verbs, join))
         step = _step(job, settings, wanted, keyed=join is not None or job.reducer is not None)
-        flows = _flows(step, settings, wanted)
-        stages.append(Stage(len(stages), job, settings, step, tuple(parents), *flows))
-        return len(stages) - 1
+        flows, parents = _flows(step, settings, wanted), []
+        piped, eager = wanted in _PIPED, any(flow and flow.eager for flow in flows[:2])
+        awaited = wanted is Wanted.PIPED_AS_READY if piped else eager
+        if isinstance(source := job.source, JobSource):
+            parents = [add(source.job, _wanted_by(step, eager, awaited, source.job))]
+        elif isinstance(source, JoinSource):
+            parents = [add(side, Wanted.AT_THE_END, options) for side in source.sides]
+        stage = Stage(len(stages), job, settings, step, tuple(parents), *flows, piped, awaited)
+        stages.append(stage)
+        return stage.number
 
+    verbs = job.options
     add(job, wanted)
     settings = stages[-1].settings
     for stage in stages:
-        _check(stage, settings.place)
-    if settings.checkpoint and settings.place == "dask":
-        raise ValueError("checkpoint cannot work on Dask, whose workers share no folder")
+        _check(stage)
     if wanted is Wanted.STATES and settings.sort_key:
         raise ValueError("amr.live folds values as they come, so it cannot sort them")
     plan = Plan(tuple(stages), settings)
@@ -125,12 +156,26 @@ def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
     return plan
 
 
-def _options_of(job: Job[Any, Any], join: Mapping[str, Any] | None) -> Mapping[str, Any]:
+def _options_of(
+    job: Job[Any, Any], verbs: Mapping[str, Any], join: Mapping[str, Any] | None
+) -> Mapping[str, Any]:
+    inherited = {name: (verbs if join is None else join).get(name) for name in _INHERITED}
     if join is None:
-        return job.options
+        return {**inherited, **job.options}
     # Equal keys must meet in one partition.
     shared = {name: join.get(name) for name in ("partitions", "partitioner")}
-    return {"sort_values": join.get("sort_values"), **job.options, **shared}
+    return {"sort_values": join.get("sort_values"), **inherited, **job.options, **shared}
+
+
+def _wanted_by(reader: Step, eager: bool, awaited: bool, job: Job[Any, Any]) -> Wanted:
+    """What a stage wants of the job that it reads. Short tasks pay only if something would idle."""
+    if job.reducer is not None:
+        return Wanted.AT_THE_END
+    if awaited or through_last_head(reader.reading.steps):
+        return Wanted.PIPED_AS_READY
+    steps = (*job.source.steps, *reader.reading.steps)
+    functions = job.mapper, reader.mapper, *(getattr(it, "function", None) for it in steps)
+    return Wanted.PIPED_SOON if eager or any(map(is_async, functions)) else Wanted.PIPED_IN_BULK
 
 
 def _flows(
@@ -139,6 +184,8 @@ def _flows(
     mapping = None if step.mapper is None else BULK
     if wanted is Wanted.STATES or step.endless:
         return None, EAGER, None
+    if wanted in _PIPED:
+        return Flow(eager=wanted is not Wanted.PIPED_IN_BULK, in_order=True), None, None
     if step.reducer is None:
         return EAGER if wanted is Wanted.AS_READY else mapping, None, None
     # Any partition may hold the first key, so ordered results wait for every reduce task.
@@ -181,7 +228,20 @@ def _closes_early(source: Source, window: Window | None) -> bool:
     """Whether its windows cannot wait for the end of the input, since there may be none."""
     if window is None or (window.lateness == math.inf and not window.idle):
         return False
-    if through_last_head(source.steps):
+    return may_not_end(source)
+
+
+def origin_of(source: Source) -> Source:
+    """The source that is read as this one is: its own, or that of the stages which pipe into it."""
+    while isinstance(source, JobSource) and source.job.reducer is None:
+        if through_last_head(source.steps):
+            break
+        source = source.job.source
+    return source
+
+
+def may_not_end(source: Source) -> bool:
+    if through_last_head((source := origin_of(source)).steps):
         return False
     if isinstance(source, FileSource):
         pipes = (not isinstance(given, str) and _is_pipe(given) for given in source.inputs)
@@ -206,9 +266,11 @@ def _named_fields(job: Job[Any, Any], reducer: object) -> tuple[str, ...]:
     return (*taken, *(name for name in names if not is_derived(name, steps)))
 
 
-def _check(stage: Stage, place: str) -> None:
+def _check(stage: Stage) -> None:
     """Refuse options that could only be ignored."""
-    step = stage.step
+    step, place = stage.step, stage.settings.place
+    if stage.settings.checkpoint and place == "dask":
+        raise ValueError("checkpoint cannot work on Dask, whose workers share no folder")
     if any(is_async(getattr(it, "function", None)) for it in step.reading.steps):
         raise TypeError("where and derive take plain functions")
     if not step.keyed and (step.sort_key or step.partitioner):
@@ -219,7 +281,7 @@ def _check(stage: Stage, place: str) -> None:
         raise ValueError("window= cannot go with sort_values or partitioner")
     if isinstance(source := stage.job.source, FileSource) and step.reading.follow:
         check_can_follow(source)
-        if not (stage.has_head or (stage.eager and stage.reducing is None)):
+        if not (stage.has_head or stage.awaited):
             raise ValueError(
                 "with follow=True the input never ends, so this would never give a result; read it "
                 "with amr.live, or with amr.stream and either window= or no reducer"

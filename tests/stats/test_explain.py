@@ -123,7 +123,7 @@ def test_stats_without_a_history(tmp_path):
 def listening(job, workers=2):
     plan = compile_plan(job, Wanted.AT_THE_END).for_workers(workers, 0)
     ledger = Ledger(plan)
-    recorder = Recorder(plan, workers, ledger.stats)
+    recorder = Recorder(plan, [workers] * len(plan.stages), ledger.stats)
     return ledger, lambda event: (ledger.notify(event), recorder.notify(event))
 
 

@@ -85,8 +85,11 @@ class Checkpoints:
         self._splits: dict[int, Splits] = {}
         self._states: dict[int, State] = {}
 
-    def open(self, stages: Sequence[Stage]) -> None:
-        """Before any function is entered or called, which may change what it can reach."""
+    def open(self, stages: Sequence[Stage], kept: Sequence[Stage]) -> None:
+        """For those of a job's stages that are `kept` here.
+
+        It comes before any function is entered or called, which may change what it can reach.
+        """
         self._archive = self._closing.enter_context(closing(Archive(self._checkpoint.folder)))
         self._archive.open()
         self._index = self._closing.enter_context(closing(Index(self._archive.folder)))
@@ -95,7 +98,7 @@ class Checkpoints:
         self._closing.callback(self._editions.review)
         self._secrets = secrets_of(stage.job.source for stage in stages)
         self._job = _job_name(stages)
-        for stage in stages:
+        for stage in kept:
             if is_async(stage.step.mapper):
                 self._keep_calls(stage, "mapper", stage.step.mapper)
             elif isinstance(stage.job.source, FileSource) and not stage.has_head:

@@ -1,16 +1,17 @@
 """A job from start to end."""
 
 import logging
-from functools import partial
 
 from amr._base.errors import Error
 from amr._base.functions import name_of
-from amr._base.waits import in_thread
+from amr._base.waits import in_thread, task_group
 from amr._engine.locating import locating
 from amr._engine.output import Output
-from amr._engine.partitions import Partitions
-from amr._engine.phases import fold_phase, map_phase, reduce_phase
+from amr._engine.partitions import Partitions, Receiver, Store
+from amr._engine.phases import Inputs, fold_phase, map_phase, reduce_phase
+from amr._engine.pipe import Pipe
 from amr._engine.resources import resources
+from amr._engine.scheduler import Scheduler
 from amr._observers.ledger import Ledger
 from amr._operators.policy import check_some_succeeded
 from amr._operators.tally import Tally
@@ -18,34 +19,64 @@ from amr._plan import Plan, Stage
 
 
 async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
-    async with resources(plan, ledger) as (plan, program, scheduler, store):
-        last = plan.stages[-1]
-        output.attach(last, scheduler, store)
-        async with output.transaction(), scheduler.running(output.equip(program)):
-            held: dict[int, Partitions] = {}  # each stage's output, until it has been read
-            for stage in plan.stages:
-                inputs = [(plan.stages[n], held.pop(n)) for n in stage.parents]
-                for flow, phase in (
-                    (stage.mapping, map_phase),
-                    (stage.folding, partial(fold_phase, output)),
-                    (stage.reducing, reduce_phase),
-                ):
-                    if flow is None:
-                        continue
-                    made = held[stage.number] = store.partitions(stage)
-                    receive = output.take if flow.eager else made.accept
-                    async with locating(stage):
-                        await phase(stage, flow, inputs, scheduler, store, receive)
-                    for _, read in inputs:
-                        await read.release()
-                    inputs = [(stage, made)]
-                if (tally := ledger.tallies[stage.number]).failures.count:
-                    await in_thread(check_some_succeeded, stage.step, tally, ledger.codec)
+    """All stages run at once, each as far as its input and the room in its output let it."""
+    async with resources(plan, ledger) as held:
+        stages, store, last = held.plan.stages, held.store, held.plan.stages[-1]
+        output.attach(last, held.schedulers[-1], store)
+        async with output.transaction(), held.running(output.equip):
+            results = store.partitions(last)
+            made = [Pipe() if it.piped else store.partitions(it) for it in stages[:-1]] + [results]
+            async with task_group() as group:
+                for stage, scheduler, into in zip(stages, held.schedulers, made, strict=True):
+                    inputs = [(stages[n], made[n]) for n in stage.parents]
+                    receive: Receiver = (
+                        output.take if stage is last and stage.eager else into.accept
+                    )
+                    receive = store.passing_to(held.plan.reader_of(stage), stage, receive)
+                    running = _run_stage(stage, inputs, into, receive, scheduler, store, output)
+                    group.create_task(running)
             if not last.eager:
-                await output.deliver(held[last.number])
+                await output.deliver(results)
             if output.counts:
                 _check_count(last, ledger.tallies[-1], output.delivered)
     _warn_of_rereading(plan, ledger.tallies)
+
+
+async def _run_stage(
+    stage: Stage,
+    inputs: Inputs,
+    into: Partitions | Pipe,
+    receive: Receiver,
+    scheduler: Scheduler,
+    store: Store,
+    output: Output,
+) -> None:
+    """Its last phase gives runs to `receive`. `into` is what the next stage reads."""
+    for _, read in inputs:
+        await read.readable.wait()
+    if isinstance(into, Pipe):
+        into.open([read for _, read in inputs])
+    async with locating(stage):
+        if stage.mapping and stage.reducing:
+            mapped = store.partitions(stage)
+            await map_phase(stage, stage.mapping, inputs, scheduler, store, mapped.accept)
+            await _release(inputs)
+            inputs = [(stage, mapped)]
+        if stage.reducing:
+            await reduce_phase(stage, stage.reducing, inputs, scheduler, store, receive)
+        elif stage.folding:
+            await fold_phase(output, stage, stage.folding, inputs, scheduler, store, receive)
+        elif stage.mapping:
+            await map_phase(stage, stage.mapping, inputs, scheduler, store, receive)
+    await _release(inputs)
+    if (tally := scheduler.tallies[stage.number]).failures.count:
+        await in_thread(check_some_succeeded, stage.step, tally, store.codec)
+    into.close()
+
+
+async def _release(inputs: Inputs) -> None:
+    for _, read in inputs:
+        await read.release()
 
 
 def _check_count(stage: Stage, tally: Tally, delivered: int) -> None:

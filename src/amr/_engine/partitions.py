@@ -22,28 +22,38 @@ class Store:
     """Where the caller keeps runs: in `memory` bytes, and beyond that in the scratch folder."""
 
     def __init__(
-        self, scratch: Scratch, memory: int, stages: int, executor: Executor, events: Events
+        self, scratch: Scratch, memory: int, executors: list[Executor], events: Events
     ) -> None:
-        self.codec: Codec = executor.codec
-        self.memory = memory
-        self._scratch, self._stages = scratch, stages
-        self.executor, self._events = executor, events
+        self.codec: Codec = executors[0].codec
+        self.memory, self._scratch = memory, scratch
+        self._executors, self._events = executors, events  # an executor for each stage
         self._threads: ThreadPoolExecutor | None = None
 
     def partitions(self, stage: Stage) -> "Partitions":
         count = stage.step.partitions  # a stage holds two sets of them at most
-        limit = self.memory // 2 // self._stages // count
-        return Partitions(self, [Partition(self, stage, limit) for _ in range(count)])
+        limit = self.memory // 2 // len(self._executors) // count
+        partitions = [Partition(self, stage, limit) for _ in range(count)]
+        return Partitions(self, self._executors[stage.number], partitions)
 
     async def fetched(self, stage: Stage, runs: list[Run]) -> list[Run]:
         """The runs, readable here. What comes from a cluster counts toward the budget."""
-        if self.executor.local:
+        if (executor := self._executors[stage.number]).local:
             return runs
         here = Partition(self, stage, self.memory // 2)
         for number, run in enumerate(runs):
-            for part in await self.executor.fetch(run):
+            for part in await executor.fetch(run):
                 await here.accept(number, part)
         return here.runs()
+
+    def passing_to(self, reader: int | None, stage: Stage, receive: Receiver) -> Receiver:
+        """Runs stay on the stage's cluster, unless the stage that reads them runs elsewhere."""
+        if reader is None or self._executors[reader] is self._executors[stage.number]:
+            return receive
+
+        async def fetch(number: int, runs: list[Run]) -> None:
+            await receive(number, await self.fetched(stage, runs))
+
+        return fetch
 
     async def spill(self, stage: Stage, pages: list[bytes]) -> OnDisk:
         import aiofiles  # on demand: most jobs never spill
@@ -108,23 +118,26 @@ class Partition:
 
 
 class Partitions:
-    def __init__(self, store: Store, partitions: list[Partition]) -> None:
-        self._store, self._partitions = store, partitions
+    def __init__(self, store: Store, executor: Executor, partitions: list[Partition]) -> None:
+        self._store, self._executor, self._partitions = store, executor, partitions
+        self.readable = asyncio.Event()  # by the next stage
 
     async def accept(self, number: int, runs: list[Run]) -> None:
         for run in runs:
             await self._partitions[run.partition].accept(number, run)
 
+    def close(self) -> None:
+        self.readable.set()
+
     async def shuffle(self) -> None:
         """A cluster's tasks gave one run each for all partitions. Have one for each partition."""
-        if self._store.executor.local:
+        if self._executor.local:
             return
         runs = _in_input_order([entry for one in self._partitions for entry in one.numbered])
         if runs and isinstance(runs[0].pages, Remote):
             for partition in self._partitions:
                 partition.numbered.clear()
-            executor, count = self._store.executor, len(self._partitions)
-            await self.accept(0, await executor.by_partition(runs, count))
+            await self.accept(0, await self._executor.by_partition(runs, len(self._partitions)))
 
     def by_partition(self) -> list[list[Run]]:
         return [partition.runs() for partition in self._partitions]

@@ -13,11 +13,13 @@ from amr._engine.inputs.builder import TaskBuilder
 from amr._engine.inputs.files import FileTasks
 from amr._engine.inputs.followed import FollowedTasks
 from amr._engine.inputs.items import ItemTasks
+from amr._engine.inputs.piped import PipedTasks
 from amr._engine.inputs.results import ResultTasks
 from amr._engine.live.idle import IdleWatch
 from amr._engine.live.reducers import Reducers
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions, Receiver, Store
+from amr._engine.pipe import Pipe
 from amr._engine.scheduler import Accept, Scheduler, Tasks, task_over
 from amr._fields.fields import check_found
 from amr._model.sources import FileSource, ItemSource
@@ -40,7 +42,7 @@ from amr._rows.pairing import Pairing
 from amr._runs.runs import Run, total_size
 from amr._stats.words import visible
 
-Inputs = list[tuple[Stage, Partitions]]  # each with the stage that made it
+Inputs = list[tuple[Stage, Partitions | Pipe]]  # each with the stage that made it
 
 
 async def map_phase(
@@ -89,6 +91,8 @@ def _builder(
         case FileSource():
             return (FollowedTasks if source.reading.follow else FileTasks)(stage, flow, scheduler)
     ((parent, results),) = inputs
+    if isinstance(results, Pipe):
+        return PipedTasks(stage, flow, scheduler, parent, results, store)
     return ResultTasks(stage, flow, scheduler, parent, results.all_runs(), store)
 
 
@@ -127,7 +131,7 @@ async def _warn_of_missing_field(stage: Stage, scheduler: Scheduler) -> None:
 async def reduce_phase(
     stage: Stage, flow: Flow, inputs: Inputs, scheduler: Scheduler, store: Store, receive: Receiver
 ) -> None:
-    sides = [side for _, side in inputs]
+    sides = [side for _, side in inputs if isinstance(side, Partitions)]  # as all are
     pairing = stage.step.reducer if isinstance(stage.step.reducer, Pairing) else None
     size = sum(total_size(side.all_runs()) for side in sides) * (2 if pairing else 1)
     async with scheduler.events.phase(stage.number, "reduce", size=size):

@@ -1,50 +1,82 @@
 """What a job holds while it runs, and how the memory budget is shared."""
 
+import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from amr._base.machine import DEFAULT_MEMORY
 from amr._base.waits import in_thread, load, task_group
-from amr._engine.executors import executor_for
+from amr._engine.executors import executors_for
 from amr._engine.inputs.listings import Listings
+from amr._engine.inputs.piped import check_one_clock
 from amr._engine.partitions import Store
 from amr._engine.scheduler import Scheduler
+from amr._executors.executor import Executor
+from amr._executors.loop.executor import LoopExecutor
+from amr._model.checkpoint import Checkpoint
 from amr._model.sources import ItemSource
 from amr._observers.events import Events
 from amr._observers.ledger import Ledger
 from amr._observers.progress import Reporter
 from amr._observers.recorder import Recorder
-from amr._operators.program import Program
-from amr._plan import Plan
+from amr._operators.program import Program, Step
+from amr._plan import Plan, Stage
 from amr._runs.runs import Space
 from amr._runs.scratch import Scratch
 from amr._storage.opening import open_tars
 
+if TYPE_CHECKING:
+    from amr._checkpoint.checkpoints import Checkpoints
+
+
+@dataclass
+class Resources:
+    plan: Plan  # with its partitions settled
+    schedulers: list[Scheduler]  # one for each stage
+    store: Store
+    _scratch: Scratch
+    _share: int  # of the memory budget, for each task that may be running
+
+    @asynccontextmanager
+    async def running(self, equip: Callable[[Program], Program]) -> AsyncIterator[None]:
+        """Give each executor the code of its own stages. The last stage's is equipped too."""
+        loop = self.schedulers[-1].loop
+        steps: dict[Executor, dict[int, Step]] = {it.executor: {} for it in self.schedulers}
+        steps[loop] = {stage.number: stage.step for stage in self.plan.stages}
+        for number, scheduler in enumerate(self.schedulers):
+            steps[scheduler.executor][number] = steps[loop][number].without_async()
+        async with AsyncExitStack() as stack:
+            for executor, its in steps.items():
+                saves = any(self.schedulers[number].checkpoints for number in its)
+                program = Program(its, self._space(executor), notes_reads=saves)
+                if executor is self.schedulers[-1].executor:
+                    program = equip(program)
+                await stack.enter_async_context(executor.running(program))
+            yield
+
+    def _space(self, executor: Executor) -> Space:
+        share = (None if self.plan.settings.memory else executor.task_memory()) or self._share
+        return Space(self._scratch, table=share // 2, keep=int(min(share // 8, executor.hand_over)))
+
 
 @asynccontextmanager
-async def resources(
-    plan: Plan, ledger: Ledger
-) -> AsyncIterator[tuple[Plan, Program, Scheduler, Store]]:
+async def resources(plan: Plan, ledger: Ledger) -> AsyncIterator[Resources]:
     """Half the budget is for the workers' tables, an eighth for the runs they have finished,
     and a quarter for the runs that the store holds."""
     for stage in plan.stages:
         if isinstance(stage.job.source, ItemSource):
             stage.job.source.claim()
-    settings, events = plan.settings, Events(ledger)
-    executor = await executor_for(settings, ledger.codec)
-    available = await executor.default_workers()
-    count = settings.workers or available
-    listings = Listings()
-    size = 0 if executor.local else await listings.total_size(plan.stages)
-    plan, scratch = plan.for_workers(count, size), Scratch(settings.temp_dir)
-    checkpoints = None
-    if settings.checkpoint:
-        await load("amr._checkpoint.checkpoints")
-        from amr._checkpoint.checkpoints import Checkpoints
-
-        checkpoints = Checkpoints(settings.checkpoint, ledger.codec)
-    memory = settings.memory or DEFAULT_MEMORY
+        await check_one_clock(stage)
+    settings, events, listings = plan.settings, Events(ledger), Listings()
+    executors = await executors_for(plan.stages, ledger.codec)
+    limits = await _limits(plan, executors)
+    sizes = [size for size, _ in limits]
+    on_cluster = [stage for stage in plan.stages if not executors[stage.number].local]
+    plan = plan.for_workers(max(sizes), await listings.total_size(on_cluster))
+    scratch, memory = Scratch(settings.temp_dir), settings.memory or DEFAULT_MEMORY
 
     async def remove_scratch() -> None:
         if scratch.exists:
@@ -54,29 +86,54 @@ async def resources(
         stack.callback(lambda: ledger.stats)  # which brings those already given out up to date
         stack.push_async_callback(remove_scratch)
         stack.push_async_callback(_close_tars)
-        if settings.temp_dir or settings.checkpoint:  # a bad one is refused before any work
+        if settings.temp_dir or plan.checkpoints:  # a bad one is refused before any work
             await in_thread(os.fspath, scratch)
-        if checkpoints is not None:
-            stack.push_async_callback(in_thread, checkpoints.close)
-            await in_thread(checkpoints.open, plan.stages)
-        store = Store(scratch, memory // 4, len(plan.stages), executor, events)
+        saved: dict[int, Checkpoints] = {}
+        for checkpoint, stages in plan.checkpoints.items():
+            opened = await stack.enter_async_context(_opened(checkpoint, stages, plan, ledger))
+            saved |= {stage.number: opened for stage in stages}
+        store = Store(scratch, memory // 4, executors, events)
         stack.push_async_callback(store.close)
-        scheduler = Scheduler(
-            count, executor, checkpoints, events, ledger.tallies, listings, ledger.spending
-        )
-        events.observers.append(Recorder(plan, count, ledger.stats))
+        loop = LoopExecutor(ledger.codec, saved, ledger.spending)
+        schedulers = [
+            Scheduler(*limits[n], executor, loop, saved.get(n), events, ledger.tallies, listings)
+            for n, executor in enumerate(executors)
+        ]
+        events.observers.append(Recorder(plan, sizes, ledger.stats))
         if settings.progress:
             group = await stack.enter_async_context(task_group())
-            reporter = Reporter(
-                settings.progress, len(plan.stages), scheduler.gauges, scheduler.activity, group
-            )
-            events.observers.append(reporter)
-        share = (None if settings.memory else executor.task_memory()) or memory // count
-        space = Space(scratch, table=share // 2, keep=share // 8)
-        steps = [stage.step for stage in plan.stages]
-        yield plan, Program(steps, space, notes_reads=bool(checkpoints)), scheduler, store
-        if checkpoints is not None:
-            await in_thread(checkpoints.finish)
+            events.observers.append(Reporter(plan, executors, loop, ledger.tallies, group))
+        at_once = sum(size for size, _ in set(limits))
+        yield Resources(plan, schedulers, store, scratch, memory // at_once)
+
+
+async def _limits(plan: Plan, executors: list[Executor]) -> list[tuple[int, asyncio.Semaphore]]:
+    """How many tasks each stage may run at once, and the slots for them."""
+    available = {executor: await executor.default_workers() for executor in set(executors)}
+    slots: dict[object, asyncio.Semaphore] = {}
+    limits = []
+    for stage, executor in zip(plan.stages, executors, strict=True):
+        size = stage.settings.workers or available[executor]
+        is_own = stage is not plan.stages[-1] and "workers" in stage.job.options
+        owner = stage if is_own else (executor, size)
+        limits.append((size, slots.setdefault(owner, asyncio.Semaphore(size))))
+    return limits
+
+
+@asynccontextmanager
+async def _opened(
+    checkpoint: Checkpoint, stages: list[Stage], plan: Plan, ledger: Ledger
+) -> AsyncIterator["Checkpoints"]:
+    await load("amr._checkpoint.checkpoints")
+    from amr._checkpoint.checkpoints import Checkpoints
+
+    checkpoints = Checkpoints(checkpoint, ledger.codec)
+    try:
+        await in_thread(checkpoints.open, plan.stages, stages)
+        yield checkpoints
+        await in_thread(checkpoints.finish)
+    finally:
+        await in_thread(checkpoints.close)
 
 
 async def _close_tars() -> None:

@@ -2,22 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
 from typing import TYPE_CHECKING, Any, Protocol
 
-from amr._base.gauge import Gauge
 from amr._base.waits import task_group
 from amr._engine.attempts import Attempts
 from amr._engine.inputs.listings import Listings
 from amr._executors.executor import Executor
-from amr._executors.loop.budget import Spending
 from amr._executors.loop.executor import LoopExecutor
 from amr._observers.events import Events, Worked
 from amr._operators.policy import one_too_many
-from amr._operators.program import Program
 from amr._operators.tally import Tally
 from amr._operators.task import Action, MapFeed, Outcome, ReduceAll, Task
 from amr._plan import Stage
@@ -47,40 +45,18 @@ def task_over(stage: Stage, action: Action, inputs: list[list[Run]]) -> Task:
     return Task(stage.number, action, inputs, size, priority=size)
 
 
+@dataclass
 class Scheduler:
-    """Runs `size` tasks at once on the executor, and async functions on the loop."""
+    """Runs a stage's tasks: `size` at once on its executor, and async functions on the loop."""
 
-    def __init__(
-        self,
-        size: int,
-        executor: Executor,
-        checkpoints: "Checkpoints | None",
-        events: Events,
-        tallies: list[Tally],
-        listings: Listings,
-        spending: Spending,
-    ) -> None:
-        self.size, self.executor, self.checkpoints = size, executor, checkpoints
-        self.loop = LoopExecutor(executor.codec, checkpoints, spending)
-        self.events, self.tallies, self.listings = events, tallies, listings
-
-    @asynccontextmanager
-    async def running(self, program: Program) -> AsyncIterator[None]:
-        keep = int(min(program.space.keep, self.executor.hand_over))
-        theirs = program._replace(
-            steps=[step.without_async() for step in program.steps],
-            space=program.space._replace(keep=keep),
-        )
-        async with self.executor.running(theirs), self.loop.running(program):
-            yield
-
-    def gauges(self) -> list[Gauge]:
-        return self.executor.gauges + self.loop.gauges
-
-    def activity(self) -> tuple[int, list[Tally]]:
-        """The async calls in flight, and tallies that add up to all that the job has done."""
-        in_flight, unreported = self.loop.activity()
-        return in_flight, [*self.tallies, *unreported]
+    size: int
+    slots: asyncio.Semaphore  # as many, shared by the stages that have no `workers` of their own
+    executor: Executor
+    loop: LoopExecutor
+    checkpoints: "Checkpoints | None"
+    events: Events
+    tallies: list[Tally]  # of all stages
+    listings: Listings
 
     async def run(self, stage: Stage, tasks: Tasks, accept: Accept, in_order: bool = False) -> None:
         await _Workers(self, stage, accept, in_order).run(tasks)
@@ -108,6 +84,7 @@ class _Workers:
     """Async workers that pull from a priority queue, and offload each task to its executor.
 
     While `accept` waits for a slow consumer, its worker takes no new task and holds no slot.
+    So stages that share slots, or a pool, cannot keep each other waiting for ever.
     """
 
     def __init__(self, scheduler: Scheduler, stage: Stage, accept: Accept, in_order: bool) -> None:
@@ -175,7 +152,9 @@ class _Workers:
         if not checkpoints or (outcome := await checkpoints.load_split(task)) is None:
             on_loop = isinstance(task.action, MapFeed | ReduceAll)
             executor = self._scheduler.loop if on_loop else self._scheduler.executor
-            outcome = await self._attempts.outcome(executor, worker, task, report)
+            async with nullcontext() if on_loop else self._scheduler.slots:
+                began = time.perf_counter()
+                outcome = await self._attempts.outcome(executor, worker, task, report)
             if checkpoints:
                 await checkpoints.save_split(task, outcome)
         if self._stream is not None:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -34,7 +35,8 @@ class Executor(ABC):
 
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
-        self.gauges: list[Gauge] = []  # of the running tasks that can be seen from here
+        # By stage, of the running tasks that can be seen from here.
+        self.gauges: defaultdict[int, list[Gauge]] = defaultdict(list)
 
     @abstractmethod
     async def default_workers(self) -> int: ...
@@ -82,12 +84,12 @@ class Executor(ABC):
         return [run]
 
     @contextmanager
-    def watching(self, gauge: Gauge) -> Iterator[None]:
-        self.gauges.append(gauge)
+    def watching(self, stage: int, gauge: Gauge) -> Iterator[None]:
+        self.gauges[stage].append(gauge)
         try:
             yield
         finally:
-            self.gauges = [other for other in self.gauges if other is not gauge]
+            self.gauges[stage] = [other for other in self.gauges[stage] if other is not gauge]
 
 
 def ship(program: Program, codec: Codec) -> bytes:
@@ -96,7 +98,7 @@ def ship(program: Program, codec: Codec) -> bytes:
         return codec.ship(program)
     except Exception as error:
         cause, culprit = error, "a source's or output's option"
-    for step in program.steps:
+    for step in program.steps.values():
         for role in ("mapper", "reducer", "partitioner", "sort_key"):
             try:
                 codec.ship(getattr(step, role))

@@ -28,7 +28,7 @@ class InProcess(Executor):
         """Functions are entered and left in one asyncio task, as cancel scopes demand."""
         await self.open(program)
         managers: dict[int, tuple[str, Any]] = {}
-        for step in program.steps:
+        for step in program.steps.values():
             for role, function in ("mapper", step.mapper), ("reducer", step.reducer):
                 if is_manager(function) and is_async(function) == self.calls_async:
                     managers.setdefault(id(unwrap(function)), (role, unwrap(function)))

@@ -19,5 +19,5 @@ class ThreadExecutor(InProcess):
 
     async def run(self, task: Task, report: Report) -> Outcome | Error:
         gauge = new_gauge()
-        with self.watching(gauge):
+        with self.watching(task.step, gauge):
             return await in_thread(execute, task, self.runtime, gauge, gauge=gauge)

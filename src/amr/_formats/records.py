@@ -49,9 +49,7 @@ class Chunk:
     def place(self, index: int) -> Place:
         if self.lines is not None:
             return Place(self.path, number_of(self.origin) + self.lines[index])
-        if self.path is not None:
-            return Place(self.path)
-        return Place(key=self.records[index][0])  # the result of another job
+        return Place(self.path)
 
     def part(self, start: int, stop: int | None) -> "Chunk":
         lines = None if self.lines is None else self.lines[start:stop]

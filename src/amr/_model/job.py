@@ -10,6 +10,7 @@ from collections.abc import (
     Iterable,
     Iterator,
     Mapping,
+    Sequence,
 )
 from dataclasses import dataclass, replace
 from types import MappingProxyType
@@ -111,6 +112,13 @@ class Job(Generic[K, R]):
         """A source of lists of up to `n` of its `(key, value)` pairs."""
         return JobSource(self).batched(n)
 
+    def rows(self, key_columns: Sequence[str] | None = None) -> Source:
+        """A source of its rows: the dicts that `Result.rows(key_columns)` would give.
+
+        amr.Job(totals.rows().where(lambda n: n > 9), amr.by("country"), amr.Count())
+        """
+        return JobSource(self, shape_of(self).keyed(key_columns))
+
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a Job cannot be changed; make a new one")
 
@@ -122,6 +130,7 @@ class Job(Generic[K, R]):
 @dataclass(frozen=True)
 class JobSource(Source):
     job: Job[Any, Any]
+    shape: Shape | None = None  # if its records are rows, and not pairs
 
 
 @dataclass(frozen=True)

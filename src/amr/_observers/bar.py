@@ -1,9 +1,11 @@
 """The progress bar. Its methods write to stderr, so they are called on a thread."""
 
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from amr._stats.stats import Progress
+from amr._stats.words import visible
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -14,6 +16,7 @@ _COUNTERS = 8  # that are shown
 class Bar:
     def __init__(self) -> None:
         self._live: Live | None = None
+        self._rows: dict[int, Progress] = {}  # one for each stage that is running
 
     def show(self, progress: Progress) -> None:
         from rich.console import Console, Group
@@ -31,21 +34,29 @@ class Bar:
                 redirect_stderr=False,
             )
             self._live.start()
-        stage = f"{progress.stage}/{progress.stages} " if progress.stages > 1 else ""
-        label, figures = f"{stage}{progress.phase}", _figures(progress)
-        width = min(self._live.console.width - len(label) - 36, 40)
-        fraction = progress.fraction
-        bar = ProgressBar(None if fraction is None else 1, fraction or 0, width)
-        row = Table.grid(padding=(0, 1))
-        row.add_row(label, *([bar] if width >= 5 else []), figures)
-        calls = _calls(progress)
-        self._live.update(Group(row, Text(calls)) if calls else row, refresh=True)
+        self._rows[progress.stage] = progress
+        rows = [each for _, each in sorted(self._rows.items())]
+        labels = list(map(_label, rows))
+        width = min(self._live.console.width - max(map(len, labels)) - 36, 40)
+        grid = Table.grid(padding=(0, 1))
+        for label, each in zip(labels, rows, strict=True):
+            bar = ProgressBar(None if each.fraction is None else 1, each.fraction or 0, width)
+            grid.add_row(Text(label), *([bar] if width >= 5 else []), _figures(each))
+        calls = _calls(replace(progress, in_flight=sum(each.in_flight for each in rows)))
+        self._live.update(Group(grid, Text(calls)) if calls else grid, refresh=True)
 
-    def close(self) -> None:
-        """Take the bar off the screen, until it is shown again."""
-        if self._live is not None:
+    def remove(self, stage: int) -> None:
+        """With the last of its rows, the bar leaves the screen until it is shown again."""
+        self._rows.pop(stage, None)
+        if self._live is not None and not self._rows:
             self._live.stop()
             self._live = None
+
+
+def _label(progress: Progress) -> str:
+    if progress.stages == 1:
+        return progress.phase
+    return f"{progress.stage}/{progress.stages} {progress.phase} {visible(progress.function)[:24]}"
 
 
 def _calls(progress: Progress) -> str:

@@ -62,8 +62,8 @@ class Observer(ABC):
     def notify(self, event: Event) -> None:
         """Called on the loop, so it must be quick."""
 
-    async def settle(self) -> None:  # noqa: B027
-        """Catch up with a phase that has finished, before the next begins."""
+    async def settle(self, stage: int) -> None:  # noqa: B027
+        """Catch up with a phase that has finished, before its stage goes on."""
 
 
 class Events:
@@ -86,4 +86,4 @@ class Events:
         finally:
             self.emit(Ended(stage, name, time.perf_counter(), finished))
         for observer in self.observers:
-            await observer.settle()
+            await observer.settle(stage)

@@ -22,28 +22,29 @@ class Ledger(Observer):
         self.tallies = [Tally() for _ in plan.stages]
         self.spending = Spending(_limits(plan), self.tallies)
         self._stats = Stats(stages=[Stats() for _ in plan.stages])
-        self._began: Began | None = None
+        self._began: dict[int, Began] = {}  # the latest phase of each stage
         self._stages, self._may_be_endless = plan.stages, False
 
     def notify(self, event: Event) -> None:
-        tally = self.tallies[event.stage]
+        tally, began = self.tallies[event.stage], self._began.get(event.stage)
+        stage = self._stages[event.stage]
         match event:
-            case Worked() if self._began and self._began.phase == "write":
+            case Worked() if began and began.phase == "write":
                 tally.retried += event.tally.retried  # its keys have been counted
             case Worked():
                 tally.add(event.tally, self.codec)
-                if self._may_be_endless:
+                if self._may_be_endless and stage.awaited:
                     tally.failures.keep_latest(_ERRORS_KEPT)
             case Mishap():
                 tally.retried += event.kind != "timeout"  # which is the policy's to count
             case Spilled():
                 tally.spilled += event.size
             case Began():
-                self._began, stage = event, self._stages[event.stage]
+                self._began[event.stage] = event
                 unmeasured = event.total_records is None and event.total_bytes is None
-                self._may_be_endless = unmeasured and stage.eager and stage.reducing is None
-            case Ended() if self._began:
-                self._stats.stages[event.stage].seconds[event.phase] = event.at - self._began.at
+                self._may_be_endless |= unmeasured and stage.awaited and not stage.parents
+            case Ended() if began:
+                self._stats.stages[event.stage].seconds[event.phase] = event.at - began.at
 
     @property
     def stats(self) -> Stats:

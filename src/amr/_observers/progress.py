@@ -3,109 +3,133 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from amr._base.counters import add_counts
 from amr._base.errors import Place
-from amr._base.gauge import BYTES, RECORDS, Gauge
+from amr._base.functions import name_of
+from amr._base.gauge import BYTES, RECORDS
 from amr._base.waits import in_thread
+from amr._executors.executor import Executor
+from amr._executors.loop.executor import LoopExecutor
 from amr._observers.bar import Bar
 from amr._observers.events import Began, Ended, Event, Observer, Worked
 from amr._operators.errors import task_error
 from amr._operators.tally import Tally
 from amr._operators.task import Reduce, ReduceAll, Write
+from amr._plan import Plan
 from amr._stats.stats import Progress
 
 _INTERVAL = 0.1
 
 
+@dataclass
+class _Phase:
+    began: Began
+    records: int = 0  # of the tasks that are done
+    bytes: int = 0
+    finished: bool = False
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class Reporter(Observer):
-    """Adds the work that is done to what is on the `gauges` of the running tasks."""
+    """Adds the work that is done to what is on the gauges of the running tasks, for each stage."""
 
     def __init__(
         self,
-        progress: bool | Callable[[Progress], object],
-        stages: int,
-        gauges: Callable[[], list[Gauge]],
-        activity: Callable[[], tuple[int, list[Tally]]],
+        plan: Plan,
+        executors: list[Executor],
+        loop: LoopExecutor,
+        tallies: list[Tally],
         group: asyncio.TaskGroup,
     ) -> None:
-        self._callback = progress if callable(progress) else None
-        self._stages, self._gauges, self._group = stages, gauges, group
-        self._activity, self._bar = activity, Bar()
-        self._following: asyncio.Task[None] | None = None
-        self._records = self._bytes = 0
-        self._phase, self._ended = "", asyncio.Event()
+        self._callback = plan.settings.progress if callable(plan.settings.progress) else None
+        self._stages, self._executors, self._loop = plan.stages, executors, loop
+        self._tallies, self._group, self._bar = tallies, group, Bar()
+        self._phases: dict[int, _Phase] = {}  # the latest of each stage
+        self._following: dict[int, asyncio.Task[None]] = {}
+        self._turn = asyncio.Lock()  # at the callback or the bar
 
     def notify(self, event: Event) -> None:
+        if isinstance(event, Began) and event.phase != "deliver":
+            self._phases[event.stage] = begun = _Phase(event)
+            self._following[event.stage] = self._group.create_task(self._follow(begun))
+        if (phase := self._phases.get(event.stage)) is None:
+            return
         match event:
-            case Began() if event.phase != "deliver":
-                self._phase, self._ended = event.phase, asyncio.Event()
-                self._records = self._bytes = 0
-                self._following = self._group.create_task(self._follow(event))
-            case Worked(tally=tally) if self._phase == "map":
-                self._records += tally.records
-                self._bytes += tally.bytes
+            case Worked(tally=tally) if phase.began.phase == "map":
+                phase.records += tally.records
+                phase.bytes += tally.bytes
             case Worked(tally=tally, task=task) if task is not None:
                 if isinstance(task.action, Reduce | ReduceAll | Write):
-                    self._records += tally.keys
-                    self._bytes += 0 if isinstance(task.action, ReduceAll) else task.size
-            case Ended(finished=True):
-                self._ended.set()
+                    phase.records += tally.keys
+                    phase.bytes += 0 if isinstance(task.action, ReduceAll) else task.size
+            case Ended():
+                phase.finished = event.finished
+                phase.ended.set()
 
-    async def settle(self) -> None:
-        if self._following is not None:
-            await asyncio.wait([self._following])
+    async def settle(self, stage: int) -> None:
+        if stage in self._following:
+            await asyncio.wait([self._following[stage]])
 
-    async def _follow(self, phase: Began) -> None:
-        records = size = 0
+    async def _follow(self, phase: _Phase) -> None:
+        number, shown = phase.began.stage, None
         try:
-            while True:
-                last = self._ended.is_set()
-                # A task that is run again, or twice at once, must not move the bar back or too far.
-                gauges = [] if last else self._gauges()
-                now = self._records + sum(gauge[RECORDS] for gauge in gauges)
-                records = now if last else max(records, now)
-                size = max(size, self._bytes + sum(gauge[BYTES] for gauge in gauges))
-                if phase.total_bytes is not None:
-                    size = phase.total_bytes if last else min(size, phase.total_bytes)
-                in_flight, tallies = self._activity()
-                counters: dict[str, float] = {}
-                for tally in tallies:
-                    add_counts(counters, tally.counters)
-                await self._tell(
-                    Progress(
-                        phase=phase.phase,
-                        stage=phase.stage + 1,
-                        stages=self._stages,
-                        records=records,
-                        bytes=size,
-                        total_records=phase.total_records,
-                        total_bytes=phase.total_bytes,
-                        seconds=time.perf_counter() - phase.at,
-                        in_flight=in_flight,
-                        reused=sum(tally.reused for tally in tallies),
-                        retried=sum(tally.retried for tally in tallies),
-                        failed=sum(tally.failures.count for tally in tallies),
-                        counters=counters,
-                    )
-                )
-                if last:
-                    return
+            while not phase.ended.is_set():
+                await self._tell(shown := self._progress(phase, shown))
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_INTERVAL):
-                        await self._ended.wait()
+                        await phase.ended.wait()
+            if phase.finished:
+                await self._tell(self._progress(phase, shown))
         finally:
             if self._callback is None:
-                await in_thread(self._bar.close)
+                async with self._turn:
+                    await in_thread(self._bar.remove, number + 1)
+
+    def _progress(self, phase: _Phase, before: Progress | None) -> Progress:
+        """A task that is run again, or twice at once, must not move the bar back or too far."""
+        number, name, began, total_records, total_bytes = phase.began
+        records, size, step = phase.records, phase.bytes, self._stages[number].step
+        if not phase.finished:
+            gauges = self._executors[number].gauges[number] + self._loop.gauges[number]
+            records = max(
+                records + sum(it[RECORDS] for it in gauges), before.records if before else 0
+            )
+            size += sum(it[BYTES] for it in gauges)
+        size = max(size, before.bytes if before else 0)
+        if total_bytes is not None:
+            size = total_bytes if phase.finished else min(size, total_bytes)
+        function = {"map": step.mapper, "reduce": step.reducer}.get(name)
+        tallies = self._tallies + self._loop.unreported()
+        counters: dict[str, float] = {}
+        for tally in tallies:
+            add_counts(counters, tally.counters)
+        return Progress(
+            phase=name,
+            stage=number + 1,
+            stages=len(self._stages),
+            records=records,
+            bytes=size,
+            total_records=total_records,
+            total_bytes=total_bytes,
+            seconds=time.perf_counter() - began,
+            in_flight=self._loop.in_flight(number),
+            reused=sum(tally.reused for tally in tallies),
+            retried=sum(tally.retried for tally in tallies),
+            failed=sum(tally.failures.count for tally in tallies),
+            counters=counters,
+            function="" if function is None else name_of(function),
+        )
 
     async def _tell(self, progress: Progress) -> None:
-        if self._callback is None:
-            await in_thread(self._bar.show, progress)
-            return
-        try:
-            if inspect.isawaitable(result := self._callback(progress)):
-                await result
-        except Exception as error:
-            raise task_error("progress callback", self._callback, error, Place()) from error
+        async with self._turn:
+            if self._callback is None:
+                await in_thread(self._bar.show, progress)
+                return
+            try:
+                if inspect.isawaitable(result := self._callback(progress)):
+                    await result
+            except Exception as error:
+                raise task_error("progress callback", self._callback, error, Place()) from error

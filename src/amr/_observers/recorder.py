@@ -19,19 +19,18 @@ _LONGEST_NAME = 60
 
 
 class Recorder(Observer):
-    def __init__(self, plan: Plan, workers: int, stats: Stats) -> None:
-        shares_gil = plan.settings.place == "threads" and has_gil()
-        self._histories = [_history(stage, workers, shares_gil) for stage in plan.stages]
+    def __init__(self, plan: Plan, workers: list[int], stats: Stats) -> None:
+        self._histories = [_history(stage, workers[stage.number]) for stage in plan.stages]
         for of_stage, history in zip(stats.stages, self._histories, strict=True):
             of_stage._history = history
-        self._origin, self._loop_cpu = time.perf_counter(), 0.0
+        self._origin, self._loop_cpu = time.perf_counter(), [0.0] * len(plan.stages)
 
     def notify(self, event: Event) -> None:
         history = self._histories[event.stage]
         if isinstance(event, Began):
             began = event.at - self._origin
             history.phases.append(Phase(event.phase, began, began))
-            self._loop_cpu = time.thread_time()
+            self._loop_cpu[event.stage] = time.thread_time()
         if not history.phases:
             return
         phase = history.phases[-1]
@@ -46,7 +45,7 @@ class Recorder(Observer):
                 self._mark(history, CALLER, "spill", event.at, amount=event.size)
         at = event.ended if isinstance(event, Worked) else event.at
         phase.ended = max(phase.ended, at - self._origin)
-        phase.loop_cpu = time.thread_time() - self._loop_cpu
+        phase.loop_cpu = time.thread_time() - self._loop_cpu[event.stage]
 
     def _worked(self, history: History, phase: Phase, event: Worked) -> None:
         task, tally, lane = event.task, event.tally, event.worker
@@ -82,8 +81,8 @@ class Recorder(Observer):
         history.bars.add(Track(history.stage, lane, kind), Interval(at, at, times, amount=amount))
 
 
-def _history(stage: Stage, workers: int, shares_gil: bool) -> History:
-    step = stage.step
+def _history(stage: Stage, workers: int) -> History:
+    step, shares_gil = stage.step, stage.settings.place == "threads" and has_gil()
     names = [name_of(each) for each in (step.mapper, step.reducer) if each is not None]
     plain_mapper = step.mapper is not None and not is_async(step.mapper)
     plain_reducer = step.reducer is not None and not is_async(step.reducer)

@@ -60,7 +60,7 @@ class Step(NamedTuple):
 
 
 class Program(NamedTuple):
-    steps: list[Step]
+    steps: dict[int, Step]  # by stage, of those that run on this executor
     space: Space
     writer: RowWriter | None = None
     storage_options: StorageOptions = None

@@ -23,6 +23,14 @@ class Calls(NamedTuple):
     log: int | None = None  # if they are from one that is followed
 
 
+class Results(Chunk):
+    """The pairs or rows of another job. Their keys stand in for `lines`."""
+
+    def place(self, index: int) -> Place:
+        assert self.lines is not None
+        return Place(key=self.lines[index])
+
+
 def read_chunks(task: Task, step: Step, codec: Codec, gauge: Gauge) -> Generator[Chunk | Block]:
     match task.action:
         case MapFiles(pieces):
@@ -31,11 +39,15 @@ def read_chunks(task: Task, step: Step, codec: Codec, gauge: Gauge) -> Generator
                 yield from reader_for(step.reading).read(piece, gauge, fields or ())
         case MapChunks(chunks):
             yield from chunks
-        case MapResults(low, high):
+        case MapResults(low, high, shape):
             for runs in task.inputs:
                 merge = merge_of(runs, codec, gauge, low, high)
                 while (batch := take(merge))[0]:
-                    yield Chunk(list(zip(batch[0], batch[1], strict=True)))
+                    keys, values, _ = batch
+                    if shape is None:
+                        yield Results(list(zip(keys, values, strict=True)), lines=keys)
+                    elif (spread := shape.spread(keys, values))[0]:
+                        yield Results(shape.rows(*spread), lines=spread[0])
 
 
 def is_parsed(raw: Chunk | Block) -> bool:

@@ -51,6 +51,7 @@ class MapResults(NamedTuple):
 
     low: bytes = b""
     high: bytes | None = None
+    shape: Shape | None = None  # if they are read as rows
 
 
 class Reduce(NamedTuple):

@@ -64,7 +64,7 @@ class TaskBuilder(ABC):
         awaited = self.flow.eager and (may_wait or not stage.step.keyed)
         eager = (awaited or self.needs_feed) and not self.batched
         room = 0 if eager else min(loop.runtime.program.space.keep // 2, MOST_FED)
-        with loop.watching(gauge):
+        with loop.watching(stage.number, gauge):
             async with block_feed(blocks, gauge, room) as feed:
                 yield self.from_feed(feed)
         self.scheduler.count(stage, Tally(bytes=gauge[BYTES]))

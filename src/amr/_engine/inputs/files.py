@@ -49,10 +49,12 @@ class FileTasks(TaskBuilder):
         uncut = [it.size or 0 for it in files if not self._reader.can_cut(it, self._tolerant)]
         if self.flow.eager:
             # Small pieces would cost a request each, and cut batches short.
-            if any(uncut) or self.batched or not local or any(is_url(it.location) for it in files):
+            remote = not local or any(is_url(file.location) for file in files)
+            if not (any(uncut) or self.batched or remote):
+                seconds = _FOLDED_SPLIT if self.stage.step.keyed else self.seconds
+                return FromFiles(self.stage, files, seconds, workers)
+            if self.stage.awaited:
                 return None
-            seconds = _FOLDED_SPLIT if self.stage.step.keyed else self.seconds
-            return FromFiles(self.stage, files, seconds, workers)
         lopsided = max(uncut, default=0) > max(1.5 * self._size / workers, _WORTH_SHARING)
         return None if local and lopsided else await self._splits()
 

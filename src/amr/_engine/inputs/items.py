@@ -23,7 +23,7 @@ class ItemTasks(TaskBuilder):
     @asynccontextmanager
     async def tasks(self) -> AsyncIterator[Tasks]:
         linger: float | None = LINGER
-        if self.batched and not self.flow.eager:
+        if self.batched and not self.stage.awaited:
             linger = None  # so that every batch is full
         elif self.on_loop and not self.batched:
             linger = 0

@@ -15,7 +15,7 @@ _WORTH_A_TASK = 2**19
 _MOST_PIECES = 64
 
 
-class _Paced:
+class Paced:
     """A task has a size of one at first, and then about `seconds` of work."""
 
     def __init__(self, stage: Stage, seconds: float, most: int) -> None:
@@ -27,7 +27,7 @@ class _Paced:
         self._size = max(1, min(fits, 4 * max(self._size, task.size), self._most))
 
 
-class FromFeed(_Paced):
+class FromFeed(Paced):
     """The size is in records."""
 
     def __init__(self, stage: Stage, feed: Feed, seconds: float, most: int) -> None:
@@ -41,7 +41,7 @@ class FromFeed(_Paced):
         return Task(self._stage.number, MapChunks(chunks), size=size) if chunks else None
 
 
-class FromFiles(_Paced):
+class FromFiles(Paced):
     """Pieces that their tasks read. The size is in bytes, and shrinks so that all end together."""
 
     def __init__(self, stage: Stage, files: list[InputFile], seconds: float, workers: int) -> None:

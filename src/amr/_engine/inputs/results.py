@@ -1,15 +1,16 @@
-"""Map tasks over the results of a stage that has ended."""
+"""Map tasks over the results of a reducer that has ended."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from itertools import accumulate, groupby
+from functools import partial
 
 from amr._base.waits import in_thread
 from amr._engine.inputs.builder import TaskBuilder
 from amr._engine.partitions import Store
 from amr._engine.scheduler import Scheduler, Tasks, task_over
-from amr._operators.task import Flow, MapResults, Task
+from amr._operators.task import Action, Flow, MapResults, SurveyRows, Task
 from amr._plan import Stage
+from amr._rows.shape import Shape
 from amr._runs.runs import Run, key_ranges, total_size
 
 _EAGER_SPLIT = 2**20
@@ -33,24 +34,28 @@ class ResultTasks(TaskBuilder):
 
     @asynccontextmanager
     async def tasks(self) -> AsyncIterator[Tasks]:
+        shape = self.stage.rows and await self._settled(self.stage.rows)
         if not self.needs_feed:
-            yield await in_thread(self._ranges)
+            yield await in_thread(self._ranges, partial(MapResults, shape=shape))
             return
-        inputs = self._parent.as_inputs(await self._store.fetched(self.stage, self._runs))
-        async with self.read_in_caller(Task(self.stage.number, MapResults(), inputs)) as tasks:
+        inputs = [await self._store.fetched(self.stage, self._runs)]
+        reading = Task(self.stage.number, MapResults(shape=shape), inputs)
+        async with self.read_in_caller(reading) as tasks:
             yield tasks
 
-    def _ranges(self) -> list[Task]:
+    async def _settled(self, shape: Shape) -> Shape:
+        """With what only the results tell: whether they were yielded, and repeat their keys."""
+        if self.scheduler.tallies[self._parent.number].yielded:
+            shape = shape._replace(several=True)
+        if shape.repeats is not None:
+            return shape
+        tasks = await in_thread(self._ranges, partial(SurveyRows, shape, False))
+        return shape._replace(repeats=None not in await self.scheduler.gather(self.stage, tasks))
+
+    def _ranges(self, action: Callable[[bytes, bytes | None], Action]) -> list[Task]:
         """Input order is the parent's key order, so a split is a key range of all partitions."""
-        runs, size = self._runs, self.split_size(total_size(self._runs))
+        size = self.split_size(total_size(self._runs))
         size = min(size, _EAGER_SPLIT) if self.flow.eager else size
-        parts: list[tuple[MapResults, list[list[Run]]]] = []
-        if self._parent.step.keyed:
-            runs = self.scheduler.executor.as_one(runs)
-            parts = [(MapResults(low, high), [some]) for some, low, high in key_ranges(runs, size)]
-        else:
-            starts = accumulate((run.size for run in runs), initial=0)
-            for _, group in groupby(runs, key=lambda _: next(starts) // size):
-                parts.append((MapResults(), [[run] for run in group]))
-        tasks = (task_over(self.stage, *part) for part in parts)
+        ranges = key_ranges(self.scheduler.executor.as_one(self._runs), size)
+        tasks = (task_over(self.stage, action(low, high), [some]) for some, low, high in ranges)
         return [task for task in tasks if task.size]

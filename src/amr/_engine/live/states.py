@@ -79,7 +79,7 @@ class Folder:
         if step.max_errors and not counted:
             step = step._replace(max_errors=None)
         task = Task(0, Reduce(merged.runs[0].partition), [merged.runs])
-        outcome = execute(task, Runtime(Program([step], _MEMORY), self._codec), gauge)
+        outcome = execute(task, Runtime(Program({0: step}, _MEMORY), self._codec), gauge)
         if isinstance(outcome, Error):
             raise outcome
         merged.tally.keys = 0

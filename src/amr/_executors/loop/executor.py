@@ -3,6 +3,7 @@
 A phase is one task here, so that all its calls share one window, and it reports in parts.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from amr._base.errors import Error
@@ -24,7 +25,7 @@ from amr._operators.task import MapFeed, Outcome, ReduceAll, Task
 class LoopExecutor(InProcess):
     calls_async = True
 
-    def __init__(self, codec: Codec, saved: SavedCalls | None, spending: Spending) -> None:
+    def __init__(self, codec: Codec, saved: Mapping[int, SavedCalls], spending: Spending) -> None:
         super().__init__(codec)
         self._saved, self._spending = saved, spending
         self._callers: dict[tuple[int, str], Caller] = {}
@@ -40,7 +41,7 @@ class LoopExecutor(InProcess):
         role = "mapper" if isinstance(action, MapFeed) else "reducer"
         caller = self.caller(task.step, step, role, getattr(step, role))
         space, gauge = self.runtime.program.space, new_gauge()
-        with self.watching(gauge):
+        with self.watching(task.step, gauge):
             if isinstance(action, MapFeed):
                 return await map_feed(action, caller, space, report)
             return await reduce_all(action, task.inputs, caller, space, gauge, report)
@@ -48,11 +49,13 @@ class LoopExecutor(InProcess):
     def caller(self, stage: int, step: Step, role: str, function: Any) -> Caller:
         """`role` tells the function from the others of its stage."""
         policy = Policy(step, self.codec)
-        caller = Caller(function, policy, stage, role, self._saved, self._spending)
+        caller = Caller(function, policy, stage, role, self._saved.get(stage), self._spending)
         self._callers[stage, role] = caller
         return caller
 
-    def activity(self) -> tuple[int, list[Tally]]:
-        """The async calls in flight, and what calls have done that is not yet reported."""
-        callers = self._callers.values()
-        return sum(it.in_flight for it in callers), [it.policy.tally for it in callers]
+    def in_flight(self, stage: int) -> int:
+        return sum(it.in_flight for (number, _), it in self._callers.items() if number == stage)
+
+    def unreported(self) -> list[Tally]:
+        """What calls have done that no outcome has yet told of."""
+        return [it.policy.tally for it in self._callers.values()]

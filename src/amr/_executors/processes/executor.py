@@ -38,10 +38,10 @@ class ProcessExecutor(Executor):
             shipped = ship(program, self.codec)
             return Setup(shipped, import_path(), os.getcwd(), Interpreter.here(), Levels.here())
 
-        self._timeouts = [step.timeout for step in program.steps]
+        self._timeouts = {number: step.timeout for number, step in program.steps.items()}
         self._setup = await in_thread(setup)
         self._has_managers = any(
-            is_manager(step.mapper) or is_manager(step.reducer) for step in program.steps
+            is_manager(step.mapper) or is_manager(step.reducer) for step in program.steps.values()
         )
 
     async def run(self, task: Task, report: Report) -> Outcome | Error:
@@ -54,7 +54,7 @@ class ProcessExecutor(Executor):
             if self._id not in child.jobs:
                 child.jobs.add(self._id)
                 setup, self._setup = self._setup, self._setup._replace(first=False)
-            with self.watching(child.gauge):
+            with self.watching(task.step, child.gauge):
                 request = Request(self._id, message, setup)
                 reply = await child.ask(request, self._log, self._timeouts[task.step])
         outcome: Outcome | Error = (

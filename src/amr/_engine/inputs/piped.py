@@ -1,0 +1,180 @@
+"""Map tasks over what a stage that is still running puts in its pipe.
+
+Between plain functions, a task is given references to the runs, which the caller never opens. They
+are decoded in the caller only if one of the functions is there anyway, or to count out a batch.
+"""
+
+import asyncio
+import glob
+import os
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
+from itertools import islice
+
+from amr._base.errors import InputError
+from amr._base.functions import is_async
+from amr._base.gauge import BYTES, new_gauge
+from amr._base.waits import in_thread
+from amr._engine.inputs.builder import MOST_FED, TaskBuilder
+from amr._engine.inputs.feeds import LINGER
+from amr._engine.inputs.pacing import Paced
+from amr._engine.partitions import Store
+from amr._engine.pipe import Pipe
+from amr._engine.scheduler import Scheduler, Tasks, task_over
+from amr._formats.records import Block, Chunk
+from amr._model.sources import FileSource
+from amr._operators.records import read_chunks
+from amr._operators.tally import Tally
+from amr._operators.task import Flow, MapResults, Task
+from amr._plan import Stage, may_not_end, origin_of
+from amr._runs.runs import Run, total_size
+
+
+class PipedTasks(TaskBuilder):
+    def __init__(
+        self,
+        stage: Stage,
+        flow: Flow,
+        scheduler: Scheduler,
+        parent: Stage,
+        pipe: Pipe,
+        store: Store,
+    ) -> None:
+        super().__init__(stage, flow, scheduler)
+        self._parent, self._pipe, self._store = parent, pipe, store
+
+    @asynccontextmanager
+    async def tasks(self) -> AsyncIterator[Tasks]:
+        stage, action = self.stage, MapResults(shape=self.stage.rows)
+
+        def task(runs: list[Run]) -> Task:
+            return task_over(stage, action, self._parent.as_inputs(runs))
+
+        counts_batches = self.batched and self.scheduler.executor.local
+        watches_the_clock = stage.step.endless
+        if (
+            self.needs_feed
+            or counts_batches
+            or watches_the_clock
+            or is_async(self._parent.step.mapper)
+        ):
+            linger = 0 if self.needs_feed else LINGER if self.flow.eager else self.seconds
+            yield self.from_feed(
+                _PipeFeed(stage, self.scheduler, self._pipe, self._store, task, linger)
+            )
+        else:
+            stream = _FromPipe(stage, self.seconds, self._pipe, self._store, task)
+            yield stream
+            await stream.release()
+
+
+class _FromPipe(Paced):
+    """The size is in bytes. A task has whole outcomes, so no other task needs their files."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        seconds: float,
+        pipe: Pipe,
+        store: Store,
+        task: Callable[[list[Run]], Task],
+    ) -> None:
+        super().__init__(stage, seconds, 1 if stage.step.batch else MOST_FED)
+        self._pipe, self._store, self._task = pipe, store, task
+        self._read: list[Run] = []
+
+    async def next_task(self) -> Task | None:
+        await self.release()
+        runs = await self._pipe.take()
+        while len(self._pipe) and total_size(runs) < self._size:
+            runs = runs + await self._pipe.take()
+        return self._task(runs) if runs else None
+
+    def note(self, task: Task, seconds: float) -> None:
+        super().note(task, seconds)
+        self._read += (run for runs in task.inputs for run in runs)
+
+    async def release(self) -> None:
+        read, self._read = self._read, []
+        await self._store.release(read)
+
+
+class _PipeFeed:
+    """A take has whole batches, and as many as come within `linger` of the first.
+
+    Only the last batch is short, unless someone is waiting on input that may pause for ever.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        scheduler: Scheduler,
+        pipe: Pipe,
+        store: Store,
+        task: Callable[[list[Run]], Task],
+        linger: float,
+    ) -> None:
+        self._stage, self._scheduler, self._pipe, self._store = stage, scheduler, pipe, store
+        self._task, self._linger, self._gauge = task, linger, new_gauge()
+        self._patience = LINGER if stage.awaited and may_not_end(stage.job.source) else None
+        self._room = min(scheduler.loop.runtime.program.space.keep // 2, MOST_FED)
+        self._runs: list[Run] = []  # that are being decoded
+        self._rest: Iterator[Chunk | Block] = iter(())  # of them
+        self._chunks: deque[Chunk | Block] = deque()
+        self._held = 0  # records in those
+
+    async def take(self, count: int) -> list[Chunk | Block]:
+        batch, gauge = self._stage.step.batch or 1, self._gauge
+        await self._decode(lambda: self._held == 0, None)
+        await self._decode(lambda: self._held < batch, self._patience)
+        await self._decode(lambda: self._held < count and gauge[BYTES] < self._room, self._linger)
+        self._scheduler.count(self._stage, Tally(bytes=gauge[BYTES]))
+        gauge[BYTES], taken = 0, []
+        left = min(count, self._held // batch * batch or self._held)
+        self._held -= left
+        while left:
+            if len(chunk := self._chunks.popleft()) > left:
+                self._chunks.appendleft(chunk.part(left, None))
+                chunk = chunk.part(0, left)
+            taken.append(chunk)
+            left -= len(chunk)
+        return taken
+
+    async def _decode(self, wants_more: Callable[[], bool], seconds: float | None) -> None:
+        """It waits for the pipe for no longer than `seconds`."""
+        deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
+        while wants_more() and (self._runs or await self._open_next(deadline)):
+            # A second chunk is asked for, so that the end of a small outcome takes no more trips.
+            chunks = await in_thread(lambda: list(islice(self._rest, 2)), gauge=self._gauge)
+            self._chunks += chunks
+            self._held += sum(map(len, chunks))
+            if len(chunks) < 2:
+                await self._store.release(self._runs)
+                self._runs = []
+
+    async def _open_next(self, deadline: float | None) -> bool:
+        runs: list[Run] = []
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                runs = await self._pipe.take()
+        self._runs = await self._store.fetched(self._stage, runs)
+        task = self._task(self._runs)
+        self._rest = read_chunks(task, self._stage.step, self._store.codec, self._gauge)
+        return bool(runs)
+
+
+async def check_one_clock(stage: Stage) -> None:
+    """A pipe does not say which log a record is from, so a log that lags would lose its records."""
+    origin = origin_of(stage.job.source)
+    if not (stage.parents and stage.step.endless and origin.reading.follow):
+        return
+    assert isinstance(origin, FileSource)
+    for path in map(str, origin.inputs):
+        if origin.inputs[1:] or glob.has_magic(path) or await in_thread(os.path.isdir, path):
+            raise InputError(
+                "windows over several followed logs need a clock for each, which a chain does not "
+                "keep; give window= to the job that reads the logs, and use where() and derive() "
+                "for the steps before it",
+                path,
+            )
