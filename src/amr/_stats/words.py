@@ -23,12 +23,9 @@ def counted(number: int, noun: str) -> str:
 
 
 def size(count: float) -> str:
-    if count < 1000:
-        return counted(int(count), "byte")
-    for unit in "kB", "MB", "GB", "TB":  # noqa: B007
-        if (count := count / 1000) < 999.95:
-            break
-    return f"{count:,.1f} {unit}"
+    from rich.filesize import decimal  # on demand, since most jobs show no size
+
+    return decimal(int(count))
 
 
 def duration(seconds: float) -> str:
