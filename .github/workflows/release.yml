@@ -21,11 +21,24 @@ jobs:
         if: github.ref_type == 'tag'
         run: grep -F "\"${GITHUB_REF_NAME#v}\"" src/amr/_base/version.py
       - run: .ci/run
+      - run: .ci/readme
       - run: pipx run build --sdist
       - uses: actions/upload-artifact@v4
         with:
           name: dist-source
           path: dist/*.tar.gz
+
+  slow-checks:
+    strategy:
+      matrix:
+        command: [make asan, make bench ARGS=--quick]
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: ${{ matrix.command }}
 
   wheels:
     strategy:
@@ -37,7 +50,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
-      - run: pipx run --spec 'cibuildwheel>=3.1,<4' cibuildwheel
+      - run: .ci/readme
+      - run: pipx run --spec 'cibuildwheel>=4.2,<5' cibuildwheel
       - uses: actions/upload-artifact@v4
         with:
           name: dist-${{ matrix.os }}
@@ -45,7 +59,7 @@ jobs:
 
   publish:
     if: github.ref_type == 'tag'
-    needs: [check, wheels]
+    needs: [check, slow-checks, wheels]
     runs-on: ubuntu-latest
     environment: release
     permissions:
