@@ -203,8 +203,30 @@ async def test_followed_files(file):
         amr.csv(path, footer=1, follow=True)
 
 
-@pytest.mark.parametrize("header", ['"size ""L""",é', "word", '"two\nlines"\tb'])
+@pytest.mark.parametrize("header", ['"size ""L""",é', '"two\nlines"\tb'])
 async def test_any_header_is_known_again(file, header):
     row = header.replace("e", "E", 1).replace("w", "w w").replace("z", "zz")
     records = await records_of(amr.csv(file(f"{header}\n{row}\n" * 3), quoting=True))
     assert len(records) == 3
+
+
+async def test_a_value_of_a_lone_column_may_equal_its_name(file):
+    source = amr.csv(file("word\n" + "a\nword\n" * 200))
+    assert await amr.run(source, amr.by("word"), amr.Count()) == {"a": 200, "word": 200}
+    assert len(await records_of(source)) == 400
+
+
+async def test_every_column_with_no_name_has_a_number(file):
+    assert await records_of(amr.csv(file(",a\n0,x\n"))) == [{"column_1": "0", "a": "x"}]
+
+
+@pytest.mark.parametrize("name", ["NA", "NaT"])
+async def test_what_is_missing_to_pandas_is_none(local_executor, name):
+    missing = getattr(pytest.importorskip("pandas"), name)
+    run = partial(amr.run, amr.items([missing, None, 1]), executor=local_executor)
+    counts = await run(lambda it: [(it, 1), ((it, "a"), 1)], amr.Sum())
+    assert list(counts.items()) == [(None, 2), (1, 1), ((None, "a"), 2), ((1, "a"), 1)]
+    folds = amr.Agg(all=amr.Distinct(), n=amr.CountDistinct())
+    assert await run(lambda it: [(0, it)], folds) == {0: {"all": [None, 1], "n": 2}}
+    with pytest.raises(amr.TaskError, match="NoneType"):
+        await amr.run(amr.items([1, missing]), lambda it: [(0, it)], amr.Sum())

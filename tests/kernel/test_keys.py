@@ -60,7 +60,7 @@ LADDER = [
     [np.uint64(2**64 - 1), 2**64 - 1, Decimal(2**64 - 1)],
     [Fraction(2**65 - 1, 2)],
     [Decimal("1e400"), 10**400],
-    [Decimal("NaN"), math.nan, np.float32("nan"), pd.NaT, np.datetime64("NaT", "s")],
+    [Decimal("NaN"), math.nan, np.float32("nan"), np.datetime64("NaT", "s")],
     [NOON, pd.Timestamp(NOON), np.datetime64(NOON, "h")],
     [pd.Timestamp(NOON) + pd.Timedelta(1), np.datetime64(NOON, "ns") + np.timedelta64(1, "ns")],
     [pd.Timestamp(NOON) + pd.Timedelta(256)],

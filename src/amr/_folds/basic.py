@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Generic, overload
 
-from amr._fields.fields import Field
+from amr._fields.fields import Field, none_if_na
 from amr._fields.numbers import divided, plus, rounded
 from amr._fields.ordering import by_instant
 from amr._folds.base import (
@@ -42,6 +42,7 @@ class Sum(Picking[F]):
 
 
 def _add(total: Any, value: Any) -> Any:
+    value = none_if_na(value)
     if (dtype := getattr(value, "dtype", None)) is not None:
         value = _widened(value, dtype)
     if total is not NotImplemented:
@@ -138,7 +139,7 @@ class Distinct(Listing[F]):
 
 
 def note(seen: dict[Any, None], value: Any) -> dict[Any, None]:
-    seen[by_instant(value)] = None
+    seen[by_instant(none_if_na(value))] = None
     return seen
 
 

@@ -165,8 +165,8 @@ class CsvReader(LineReader):
         return names
 
     def _own_header(self, header: Header) -> tuple[str, ...]:
-        """Names that were given stand for no row, so no row repeats them."""
-        return () if self.reading.names else header.names
+        """Names that were given stand for no row, and a lone name may well be a value."""
+        return () if self.reading.names or len(header.names) == 1 else header.names
 
     def _rows(self, data: bytes, names: tuple[str, ...], block: TextBlock, failed: Failed) -> Chunk:
         header, repeats = block.header, set()

@@ -17,6 +17,7 @@ from amr._formats.splits import Piece
 from amr._kernel.picklers import stored_as
 from amr._storage.http import web_reads
 from amr._storage.opening import InputFile, StorageOptions, open_bytes, reason
+from amr._storage.temporary import temporary_file
 
 stored_as("InputFile")(InputFile)
 
@@ -71,10 +72,8 @@ class File(os.PathLike[str]):
 
 def _download(url: str, options: StorageOptions) -> IO[bytes]:
     """All of it, to a file with no name, since its reader may seek."""
-    import tempfile
-
     with ExitStack() as unless_whole:
-        copy = unless_whole.enter_context(tempfile.TemporaryFile())
+        copy = unless_whole.enter_context(temporary_file())
         try:
             copy.writelines(web_reads(url, options, 2**20, new_gauge(), as_data=False))
         except Exception as error:

@@ -17,6 +17,7 @@ from typing import Any
 
 from amr._base.errors import brief
 from amr._base.unloaded import is_a
+from amr._fields.fields import none_if_na
 from amr._kernel import messages
 
 # The first byte of a key. Their order is the order across types.
@@ -32,7 +33,7 @@ _COMPLEMENT = bytes(range(255, -1, -1))
 
 
 def encode_key(key: Any, depth: int = 0) -> bytes:
-    match key:
+    match key := none_if_na(key):
         case None:
             return bytes([NONE])
         case float():
@@ -150,8 +151,6 @@ def _terminated(tag: int, data: bytes) -> bytes:
 
 
 def _instant(key: datetime, nanos: int) -> bytes:
-    if key != key:  # pandas' NaT
-        return bytes([NAN])
     micros = key.toordinal() * 86_400 * 10**6 + _micros_of_day(key)
     tag = NAIVE_TIME if key.utcoffset() is None else AWARE_TIME
     return (
@@ -213,12 +212,12 @@ def _numpy_scalar(key: Any) -> bytes:
 
 
 def is_plain(key: Any) -> bool:
-    """Whether `decode_key` gives this very key back. Other keys travel with their original."""
+    """Whether `decode_key` gives this key back, or None for NA. Others travel with an original."""
     if type(key) is tuple:
         return all(map(is_plain, key))
     if type(key) is int:
         return -(2**63) <= key < 2**63
-    return key is None or type(key) in (str, bytes)
+    return none_if_na(key) is None or type(key) in (str, bytes)
 
 
 def decode_key(data: bytes, at: int = 0) -> tuple[Any, int]:

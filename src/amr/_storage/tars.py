@@ -9,13 +9,14 @@ import io
 import posixpath
 import shutil
 import tarfile
-import tempfile
 import threading
 import weakref
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from fsspec.archive import AbstractArchiveFileSystem
+
+from amr._storage.temporary import temporary_file
 
 _MOST_REWINDS = 3
 
@@ -75,7 +76,7 @@ class Tar(AbstractArchiveFileSystem):  # type: ignore[misc]
             return bytes(file.raw.read(size))
 
     def _unpack(self) -> None:
-        copy = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        copy = self._held.enter_context(temporary_file())
         self._tar.fileobj.seek(0)
         shutil.copyfileobj(self._tar.fileobj, copy)
         self._tar.fileobj, self._is_compressed = copy, False

@@ -81,7 +81,7 @@ cdef int put_other_key(Buffer* buffer, object key, int depth) except -1:
         return 1
     encoded = encode_rare_key(key)
     put_bytes(buffer, PyBytes_AS_STRING(encoded), PyBytes_GET_SIZE(encoded))
-    return 1
+    return PyBytes_AS_STRING(encoded)[0] != K_NONE  # pandas' NA and NaT are None
 
 
 cdef inline bint put_key_of(Buffer* buffer, const uint8_t* value) except -1 nogil:
