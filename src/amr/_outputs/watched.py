@@ -25,7 +25,7 @@ from amr._outputs.decoding import Emit, decode
 from amr._outputs.follower import Follower
 from amr._runs.runs import Run
 
-_FIRST_PAUSE = 0.1  # seconds between saves, which come sooner after a start
+_FIRST_PAUSE, _PAUSE = 0.1, 3.0  # seconds between saves, which come sooner after a start
 _LEISURE = 10  # saving takes at most one part in this many of the time
 _MOST_CHANGES = 32  # runs that wait for a follower, in each partition
 
@@ -39,7 +39,6 @@ class Closing(NamedTuple):
 
 class Watched(Output):
     counts = False  # it keeps results as runs, and decodes them only for those who look
-    longest_pause = 3.0
     reader: str | None = None  # one that has a saved state to itself
 
     def __init__(self, buffer: int) -> None:
@@ -154,29 +153,28 @@ class Watched(Output):
         return await in_thread(results, gauge=gauge) if changed != {} or closed else []
 
     def save_soon(self) -> None:
-        if tail := self._tail:
+        if self.scheduler.checkpoints and (tail := self._tail):
             tail.moved, tail.pause_at = True, min(tail.pause_at, self._rested_at)
 
     async def save(self) -> None:
-        assert self._tail
-        began, files = time.monotonic(), self._tail.saved()
-        if self.scheduler.checkpoints:
-            await self.scheduler.checkpoints.save_state(self.stage, await self._state(files))
+        assert self._tail and self.scheduler.checkpoints
+        began = time.monotonic()
+        await self.reducers.drain()
+        await self.scheduler.checkpoints.save_state(self.stage, self._state(self._tail))
         now = time.monotonic()
         self._rested_at = now + _LEISURE * (now - began)
         self._tail.pause_at = max(now + self._pause, self._rested_at)
-        self._pause = min(2 * self._pause, self.longest_pause)
+        self._pause = min(2 * self._pause, _PAUSE)
         while self._unsaved:
             await self.announce(self._unsaved.pop(0))
             self._announced = True
 
-    async def _state(self, files: object) -> dict[str, Any]:
+    def _state(self, tail: Tail) -> dict[str, Any]:
         reducers, closings = self.reducers, [*self._closed, *self._unsaved]
-        await reducers.drain()
         tally = self.scheduler.tallies[self.stage.number]
         counts = {name: getattr(tally, name) for name in ("records", "pairs", "bytes", "late")}
         return {
-            "files": files,
+            "files": tail.saved(),
             "states": [tuple(run) for reducer in reducers.all for run in reducer.runs],
             "wary": any(reducers.states(reducer).wary for reducer in reducers.all),
             "closings": [(windows, list(map(tuple, runs))) for windows, runs in closings],

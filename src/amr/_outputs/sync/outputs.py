@@ -1,12 +1,13 @@
 """When a target is written: at the job's end or, over followed input, as results come."""
 
+import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from amr._base.waits import in_thread, load
+from amr._base.waits import load, task_group
 from amr._engine.driver import Driver
 from amr._engine.job import run_job
 from amr._engine.live.reducers import Reducers
@@ -23,6 +24,8 @@ from amr._plan import Plan
 from amr._rows.shape import Shape
 from amr._runs.runs import Run
 from amr._stats.stats import Stats
+
+_GATHERING = 0.25  # seconds in which a followed fold's changes add up to one write
 
 
 async def sync_to(
@@ -80,9 +83,10 @@ class _Synced(Output):
 
 
 class _SyncedView(Watched):
-    """A live view whose one reader is the target. It holds no window that the target has."""
+    """A live view whose one reader is the target. It holds no window that the target has.
 
-    longest_pause = 0.25
+    A saved state has every row that the target may lack, and a restart offers them all again.
+    """
 
     def __init__(self, syncer: Syncer) -> None:
         super().__init__(Output.buffer)
@@ -90,28 +94,26 @@ class _SyncedView(Watched):
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        async with self._syncer.opened(self):
+        async with self._syncer.opened(self), task_group() as self._group:
             yield
 
     async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
-        await self._syncer.load()
-        self._has_written = await in_thread(self._syncer.diff.has_written)
-        self.reader = self._syncer.replica.name
-        if not reducers.open:
-            self.followers.append(Follower())
+        self._has_written, self.reader = await self._syncer.load(), self._syncer.replica.name
         await super().watch(reducers, tail)
-        self.save_soon()
+        if not reducers.open:
+            self._group.create_task(self._write_changes())
 
     def can_resume(self, state: dict[str, Any]) -> bool:
         """A target that has lost its closed windows can get them again only from the logs."""
-        return self._has_written or not state["announced"]
+        return self._has_written or not state.get("announced")
 
     async def announce(self, closing: Closing) -> None:
         await self._syncer.upsert(closing.runs)
 
-    async def save(self) -> None:
-        for follower in self.followers:
-            await self.reducers.drain()
-            await self._syncer.upsert(await self.results(follower))
-            await in_thread(self._syncer.diff.forget_seen)
-        await super().save()
+    async def _write_changes(self) -> None:
+        self.followers.append(follower := Follower())
+        while True:
+            follower.wake.clear()
+            await self._syncer.upsert(await self.results(follower), may_recur=True)
+            await asyncio.sleep(_GATHERING)
+            await follower.wake.wait()

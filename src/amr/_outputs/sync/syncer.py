@@ -42,8 +42,8 @@ class Syncer:
             await self._call(open)
             yield
 
-    async def load(self) -> None:
-        """As late as can be, since the target may change while the job runs."""
+    async def load(self) -> bool:
+        """As late as can be, since the target may change. Says if it has rows that amr wrote."""
 
         def entries() -> Iterator[Entry]:
             for entry in self.replica.entries():
@@ -51,13 +51,13 @@ class Syncer:
                     raise Halt
                 yield entry
 
-        if not self._has_loaded:
-            self._has_loaded, gauge = True, new_gauge()
-            await self._call(partial(self.diff.load, entries()), gauge)
-            while keys := await self._call(self.diff.take_lost):
-                await self.replica.forget(keys)
+        self._has_loaded, gauge = True, new_gauge()
+        await self._call(partial(self.diff.load, entries()), gauge)
+        while keys := await self._call(self.diff.take_lost):
+            await self.replica.forget(keys)
+        return bool(await self._call(self.diff.has_written))
 
-    async def upsert(self, runs: list[Run]) -> int:
+    async def upsert(self, runs: list[Run], may_recur: bool = False) -> int:
         """Write the rows that differ, once all have been checked. Gives the number of results."""
         stage, store, gauge = self._output.stage, self._output.store, new_gauge()
         runs = await store.fetched(stage, runs)
@@ -68,7 +68,10 @@ class Syncer:
                 while (batch := take(merge))[0]:
                     yield batch[0], batch[1]
 
-        await self.load()
+        if not self._has_loaded:
+            await self.load()
+        if may_recur:  # the keys of earlier calls
+            await self._call(self.diff.forget_seen)
         count: int = await self._call(partial(self._compare, batches), gauge)
         await store.release(runs)
         await self.replica.create()
