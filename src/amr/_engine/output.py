@@ -19,7 +19,6 @@ class Output:
 
     def attach(self, stage: Stage, scheduler: Scheduler, store: Store) -> None:
         self.stage, self.scheduler, self.store = stage, scheduler, store
-        self.workers = scheduler
 
     def equip(self, program: Program) -> Program:
         """Add what the output's own tasks need."""
