@@ -36,7 +36,7 @@ CHOICES = {
     "reducer": ["plain", "async", "fold", "max", "agg", "tree", "none"],
     "guard": ["none", "retries", "max_errors", "all"],
     "source": [
-        *("list", "generator", "async", "batched", "job"),
+        *("list", "generator", "async", "batched", "job", "chain", "rows"),
         *("lines", "files", "gzip", "open", "jsonl", "csv", "parquet"),
     ],
     "executor": ["threads", "pool", "dask"],
@@ -268,6 +268,9 @@ def source_for(case, folder):
         for n in numbers:
             yield n
 
+    async def numbered(n):
+        yield n, 1
+
     def parquet():
         arrow, writer = map(pytest.importorskip, ["pyarrow", "pyarrow.parquet"])
         texts = [row | {"x": str(row["x"])} for row in rows]  # a column has one type
@@ -284,6 +287,10 @@ def source_for(case, folder):
         "async": lambda: amr.items(from_loop()),
         "batched": lambda: amr.items(numbers).batched(1),
         "job": lambda: amr.Job(amr.items(numbers[::-1]), lambda n: [(n, 1)], amr.Sum()),
+        "chain": lambda: amr.Job(amr.Job(amr.items(numbers), numbered), lambda pair: [pair]),
+        "rows": lambda: amr.Job(
+            amr.items(numbers), lambda n: [(n, 1)], executor="threads", workers=1, checkpoint=None
+        ).rows(["n"]),
         "lines": lambda: amr.lines(saved("in.txt", numbers), follow=follow),
         "files": lambda: amr.files([saved(str(n), [n]) for n in numbers]),
         "gzip": lambda: saved("in.gz", numbers, gzip.compress),
