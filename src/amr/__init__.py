@@ -9,7 +9,7 @@ counts = await amr.run("books/*.txt", words, amr.Sum())
 
 from amr._api import live, run, stream, sync, write
 from amr._base.counters import increment
-from amr._base.errors import Error, InputError, TaskError
+from amr._base.errors import BudgetError, Error, InputError, TaskError
 from amr._base.transient import is_transient
 from amr._base.version import __version__ as __version__
 from amr._checkpoint.migration import results as _pickled_results  # noqa: F401
@@ -26,6 +26,7 @@ from amr._folds.quantile import Quantile
 from amr._folds.ranking import Max, Min, TopK
 from amr._folds.stdev import Stdev
 from amr._formats.file import File
+from amr._model.batch import Batch
 from amr._model.checkpoint import Checkpoint
 from amr._model.job import Job, join
 from amr._model.result import Result
@@ -41,6 +42,8 @@ from amr._stats.stats import Progress, Stats
 
 __all__ = [
     "Agg",
+    "Batch",
+    "BudgetError",
     "Checkpoint",
     "Collect",
     "Count",

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from itertools import count
 from typing import IO, Any
 
+from amr._base.counters import ONLY_ASYNC
 from amr._base.functions import is_async, name_of
 from amr._fields.fields import By
 from amr._fields.located import Located
@@ -16,7 +17,7 @@ from amr._model.checkpoint import Checkpoint
 from amr._model.job import Job, JobSource, JoinSource
 from amr._model.options import Settings
 from amr._model.sources import FileSource, ItemSource, Source
-from amr._model.steps import is_derived, required_fields, through_last_head
+from amr._model.steps import async_steps, is_derived, required_fields, through_last_head
 from amr._model.tree import Tree
 from amr._model.window import Window
 from amr._operators.folding import gains_by_combining, wanted_fields, with_marks
@@ -130,6 +131,7 @@ def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
                 f"a chain may have at most {_MOST_STAGES} jobs, counting each use of one; "
                 "run a part of it, and pass its Result as the source of the rest"
             )
+        first = len(stages)  # of this job's, among which are those that it reads
         settings = Settings(options := _options_of(job, verbs, join))
         step = _step(job, settings, wanted, keyed=join is not None or job.reducer is not None)
         flows, parents = _flows(step, settings, wanted), []
@@ -141,6 +143,8 @@ def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
             parents = [add(side, Wanted.AT_THE_END, options) for side in source.sides]
         stage = Stage(len(stages), job, settings, step, tuple(parents), *flows, piped, awaited)
         stages.append(stage)
+        if settings.budget:
+            stages[first:] = _under_budget(stages[first:], frozenset(settings.budget))
         return stage.number
 
     verbs = job.options
@@ -154,6 +158,17 @@ def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
     if plan.has_head and any(getattr(it.settings.checkpoint, "prune", False) for it in stages):
         raise ValueError("prune=True would delete the work saved for the records after head()")
     return plan
+
+
+def _under_budget(stages: list[Stage], counters: frozenset[str]) -> list[Stage]:
+    if not any(
+        is_async(step.mapper) or is_async(step.reducer) or async_steps(step.reading.steps)
+        for step in (stage.step for stage in stages)
+    ):
+        raise ValueError(f"this job has only plain functions, but {ONLY_ASYNC}")
+    return [
+        replace(it, step=it.step._replace(budgeted=it.step.budgeted | counters)) for it in stages
+    ]
 
 
 def _options_of(
@@ -187,7 +202,8 @@ def _flows(
     if wanted in _PIPED:
         return Flow(eager=wanted is not Wanted.PIPED_IN_BULK, in_order=True), None, None
     if step.reducer is None:
-        return EAGER if wanted is Wanted.AS_READY else mapping, None, None
+        eager = Flow(eager=True, in_order=settings.ordered or not is_async(step.mapper))
+        return eager if wanted is Wanted.AS_READY else mapping, None, None
     # Any partition may hold the first key, so ordered results wait for every reduce task.
     # The loop, though, takes the keys of all partitions in order.
     if wanted is Wanted.AS_READY and (step.reduces_on_loop or not settings.ordered):
@@ -271,8 +287,6 @@ def _check(stage: Stage) -> None:
     step, place = stage.step, stage.settings.place
     if stage.settings.checkpoint and place == "dask":
         raise ValueError("checkpoint cannot work on Dask, whose workers share no folder")
-    if any(is_async(getattr(it, "function", None)) for it in step.reading.steps):
-        raise TypeError("where and derive take plain functions")
     if not step.keyed and (step.sort_key or step.partitioner):
         raise ValueError("sort_values and partitioner need a reducer, or a join")
     if step.window and step.combiner is None:
@@ -290,7 +304,14 @@ def _check(stage: Stage) -> None:
         raise ValueError('speculate=True needs executor="processes" or Dask')
     for role, function in ("mapper", step.mapper), ("reducer", step.reducer):
         plain = function is not None and not is_async(function)
-        if step.timeout and plain and place != "processes" and not isinstance(function, Fold):
+        # Beside an async step, it is plain that the time limit is not meant for amr's own mapper.
+        ours = async_steps(step.reading.steps) and getattr(function, "__module__", "")[:4] == "amr."
+        if (
+            step.timeout
+            and plain
+            and place != "processes"
+            and not (ours or isinstance(function, Fold))
+        ):
             raise ValueError(
                 f"timeout cannot stop the {role} {name_of(function)} on a thread or on Dask; "
                 'use executor="processes", or make it an `async def` function'

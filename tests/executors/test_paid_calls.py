@@ -1,6 +1,7 @@
 """Which errors are retried and when; finding a server's capacity; seeing calls as they go."""
 
 import asyncio
+import gc
 import random
 import socket
 import time
@@ -365,3 +366,102 @@ async def test_an_error_has_its_record_after_a_timeout_or_a_refused_pair(pool):
             0,
             1,
         ]
+
+
+async def test_a_budget_stops_every_stage_and_raising_it_repeats_no_call(tmp_path):
+    paid = asyncio.Queue()
+
+    async def ask(record):
+        paid.put_nowait(record)
+        amr.increment("tokens", 10)
+        await asyncio.sleep(0.002)
+        yield record, 1
+
+    job = amr.Job(amr.Job(amr.items(range(30)), ask, concurrency=3), ask, amr.Sum(), concurrency=3)
+    options = {"checkpoint": amr.Checkpoint(tmp_path), "max_errors": None}
+    with pytest.raises(amr.BudgetError, match="400 for 'tokens'"):
+        await amr.run(job, budget={"tokens": 400}, **options)
+    first = paid.qsize()
+    assert 40 <= first < 40 + 6
+    stats = (await amr.run(job, budget={"tokens": 600 - 10 * first}, **options)).stats
+    assert (paid.qsize(), stats.counters) == (60, {"tokens": 600})
+    assert stats.spent == {"tokens": 600 - 10 * first}
+
+
+async def test_failed_attempts_are_spent(executor, kind):
+    def mapper(n):
+        amr.increment("tokens")
+        yield 1 / n, n
+
+    def listing(n):
+        return list(mapper(n))
+
+    job = amr.Job(amr.items([0, 1]), kind(listing), listed, retries=2, max_errors=1)
+    stats = (await amr.run(job, executor=executor)).stats
+    assert (stats.spent, stats.counters) == ({"tokens": 4}, {"tokens": 1})
+
+
+async def test_a_budget_refuses_plain_functions(local_executor):
+    def count(record):
+        amr.increment("tokens")
+
+    options = {"budget": {"tokens": 5}, "max_errors": None, "executor": local_executor}
+    with pytest.raises(ValueError, match="only hold back async calls"):
+        await amr.run(amr.items([1]), count, listed, **options)
+    with pytest.raises(amr.Error, match="a plain function counts 'tokens'"):
+        await amr.run(amr.Job(amr.items([1]), count), as_async(count), listed, **options)
+
+
+async def test_jobs_that_share_a_rate_limit_take_turns():
+    limit, order = amr.RateLimit(1, per=0.01), []
+
+    async def call(name):
+        await limit.acquire()
+        order.append(name)
+
+    large = asyncio.create_task(amr.run(amr.items("L" * 500), call, listed, concurrency=100))
+    while not order:
+        await asyncio.sleep(0.01)
+    await amr.run(amr.items("sssss"), call, listed)
+    large.cancel()
+    await asyncio.wait([large])
+    assert "sLsLsLsLs" in "".join(order)
+
+
+async def test_an_unordered_stream_does_not_wait_for_a_slow_call():
+    others_came = asyncio.Event()
+
+    async def ask(n):
+        if n == 0:
+            await others_came.wait()
+        yield n, n
+
+    async with asyncio.timeout(20):
+        stream = amr.stream(amr.items(range(50)), ask, ordered=False)
+        keys = [others_came.set() or n async for n, _ in stream]
+    assert keys[0] != 0 and sorted(keys) == list(range(50))
+
+
+async def test_batches_are_full_whatever_the_lines_of_a_record(local_executor, kind, file):
+    path = file("n,text\n" + "".join(f'{n},"a{chr(10) * (n % 3)}"\n' for n in range(2000)))
+    source = amr.csv(path).where(lambda n: n != "7").batched(32)
+    stream = amr.stream(source, kind(lambda batch: [(0, len(batch))]), executor=local_executor)
+    assert [size async for _, size in stream] == [32] * 62 + [15]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+async def test_slips_get_the_right_call():
+    async def forgets(n):
+        yield n, asyncio.sleep(0)
+
+    async def counts(key, values):
+        return len(values)
+
+    for mapper, reducer, right in [
+        (forgets, listed, r"write `await call"),
+        (lambda n: [(n, n)], counts, r"\[value async for value in values\]"),
+        (lambda n: [(n, n)], lambda key, values: len(values), r"list\(values\)"),
+    ]:
+        with pytest.raises(amr.TaskError, match=right):
+            await amr.run(amr.items([1]), mapper, reducer)
+    gc.collect()

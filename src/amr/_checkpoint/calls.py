@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
@@ -34,11 +35,12 @@ class _Commit:
 class CallCache:
     """A call's name is a digest of its input, and how many of this run's calls had that before.
 
-    So equal records each keep an answer of their own, as when a model is sampled.
+    So equal records each keep an answer of their own, as when a model is sampled. Where a
+    function is known by its arguments, they are `shared`, and the count stays at one.
     """
 
-    def __init__(self, work: Work, former: FormerCalls | None) -> None:
-        self._work, self._former = work, former
+    def __init__(self, work: Work, former: FormerCalls | None, shared: bool = False) -> None:
+        self._work, self._former, self._shared = work, former, shared
         self._index, self._edition = work.index, work.edition
         self._inputs = Inputs(work.editions, work.edition, work.pickles.codec)
         self._group, self._turn = _Commit(), asyncio.Lock()
@@ -74,7 +76,7 @@ class CallCache:
             query = f"SELECT input, n FROM asked WHERE edition = ? AND input IN ({marks(inputs)})"
             counts = dict(database.execute(query, (edition, *inputs)))
             for digest in inputs:
-                counts[digest] = counts.get(digest, 0) + 1
+                counts[digest] = 1 if self._shared else counts.get(digest, 0) + 1
                 names.append(digest + b"%010d" % counts[digest])
             rows = [(digest, edition, n) for digest, n in counts.items()]
             change = f"INSERT OR REPLACE INTO asked VALUES {marks(rows, '(?, ?, ?)')}"
@@ -100,17 +102,18 @@ class CallCache:
             work.reads.report(outdated[name])
         return found
 
-    async def save(self, name: bytes, answer: Answer, reads: Reads) -> None:
-        """Returns once it is committed, with all that came while the last commit was under way.
+    async def save(self, saves: list[Save]) -> None:
+        """Returns once they are committed, with all that came while the last commit was under way.
 
         If cancelled, it still waits for that: the answer has been paid for.
         """
         group, at = self._group, len(self._group.saves)
-        group.saves.append((name, answer, reads))
+        group.saves += saves
         if group.done is None:
             group.done = asyncio.create_task(self._flush(group))
-        if (problem := (await to_the_end(group.done))[at]) is not None:
-            raise problem
+        for problem in (await to_the_end(group.done))[at : at + len(saves)]:
+            if problem is not None:
+                raise problem
 
     async def _flush(self, group: _Commit) -> list[Exception | None]:
         async with self._turn:
@@ -123,7 +126,8 @@ class CallCache:
         problems: list[Exception | None] = []
         for name, answer, reads in saves:
             if name in self._paths:
-                reads.found.update([self._paths.pop(name)])
+                reads = copy(reads)  # which the other results of its batch share
+                reads.found = reads.found | dict([self._paths.pop(name)])
             try:
                 if (data := work.pickles.pack(answer)) is not None:
                     key = name, self._edition.name, work.reads.save(reads)

@@ -28,6 +28,7 @@ from amr._formats.splits import Piece
 from amr._kernel.codec import Codec
 from amr._model.checkpoint import Checkpoint
 from amr._model.sources import FileSource
+from amr._model.steps import Computed, Where, async_steps
 from amr._operators.program import Step
 from amr._operators.reads import Reads
 from amr._operators.task import MapFiles, Outcome, Task
@@ -99,9 +100,13 @@ class Checkpoints:
         self._secrets = secrets_of(stage.job.source for stage in stages)
         self._job = _job_name(stages)
         for stage in kept:
+            for at, step in (steps := async_steps(stage.step.reading.steps)).items():
+                self._keep_step(stage, f"step {at}", step)
+            # A live state is saved under the mapper's edition, though no split is.
+            has_splits = not stage.has_head and (stage.folding or not steps)
             if is_async(stage.step.mapper):
                 self._keep_calls(stage, "mapper", stage.step.mapper)
-            elif isinstance(stage.job.source, FileSource) and not stage.has_head:
+            elif isinstance(stage.job.source, FileSource) and has_splits:
                 self._keep_splits(stage)
             if stage.step.reduces_on_loop:
                 self._keep_calls(stage, "reducer", stage.step.reducer)
@@ -112,25 +117,37 @@ class Checkpoints:
                 self._checkpoint.folder,
             )
 
-    def _add(self, stage: Stage, role: str, function: Any, shape: dict[str, Any]) -> Work:
-        """Only splits have a `shape`, and only they depend on the versions of packages."""
+    def _add(
+        self, stage: Stage, role: str, function: Any, shape: dict[str, Any], name: str = ""
+    ) -> Work:
+        """Only splits have a `shape`, and only they depend on the versions of packages.
+
+        A `name` tells apart the functions of a stage that have one role.
+        """
         title, roots = f"the {role} {name_of(function)}", {f"the {role}": function, **shape}
         home = getattr(unwrap(function), "__module__", None)
         edition = self._editions.add(Subject(role, title, stage.number, home, roots))
         packages = edition.start.packages if shape else ()
-        work = self._work[stage.number, role] = Work(
+        work = self._work[stage.number, name or role] = Work(
             *(self._index, self._archive, self._editions, edition),
             pickles=Pickles(self._codec, edition.start.classes, self._secrets),
             reads=SavedReads(self._index, self._checkpoint, edition, packages),
-            job=entry_name(self._job, stage.number, role)[:16],
+            job=entry_name(self._job, stage.number, name or role)[:16],
         )
         return work
 
     def _keep_calls(self, stage: Stage, role: str, function: Any) -> None:
-        """Any async function will do. `role` tells it from the others of its stage."""
         work = self._add(stage, role, function, {})
         former = self._migration.calls(work, function, stage.step.keyed)
         self._calls[stage.number, role] = CallCache(work, former)
+
+    def _keep_step(self, stage: Stage, name: str, step: Computed) -> None:
+        """Its answers hold wherever it stands, and whatever its field is called."""
+        role = ("batched " if step.batch else "") + (
+            "filter" if isinstance(step, Where) else "step"
+        )
+        work = self._add(stage, role, step.function, {}, name)
+        self._calls[stage.number, name] = CallCache(work, None, shared=True)
 
     def _keep_splits(self, stage: Stage) -> None:
         step = stage.step
@@ -190,8 +207,9 @@ class Checkpoints:
         saved = self._calls[stage, role]
         return [((saved, name), answer) for name, answer in await in_thread(saved.load, calls)]
 
-    async def save_call(self, name: Name, answer: Answer, reads: Reads) -> None:
-        await name[0].save(name[1], answer, reads)
+    async def save_calls(self, answers: Sequence[tuple[Name, Answer]], reads: Reads) -> None:
+        (saved, _), _ = answers[0]
+        await saved.save([(name, answer, reads) for (_, name), answer in answers])
 
     async def load_state(self, stage: Stage) -> Any:
         """What `save_state` last saved for this stage over files, or `None`."""

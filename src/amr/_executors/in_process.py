@@ -8,6 +8,7 @@ from amr._base.errors import Place
 from amr._base.functions import is_async, is_manager, unwrap
 from amr._base.waits import in_thread
 from amr._executors.executor import Executor
+from amr._model.steps import async_steps
 from amr._operators.errors import task_error
 from amr._operators.program import Program, Runtime
 from amr._operators.reads import Reads
@@ -29,7 +30,8 @@ class InProcess(Executor):
         await self.open(program)
         managers: dict[int, tuple[str, Any]] = {}
         for step in program.steps.values():
-            for role, function in ("mapper", step.mapper), ("reducer", step.reducer):
+            steps = [("step", it.function) for it in async_steps(step.reading.steps).values()]
+            for role, function in *steps, ("mapper", step.mapper), ("reducer", step.reducer):
                 if is_manager(function) and is_async(function) == self.calls_async:
                     managers.setdefault(id(unwrap(function)), (role, unwrap(function)))
         async with AsyncExitStack() as stack:

@@ -138,16 +138,16 @@ def required_fields(steps: Sequence[RowStep]) -> list[Field]:
     return list(dict.fromkeys(it.field for it in arguments_read(steps) if not it.optional))
 
 
-def async_steps(steps: Sequence[RowStep]) -> dict[int, Computed]:
+def async_steps(steps: Sequence[RowStep]) -> dict[int, Where | Derive]:
     """By their positions."""
-    computed = ((at, step) for at, step in enumerate(steps) if isinstance(step, Computed))
+    computed = ((at, step) for at, step in enumerate(steps) if not isinstance(step, Head))
     return {at: step for at, step in computed if is_async(step.function)}
 
 
 def for_workers(steps: Sequence[RowStep]) -> tuple[RowStep, ...]:
     """Async functions stay with the caller, and so do the clients that they hold."""
     kept = {at: replace(it, function=_on_loop, batch=None) for at, it in async_steps(steps).items()}
-    return tuple(kept.get(at, step) for at, step in enumerate(steps))  # type: ignore[misc]
+    return tuple(kept.get(at, step) for at, step in enumerate(steps))
 
 
 async def _on_loop() -> None:

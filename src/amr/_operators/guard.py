@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
-from amr._base.counters import add_counts, current_counters
+from amr._base.counters import add_counts, budgeted_counters, current_counters
 from amr._base.errors import Error, Halt, Place
 from amr._base.gauge import ATTEMPT, CALL, STOP, Gauge
 from amr._kernel.codec import Codec
@@ -31,11 +31,13 @@ class Guard(Policy):
     @contextmanager
     def counting(self) -> Iterator[None]:
         token = current_counters.set(self.pending)
+        budgeted = budgeted_counters.set(self.step.budgeted)
         try:
             yield
             self.keep_counts()
         finally:
             current_counters.reset(token)
+            budgeted_counters.reset(budgeted)
 
     def take_tally(self) -> Tally:
         add_counts(self.tally.spent, self.tally.counters)

@@ -10,6 +10,7 @@ from amr._formats.writing import RowWriter
 from amr._kernel.codec import Codec
 from amr._model.retry import Retry
 from amr._model.sources import Reading
+from amr._model.steps import for_workers
 from amr._model.tree import Tree
 from amr._model.window import Window
 from amr._operators.folding import sufficient_fields
@@ -36,11 +37,13 @@ class Step(NamedTuple):
     max_errors: int | None
     concurrency: int | Literal["auto"]
     endless: bool = False  # whether windows must close before the input ends
+    budgeted: frozenset[str] = frozenset()  # the counters that a budget holds it to
 
     def without_async(self) -> "Step":
         """Async functions stay on the caller's loop, and so does the shape of a tree."""
         roles = [role for role in ("mapper", "reducer") if is_async(getattr(self, role))]
-        return self._replace(tree=None, **dict.fromkeys(roles, None))  # type: ignore[arg-type]
+        reading = self.reading._replace(steps=for_workers(self.reading.steps))
+        return self._replace(tree=None, reading=reading, **dict.fromkeys(roles, None))  # type: ignore[arg-type]
 
     @property
     def reduces_on_loop(self) -> bool:

@@ -3,21 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import partial
 
 from amr._base.errors import InputError
 from amr._base.functions import is_async
 from amr._base.gauge import BYTES, new_gauge
 from amr._engine.inputs.feeds import block_feed
-from amr._engine.inputs.leading import HeadFeed
+from amr._engine.inputs.leading import leading_steps
 from amr._engine.inputs.pacing import FromFeed
 from amr._engine.scheduler import Scheduler, Tasks
 from amr._formats.follow.tail import Tail
 from amr._formats.splits import default_split_size
+from amr._model.steps import leading_count
 from amr._operators.records import read_chunks
 from amr._operators.tally import Tally
 from amr._operators.task import Feed, Flow, MapFeed, Task
-from amr._plan import Stage
+from amr._plan import Stage, may_not_end, origin_of
 
 MOST_LINES = 200_000  # in a task that is made from a feed
 MOST_FED = 16 * 2**20
@@ -35,7 +35,10 @@ class TaskBuilder(ABC):
         self.stage, self.flow, self.scheduler = stage, flow, scheduler
         self.through: Callable[[Feed], Feed] = lambda feed: feed
         self.on_loop, self.batched = is_async(stage.step.mapper), bool(stage.step.batch)
-        self.needs_feed = self.on_loop or stage.has_head
+        self.needs_feed = self.on_loop or leading_count(stage.step.reading.steps) > 0
+        # Whether a short batch goes when the input pauses. Saved calls need the same cuts.
+        saved = stage.settings.checkpoint and not origin_of(stage.job.source).reading.follow
+        self.lingers = stage.awaited and may_not_end(stage.job.source) and not saved
         # A task that groups ends by sorting its keys, which takes a longer one to pay for.
         self.seconds = 0.025 if flow.eager and not stage.step.keyed else 0.2
 
@@ -46,14 +49,14 @@ class TaskBuilder(ABC):
     @abstractmethod
     def tasks(self) -> AbstractAsyncContextManager[Tasks]: ...
 
-    def from_feed(self, feed: Feed, most: int = MOST_LINES) -> Tasks:
-        feed = self.through(feed)
-        if self.stage.has_head:
-            count = partial(self.scheduler.count, self.stage)
-            feed = HeadFeed(feed, self.stage.step, self.scheduler.loop.codec, count)
-        if self.on_loop:
-            return [Task(self.stage.number, MapFeed(feed, self.flow))]
-        return FromFeed(self.stage, feed, self.seconds, most)
+    @asynccontextmanager
+    async def from_feed(self, feed: Feed, most: int = MOST_LINES) -> AsyncIterator[Tasks]:
+        stage, whole = self.stage, not self.lingers
+        async with leading_steps(self.through(feed), stage, self.scheduler, whole) as feed:
+            if self.on_loop:
+                yield [Task(stage.number, MapFeed(feed, self.flow))]
+            else:
+                yield FromFeed(stage, feed, self.seconds, most)
 
     @asynccontextmanager
     async def read_in_caller(self, reading: Task, may_wait: bool = False) -> AsyncIterator[Tasks]:
@@ -65,8 +68,8 @@ class TaskBuilder(ABC):
         eager = (awaited or self.needs_feed) and not self.batched
         room = 0 if eager else min(loop.runtime.program.space.keep // 2, MOST_FED)
         with loop.watching(stage.number, gauge):
-            async with block_feed(blocks, gauge, room) as feed:
-                yield self.from_feed(feed)
+            async with block_feed(blocks, gauge, room) as feed, self.from_feed(feed) as tasks:
+                yield tasks
         self.scheduler.count(stage, Tally(bytes=gauge[BYTES]))
 
     def split_size(self, total: int) -> int:

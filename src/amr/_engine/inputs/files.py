@@ -35,6 +35,7 @@ class FileTasks(TaskBuilder):
         if not self.needs_feed and (tasks := await self._read_by_workers()) is not None:
             yield tasks
             return
+        self.lingers = False  # a read waits for as many records as it is asked for
         whole = Task(self.stage.number, MapFiles([splits.whole(file) for file in self._files]))
         async with self.read_in_caller(whole, may_wait=bool(self._unsized)) as tasks:
             yield tasks

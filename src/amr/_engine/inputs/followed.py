@@ -23,6 +23,7 @@ class FollowedTasks(TaskBuilder):
         tail = Tail(source)
         self.tail = None if self.stage.has_head else tail  # with a head, the input has an end
         try:
-            yield self.from_feed(TailFeed(tail, MOST_FED, count))
+            async with self.from_feed(TailFeed(tail, MOST_FED, count)) as tasks:
+                yield tasks
         finally:
             await in_thread(tail.close)

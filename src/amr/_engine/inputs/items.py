@@ -23,9 +23,12 @@ class ItemTasks(TaskBuilder):
     @asynccontextmanager
     async def tasks(self) -> AsyncIterator[Tasks]:
         linger: float | None = LINGER
-        if self.batched and not self.stage.awaited:
+        if self.batched and not self.lingers:
             linger = None  # so that every batch is full
         elif self.on_loop and not self.batched:
             linger = 0
-        async with item_feed(self._source.iterable, linger) as feed:
-            yield self.from_feed(feed, self._source.most_in_task)
+        async with (
+            item_feed(self._source.iterable, linger) as feed,
+            self.from_feed(feed, self._source.most_in_task) as tasks,
+        ):
+            yield tasks

@@ -1,45 +1,119 @@
-"""The steps up to a source's last `head`, which must see the records in order, in the caller."""
+"""The steps that run in the caller, as a chain of feeds.
 
-from collections.abc import Callable
+They are those up to the last `head`, which must see the records in order, or the last async
+function. For a batched source they are all of them, since only then can batches be counted out.
+"""
+
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from amr._base.gauge import new_gauge
-from amr._base.waits import in_thread
+from amr._base.waits import in_thread, load
+from amr._engine.scheduler import Scheduler
 from amr._formats.records import Block, Chunk
-from amr._kernel.codec import Codec
-from amr._model.steps import through_last_head
+from amr._model.steps import RowStep, async_steps, leading_count, through_last_head
 from amr._operators.guard import Guard
-from amr._operators.program import Step
-from amr._operators.steps import RowSteps
+from amr._operators.steps import Kept, RowSteps
 from amr._operators.tally import Tally
 from amr._operators.task import Feed
+from amr._plan import Stage, may_not_end
 
 _MOST_AHEAD = 4096  # records
 
 
-class HeadFeed:
-    """It reads only as many records as could be wanted, unless a `where` is dropping them."""
+@asynccontextmanager
+async def leading_steps(
+    feed: Feed, stage: Stage, scheduler: Scheduler, whole_batches: bool
+) -> AsyncIterator[Feed]:
+    step, loop, steps = stage.step, scheduler.loop, stage.step.reading.steps
+    count, last_head, done = partial(scheduler.count, stage), through_last_head(steps), 0
+
+    def plain(stop: int, unit: int | None = None) -> Feed:
+        guard = Guard(step, loop.codec, new_gauge(), {})
+        return PlainSteps(feed, steps[done:stop], guard, count, unit, done > 0, stop < last_head)
+
+    async with AsyncExitStack() as stack:
+        for at, called in async_steps(steps).items():
+            await load("amr._engine.inputs.async_step")
+            from amr._engine.inputs.async_step import AsyncStepFeed
+
+            caller = loop.caller(stage.number, step, f"step {at}", called.function)
+            calls = AsyncStepFeed(
+                *(plain(at), called, caller, loop.runtime.program.space, count),
+                before_head=at < last_head,
+                finite=not may_not_end(stage.job.source),
+            )
+            feed, done = await stack.enter_async_context(calls.running()), at + 1
+        if step.batch:
+            feed = plain(len(steps), step.batch if whole_batches else 1)
+        elif done < leading_count(steps):
+            feed = plain(leading_count(steps))
+        yield feed
+
+
+def pop_records(chunks: deque[Chunk | Block], count: int) -> list[Chunk | Block]:
+    taken = []
+    while count:
+        if len(chunk := chunks.popleft()) > count:
+            chunks.appendleft(chunk.part(count, None))
+            chunk = chunk.part(0, count)
+        taken.append(chunk)
+        count -= len(chunk)
+    return taken
+
+
+class PlainSteps:
+    """Parses, and evaluates steps, on a thread. Given a `unit`, it has the last steps of a
+    batched source, and a take is whole units until the end.
+
+    Under a `head` it reads only as many records as could be wanted, unless a `where` is dropping
+    them and they cost nothing. If they are `paid` for, it asks for all that are wanted at once.
+    """
 
     def __init__(
-        self, feed: Feed, step: Step, codec: Codec, count: Callable[[Tally], None]
+        self,
+        feed: Feed,
+        steps: Sequence[RowStep],
+        guard: Guard,
+        count: Callable[[Tally], None],
+        unit: int | None,
+        paid: bool,
+        before_head: bool,
     ) -> None:
-        self._feed, self._count, self._ahead = feed, count, 1
-        self._guard, steps = Guard(step, codec, new_gauge(), {}), step.reading.steps
-        self._steps = RowSteps(steps[: through_last_head(steps)], self._guard)
+        self._feed, self._guard, self._count = feed, guard, count
+        self._steps, self._unit, self._last = RowSteps(steps, guard), unit or 1, unit is not None
+        self._paid, self._before_head, self._ahead = paid, before_head, 1
+        self._chunks: deque[Chunk | Block] = deque()
+        self._held, self._ended = 0, False
 
     async def take(self, count: int) -> list[Chunk | Block]:
-        while room := self._steps.room:
-            wanted = min(count, room)
-            if not (blocks := await self._feed.take(max(wanted, self._ahead))):
-                break
-            kept = await in_thread(self._evaluate, blocks, gauge=self._guard.gauge)
-            self._steps.report(tally := self._guard.take_tally())
-            self._count(tally)
-            if sum(map(len, kept)) < min(wanted, sum(map(len, blocks))):
-                self._ahead = min(2 * self._ahead, _MOST_AHEAD)
-            if kept:
-                return kept
-        return []
+        while self._held < self._unit and not self._ended:
+            await self._read(max(count - self._held, 1))
+        left = min(count, self._held // self._unit * self._unit or self._held)
+        self._held, self._ended = self._held - left, self._ended and left > 0  # a log may go on
+        return pop_records(self._chunks, left)
 
-    def _evaluate(self, blocks: list[Chunk | Block]) -> list[Chunk | Block]:
+    async def _read(self, wanted: int) -> None:
+        if (room := self._steps.room) is not None:
+            wanted = room if self._paid and not self._before_head else min(wanted, room)
+        if self._before_head and not self._paid:
+            wanted = min(wanted, _MOST_AHEAD)
+        if not (wanted and (blocks := await self._feed.take(max(wanted, self._ahead)))):
+            self._ended = True
+            return
+        kept = await in_thread(self._evaluate, blocks, gauge=self._guard.gauge)
+        self._steps.report(tally := self._guard.take_tally())
+        self._count(tally)
+        self._chunks += kept
+        self._held += (length := sum(map(len, kept)))
+        if length < min(wanted, sum(map(len, blocks))) and not self._paid:
+            self._ahead = min(2 * self._ahead, _MOST_AHEAD)
+
+    def _evaluate(self, blocks: list[Chunk | Block]) -> list[Kept]:
         with self._guard.counting():
-            return [chunk for chunk in self._steps.over(blocks, self._guard.tolerate) if chunk]
+            chunks = [chunk for chunk in self._steps.over(blocks, self._guard.tolerate) if chunk]
+        for chunk in chunks:
+            chunk.finished = self._last
+        return chunks

@@ -18,6 +18,7 @@ from amr._base.gauge import BYTES, new_gauge
 from amr._base.waits import in_thread
 from amr._engine.inputs.builder import MOST_FED, TaskBuilder
 from amr._engine.inputs.feeds import LINGER
+from amr._engine.inputs.leading import pop_records
 from amr._engine.inputs.pacing import Paced
 from amr._engine.partitions import Store
 from amr._engine.pipe import Pipe
@@ -60,9 +61,9 @@ class PipedTasks(TaskBuilder):
             or is_async(self._parent.step.mapper)
         ):
             linger = 0 if self.needs_feed else LINGER if self.flow.eager else self.seconds
-            yield self.from_feed(
-                _PipeFeed(stage, self.scheduler, self._pipe, self._store, task, linger)
-            )
+            feed = _PipeFeed(stage, self.scheduler, self._pipe, self._store, task, linger)
+            async with self.from_feed(feed) as tasks:
+                yield tasks
         else:
             stream = _FromPipe(stage, self.seconds, self._pipe, self._store, task)
             yield stream
@@ -130,16 +131,10 @@ class _PipeFeed:
         await self._decode(lambda: self._held < batch, self._patience)
         await self._decode(lambda: self._held < count and gauge[BYTES] < self._room, self._linger)
         self._scheduler.count(self._stage, Tally(bytes=gauge[BYTES]))
-        gauge[BYTES], taken = 0, []
+        gauge[BYTES] = 0
         left = min(count, self._held // batch * batch or self._held)
         self._held -= left
-        while left:
-            if len(chunk := self._chunks.popleft()) > left:
-                self._chunks.appendleft(chunk.part(left, None))
-                chunk = chunk.part(0, left)
-            taken.append(chunk)
-            left -= len(chunk)
-        return taken
+        return pop_records(self._chunks, left)
 
     async def _decode(self, wants_more: Callable[[], bool], seconds: float | None) -> None:
         """It waits for the pipe for no longer than `seconds`."""

@@ -29,18 +29,21 @@ class SavedCalls(Protocol):
     ) -> list[tuple[Any, Answer | None]]:
         """For each call, the name to save it under, and its answer if that is saved already."""
 
-    async def save_call(self, name: Any, answer: Answer, reads: Reads) -> None: ...
+    async def save_calls(self, answers: Sequence[tuple[Any, Answer]], reads: Reads) -> None:
+        """Those that one call gave, each with its name."""
 
 
 @dataclass(slots=True)
 class Call:
     attempt: Callable[[], Awaitable[Any]]
     place: Callable[[], Place]
-    given: Given
+    given: Given | None = None  # unless it has `names`
     record: Any = None  # what a mapper is given
     release: Callable[[], Awaitable[None]] | None = None  # lets go of its input
     failed: Callable[[Error], None] | None = None  # in place of the policy's `tolerate`
+    gave_up: Callable[[BaseException], None] | None = None  # in place of making an error at all
     name: Any = None  # in the checkpoint
+    names: list[Any] | None = None  # of its results, if it gives a list that is saved item by item
     saved: Answer | None = None
     log: int | None = None  # that the record is from, if it is followed
 
@@ -68,11 +71,15 @@ class Caller:
     def in_flight(self) -> int:
         return self.throttle.flying if self._is_async else 0
 
+    async def load(self, given: Sequence[Given]) -> list[tuple[Any, Answer | None]]:
+        if self._saved is None or not given:
+            return [(None, None)] * len(given)
+        return await self._saved.load_calls(self._stage, self._role, given)
+
     async def look_up(self, calls: Sequence[Call]) -> None:
         """Find, all at once, those that a checkpoint has."""
         if self._saved is not None:
-            given = [call.given for call in calls]
-            found = await self._saved.load_calls(self._stage, self._role, given)
+            found = await self.load([call.given for call in calls if call.given])
             for call, entry in zip(calls, found, strict=True):
                 call.name, call.saved = entry
 
@@ -87,7 +94,12 @@ class Caller:
             with Reads(self._function) as reads:
                 result, counters = await self._try(call)
             if result is not FAILED:
-                await self._saved.save_call(call.name, (result, counters), reads)
+                named = (
+                    zip(call.names, result, strict=True) if call.names else [(call.name, result)]
+                )
+                # What the call counted is kept with its first result.
+                answers = [(n, (it, {} if at else counters)) for at, (n, it) in enumerate(named)]
+                await self._saved.save_calls(answers, reads)
         if counters:
             add_counts(self.policy.tally.counters, counters)
         if call.release is not None:
@@ -125,6 +137,9 @@ class Caller:
         return FAILED, {}
 
     async def _give_up(self, call: Call, cause: BaseException) -> None:
+        if call.gave_up:
+            call.gave_up(cause)
+            return
         policy = self.policy
         error = await in_thread(
             lambda: policy.explain(self._role, cause, call.place(), call.record)
