@@ -230,3 +230,13 @@ async def test_what_is_missing_to_pandas_is_none(local_executor, name):
     assert await run(lambda it: [(0, it)], folds) == {0: {"all": [None, 1], "n": 2}}
     with pytest.raises(amr.TaskError, match="NoneType"):
         await amr.run(amr.items([1, missing]), lambda it: [(0, it)], amr.Sum())
+
+
+@pytest.mark.parametrize("split_size", SPLITS)
+async def test_a_mappers_records_may_not_spell_a_field_otherwise(file, local_executor, split_size):
+    source = amr.csv([file("amount\n1\n2\n", "a.csv"), file("Amount\n4\n", "b.csv")])
+    run = partial(amr.run, source, executor=local_executor, split_size=split_size)
+    with pytest.raises(amr.InputError, match=r"b\.csv, line 2: .*'amount', but there is 'Amount'"):
+        await run(lambda row: [(0, row)], amr.Sum("amount"))
+    renamed = await run(lambda row: [(0, {k.lower(): row[k] for k in row})], amr.Sum("amount"))
+    assert renamed == {0: 7}

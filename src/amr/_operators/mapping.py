@@ -6,9 +6,10 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from amr._base.errors import Halt, Place
+from amr._base.errors import BadRecord, Halt, Place
 from amr._base.gauge import BYTES, RECORDS
-from amr._fields.fields import Probe
+from amr._fields.fields import Field, Probe, look_up
+from amr._formats.names import is_alike
 from amr._formats.records import Block, Chunk
 from amr._kernel import kernel
 from amr._kernel.accumulators import Accumulator
@@ -62,9 +63,13 @@ class Pairs:
         self.windows = Windowing(step) if step.window else None
         self.sink = self._table(space) if step.keyed else kernel.Writer(self._spool, guard.codec)
         self.probe = Probe(wanted_fields(step.mapper, step.reducer))
+        later = accumulators_in(step.reducer) if step.combiner is None else ()
+        self._look = partial(_read_early, self.probe, later) if later else self.probe
         if self.probe.missing:
-            later = accumulators_in(step.reducer) if step.combiner is None else ()
-            self.sink.probe = partial(_read_early, self.probe, later) if later else self.probe
+            self.sink.probe = self._look
+        # Each table has its own header, which only for `by` is matched with the job's names.
+        is_unmatched = step.reading.format in ("csv", "parquet") and not step.reading.named
+        self._unmatched = frozenset(self.probe.missing if is_unmatched else ())
 
     def _table(self, space: Space) -> kernel.Table:
         guard = self._guard
@@ -81,6 +86,8 @@ class Pairs:
     def feed(self, mapper: Callable[[Any], Any], calls: Calls) -> None:
         """Make the calls. One that fails leaves no pairs."""
         at, stop = 0, len(calls.arguments)
+        if self._unmatched:
+            self.sink.probe = partial(_check_spelling, set(self._unmatched), self._look)
         if self.windows:
             mapper = partial(self.windows.pairs, mapper, calls.log)
         while at < stop:
@@ -132,6 +139,21 @@ def _read_early(probe: Probe, accumulators: tuple[Accumulator, ...], value: Any)
     for accumulator in accumulators:
         accumulator.read(value)
     return False
+
+
+def _check_spelling(unseen: set[Field], look: Callable[[Any], bool], value: Any) -> bool:
+    """A value that has a fold's field only in another case must not pass for one that lacks it."""
+    for field in list(unseen):
+        if look_up(field, value, unseen) is not unseen:
+            unseen.remove(field)
+        elif isinstance(value, dict) and isinstance(field, str):
+            for name in value:
+                if isinstance(name, str) and is_alike(name, field):
+                    raise BadRecord(
+                        f"there is no field {field!r}, but there is {name!r}; "
+                        "rename it in the mapper, or use amr.by, which matches them"
+                    )
+    return look(value) and not unseen
 
 
 def _partition(partitioner: Callable[[Any, int], int], partitions: int, key: Any) -> int:
