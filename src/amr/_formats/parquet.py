@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import accumulate, chain, pairwise
 from typing import IO, Any, TypeVar
@@ -290,7 +291,7 @@ class ParquetWriter(RowWriter):
         schema = schema_of(survey)
         width = sum(map(_width, schema.types))
         most_rows = max(room // (_CELL * width), 1)
-        group_size = min(room, _GROUP_SIZE * (1 + width // _WIDE))
+        group_size = min(room // 2, _GROUP_SIZE * (1 + width // _WIDE))
 
         def tables_of(batch: Any) -> Iterator[Any]:
             if not isinstance(batch, tuple):
@@ -300,8 +301,11 @@ class ParquetWriter(RowWriter):
                 keys, rows = (each[at : at + most_rows] for each in batch)
                 yield table_of(keys, rows, survey, schema)
 
-        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-            tables, size, groups = [], 0, 1
+        with (
+            pq.ParquetWriter(file, schema, compression="zstd") as writer,
+            ThreadPoolExecutor(1, "amr-parquet") as encoder,  # of one group, as the next is made
+        ):
+            tables, size, groups, earlier = [], 0, 1, None
             for table in chain.from_iterable(map(tables_of, batches)):
                 if width > _WIDE and (groups + 1) * width * _INDEX_ENTRY > room:
                     raise Error(
@@ -311,8 +315,12 @@ class ParquetWriter(RowWriter):
                 tables.append(table)
                 size += table.nbytes + width * _ARRAY
                 if size >= group_size:
-                    writer.write_table(pa.concat_tables(tables))
+                    if earlier:
+                        earlier.result()
+                    earlier = encoder.submit(writer.write_table, pa.concat_tables(tables))
                     tables, size, groups = [], 0, groups + 1
+            if earlier:
+                earlier.result()
             if tables:
                 writer.write_table(pa.concat_tables(tables))
 
