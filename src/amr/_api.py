@@ -127,12 +127,15 @@ async def write(
     to: StrPath,
     format: Literal["jsonl", "tsv", "csv", "parquet"] | Callable[[Any, Any], str] | None = None,
     key_columns: Sequence[str] | None = None,
+    order_by: str | Sequence[str] | None = None,
     overwrite: bool = False,
     escape_formulas: bool = True,
     storage_options: Mapping[str, Any] | None = None,
     **options: Unpack[Options],
 ) -> Stats:
     """Write a job's results, a `Result` or a source's records to a file, or one per `{partition}`.
+
+        await amr.write(report, to="report.parquet", order_by=["month", "-revenue"])
 
     One for each partition is faster, since workers write them at once. No file appears until all
     are complete, so a job that fails or is cancelled leaves what was there as it was.
@@ -141,11 +144,12 @@ async def write(
     await load("amr._outputs.files")
     from amr._formats.registry import writer_for
     from amr._outputs.files import Files, write_to
+    from amr._rows.order import RowOrder
 
-    path = os.fspath(to)
-    output = Files(
-        path, writer_for(format, path, escape_formulas), shape, overwrite, storage_options
-    )
+    path, reading = os.fspath(to), _origin(job).reading
+    order = RowOrder.of(order_by, reading.decimal + (reading.thousands or "")) if order_by else None
+    writer = writer_for(format, path, escape_formulas)
+    output = Files(path, writer, shape, overwrite, storage_options, order)
     stats = await write_to(output, job)
     if result is not None:
         stats.keys = stats.stages[-1].keys = len(result)
@@ -180,11 +184,8 @@ async def sync(
     names = (key,) if isinstance(key, str) else shape.key_names if key is None else tuple(key)
     if not names or not all(isinstance(it, str) for it in names) or len({*names}) < len(names):
         raise ValueError('key= must name the columns that tell rows apart, as in key=["id"]')
-    origin = job.source
-    while isinstance(origin, JobSource):
-        origin = origin.job.source
     endless = Wanted.STATES if isinstance(job.reducer, Fold) else Wanted.AS_READY
-    plan = compile_plan(job, endless if origin.reading.follow else Wanted.AT_THE_END)
+    plan = compile_plan(job, endless if _origin(job).reading.follow else Wanted.AT_THE_END)
     await load("amr._outputs.sync.outputs")
     from amr._outputs.sync.outputs import sync_to
 
@@ -199,6 +200,11 @@ def _rows_of(
     result = source if isinstance(source, Result) and mapper is None and reducer is None else None
     job = as_job(source, mapper if result is None else _as_it_is, reducer, options)
     return job, (shape_of(job) if result is None else result._shape).keyed(key_columns), result
+
+
+def _origin(job: Job[Any, Any]) -> Source:
+    """The source of the first job in its chain."""
+    return _origin(job.source.job) if isinstance(job.source, JobSource) else job.source
 
 
 def _as_it_is(pair: tuple[K, R]) -> list[tuple[K, R]]:

@@ -20,6 +20,7 @@ from amr._operators.task import (
     Outcome,
     Pair,
     Reduce,
+    SortRows,
     SurveyPiece,
     SurveyRows,
     SurveySides,
@@ -27,7 +28,7 @@ from amr._operators.task import (
     Write,
 )
 from amr._operators.windowing import Assembler
-from amr._operators.writing import run_survey, run_write
+from amr._operators.writing import run_sort, run_survey, run_write
 
 
 def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
@@ -77,6 +78,8 @@ def _run(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
             return run_pair(task, action, runtime.program.space, guard)
         case SurveyRows() as rows:
             return run_survey(task, rows, guard)
+        case SortRows() as unsorted:
+            return run_sort(task, unsorted, runtime.program.space, guard)
         case Write() as target:
             return run_write(task, target, runtime, guard)
         case _:

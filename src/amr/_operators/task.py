@@ -12,6 +12,7 @@ from amr._formats.records import Block, Chunk
 from amr._formats.splits import Piece
 from amr._operators.reads import Reads
 from amr._operators.tally import Tally
+from amr._rows.order import RowOrder
 from amr._rows.shape import Shape
 from amr._rows.survey import Survey
 from amr._runs.runs import Run
@@ -111,6 +112,16 @@ class SurveyRows(NamedTuple):
     high: bytes | None = None
 
 
+class SortRows(NamedTuple):
+    """Make a sorted run of the rows of results, from the key `low` up to `high`."""
+
+    shape: Shape
+    order: RowOrder
+    number: int  # of this stretch among all, which settles ties
+    low: bytes
+    high: bytes | None
+
+
 class Write(NamedTuple):
     """Write one merge of each input to a new file in `folder`."""
 
@@ -118,6 +129,9 @@ class Write(NamedTuple):
     name: str  # that it will have in the end
     shape: Shape
     survey: Survey  # of all files' rows
+    order: RowOrder | None = None  # if they have been sorted
+    low: bytes = b""
+    high: bytes | None = None
 
 
 Action = (
@@ -133,6 +147,7 @@ Action = (
     | SurveySides
     | Pair
     | SurveyRows
+    | SortRows
     | Write
 )
 

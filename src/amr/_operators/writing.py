@@ -1,24 +1,26 @@
-"""Write tasks: results into one new file, and the survey of their rows that comes before."""
+"""Write tasks: results into one new file, and the survey and the sort that come before."""
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
-from amr._base.errors import Halt, Place
-from amr._base.gauge import BYTES, RECORDS, STOP, Gauge
+from amr._base.errors import BadRecord, Error, Halt, Place
+from amr._base.gauge import BYTES, RECORDS, STOP, Gauge, new_gauge
 from amr._formats.writing import Rows, RowWriter, encoded
 from amr._kernel import kernel
 from amr._operators.errors import task_error
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
-from amr._operators.task import Outcome, SurveyRows, Task, Write
+from amr._operators.task import Outcome, SortRows, SurveyRows, Task, Write
 from amr._rows.arrow import is_plain, schema_of, table_of_cells
 from amr._rows.cells import cells_for
 from amr._rows.shape import Row, Shape
 from amr._rows.survey import Survey
-from amr._runs.merging import BATCH_SIZE, merge_of
+from amr._runs.merging import BATCH_SIZE, merge_into_one, merge_of, narrowed
+from amr._runs.runs import Space, delete, files_of
 from amr._storage.opening import open_bytes, through_compression
 from amr._storage.publishing import writing
 
@@ -30,11 +32,9 @@ _STREAK = 1000  # rows in the kernel, after which the one that it declines is ta
 
 
 class _Shortcut:
-    """The kernel's way to rows. `make` has it take some from a merge."""
+    """The kernel's way to rows. `make(cells, merge)` gives how many it took, and what it made."""
 
-    def __init__(
-        self, shape: Shape, guard: Guard, make: Callable[[Any, kernel.Merge], tuple[int, Any]]
-    ) -> None:
+    def __init__(self, shape: Shape, guard: Guard, make: Any = None) -> None:
         self._shape, self._guard, self._make = shape, guard, make
         self._cells: Any = None
         self.columns: list[str] = []
@@ -61,9 +61,9 @@ class _Shortcut:
                 yield keys, values
                 gauge[RECORDS] += len(keys)
 
-    def rows(self, task: Task) -> Iterator[Any]:
+    def rows(self, task: Task, low: bytes, high: bytes | None) -> Iterator[Any]:
         """The same, with `Rows` for each `Batch`."""
-        for batch in self.batches(task):
+        for batch in self.batches(task, low, high):
             if not isinstance(batch, tuple):
                 yield batch
             elif (spread := self._shape.spread(*batch))[0]:
@@ -86,6 +86,28 @@ def run_survey(task: Task, action: SurveyRows, guard: Guard) -> Outcome:
     return Outcome(guard.tally, [], survey)
 
 
+def run_sort(task: Task, action: SortRows, space: Space, guard: Guard) -> Outcome:
+    """One run of rows, whose keys end in their place so far. Its value is how many they are."""
+    codec, gauge, spool = guard.codec, guard.gauge, space.spool()
+    table = kernel.Table(spool, codec, space.table, 1, None, None, None)
+    encode, places = action.order.encoder(), count(action.number << 48)
+    for keys, rows in _Shortcut(action.shape, guard).rows(task, action.low, action.high):
+        pairs = []
+        try:
+            for row in rows:
+                pairs.append((encode(row) + next(places).to_bytes(8), row))
+        except (BadRecord, TypeError, ValueError) as error:
+            raise Error(f"order_by cannot sort it: {error}", key=keys[len(pairs)]) from None
+        table.feed(list, [pairs], new_gauge())
+    table.drain()
+    guard.tally.keys, result = gauge[RECORDS], space.spool(indexed=True)
+    if spool.runs:
+        runs = narrowed(spool.runs, space, codec, gauge)
+        merge_into_one(runs, codec, gauge, result, fine=True)
+        delete(files_of([*spool.runs, *runs], space.folder))
+    return Outcome(guard.tally, result.runs, table.pairs)
+
+
 def run_write(task: Task, target: Write, runtime: Runtime, guard: Guard) -> Outcome:
     writer, options = runtime.program.writer, runtime.program.storage_options
     assert writer is not None
@@ -106,12 +128,21 @@ def run_write(task: Task, target: Write, runtime: Runtime, guard: Guard) -> Outc
     return Outcome(guard.tally, [], name)
 
 
+def _rows(shortcut: _Shortcut, task: Task, target: Write) -> Iterator[Any]:
+    """Sorted rows have lost their keys, so messages know them by what they are sorted by."""
+    for batch in shortcut.rows(task, target.low, target.high):
+        if target.order and isinstance(batch, tuple):
+            yield list(map(target.order.cells, batch[1])), batch[1]
+        else:
+            yield batch
+
+
 def _tables(task: Task, target: Write, room: int, guard: Guard) -> Iterator[Any]:
     schema, size = schema_of(target.survey), min(room // 8 + 1, _TABLE_SIZE)
     shortcut = _Shortcut(target.shape, guard, partial(table_of_cells, schema, size))
     if is_plain(schema):
         shortcut.expect(schema.names)
-    return shortcut.rows(task)
+    return _rows(shortcut, task, target)
 
 
 def _texts(task: Task, target: Write, writer: RowWriter, guard: Guard) -> Iterator[bytes]:
@@ -120,7 +151,7 @@ def _texts(task: Task, target: Write, writer: RowWriter, guard: Guard) -> Iterat
 
     columns, shortcut = list(target.survey.fields), _Shortcut(target.shape, guard, lines)
     spelling = None
-    for batch in shortcut.rows(task):
+    for batch in _rows(shortcut, task, target):
         if isinstance(batch, bytes):
             yield batch
             continue

@@ -1,11 +1,12 @@
 """Results in files, which the workers write."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
+from amr._base.errors import Error
 from amr._base.urls import decoded
 from amr._base.waits import in_thread
 from amr._engine.driver import Driver
@@ -17,8 +18,9 @@ from amr._formats.writing import RowWriter
 from amr._model.job import Job
 from amr._observers.ledger import Ledger
 from amr._operators.program import Program
-from amr._operators.task import Outcome, SurveyRows, Task, Write
+from amr._operators.task import Action, Outcome, SortRows, SurveyRows, Task, Write
 from amr._plan import Wanted, compile_plan, default_partitions
+from amr._rows.order import RowOrder
 from amr._rows.shape import PAIRS, Shape
 from amr._rows.survey import Survey
 from amr._runs.runs import Run, key_ranges, total_size
@@ -27,17 +29,28 @@ from amr._storage.opening import StorageOptions
 from amr._storage.publishing import Destination
 from amr._storage.shards import is_pattern
 
+_Stretch = tuple[list[list[Run]], bytes, bytes | None]  # merges to read in turn, from key to key
+
 _LEAST_SURVEYED = 256 * 1024  # bytes that are worth a task
 
 
 class Files(Output):
     def __init__(
-        self, to: str, writer: RowWriter, shape: Shape, overwrite: bool, options: StorageOptions
+        self,
+        to: str,
+        writer: RowWriter,
+        shape: Shape,
+        overwrite: bool,
+        options: StorageOptions,
+        order: RowOrder | None = None,
     ) -> None:
         if writer.line is not None and shape.key_columns is not None:
             raise ValueError("a format function is given pairs, not rows; leave out key_columns")
         if writer.line is not None or not (writer.typed or shape.is_table):
             writer, shape = replace(writer, of_pairs=True), PAIRS
+        if order and shape.columns and (problem := order.unknown(shape.header)):
+            raise ValueError(problem)
+        self._order = order
         self._to, self._writer, self._shape = to, writer, shape
         self._is_sharded = is_pattern(decoded(to))
         self._overwrite, self._options = overwrite, options
@@ -61,55 +74,91 @@ class Files(Output):
             await in_thread(self._destination.clean)
 
     async def deliver(self, results: Partitions) -> None:
-        stage, destination, shape = self.stage, self._destination, self._shape
+        stage, destination, shape, order = self.stage, self._destination, self._shape, self._order
         runs, survey = results.all_runs(), Survey(shape.header)
-        if not self._is_sharded:
-            files = [runs]
-        elif stage.step.keyed:
-            files = results.by_partition()
-        else:
-            files = _shares(runs, len(destination.names))
         if self.scheduler.tallies[stage.number].yielded and not shape.whole:
             shape = shape._replace(several=True)
-        surveyed = (self._writer.needs_columns and not shape.whole) or shape.repeats is None
+        needs_columns = self._writer.needs_columns or order is not None
+        surveyed = (needs_columns and not shape.whole) or shape.repeats is None
 
         async def accept(number: int, outcome: Outcome) -> None:
             self._written[number] = outcome.value
             self.delivered += outcome.tally.keys
 
-        size = total_size(runs) * (1 + surveyed)
+        size = total_size(runs) * (1 + surveyed + 3 * (order is not None))
         async with self.scheduler.events.phase(stage.number, "write", size=size):
             if surveyed:
                 shape, survey = await self._survey(shape, runs)
+            if order is None:
+                files = self._files(results)
+            else:
+                files = await self._sorted(shape, order, runs)
+                shape = Shape(key_columns=())
             tasks = [
                 task_over(
-                    stage, Write(destination.staging, name, shape, survey), stage.as_inputs(runs)
+                    stage, Write(destination.staging, name, shape, survey, order, low, high), inputs
                 )
-                for name, runs in zip(destination.names, files, strict=True)
+                for name, (inputs, low, high) in zip(destination.names, files, strict=True)
             ]
             await self.scheduler.run(stage, tasks, accept)
 
+    def _files(self, results: Partitions) -> list[_Stretch]:
+        if not self._is_sharded:
+            files = [results.all_runs()]
+        elif self.stage.step.keyed:
+            files = results.by_partition()
+        else:
+            files = _shares(results.all_runs(), len(self._destination.names))
+        return [(self.stage.as_inputs(runs), b"", None) for runs in files]
+
     async def _survey(self, shape: Shape, runs: list[Run]) -> tuple[Shape, Survey]:
         """The columns of all files, and whether the values repeat the key."""
-        tasks = await in_thread(self._survey_tasks, shape, runs)
+        typed = self._writer.typed
+        tasks = await in_thread(self._tasks, runs, lambda _, *keys: SurveyRows(shape, typed, *keys))
         surveys = await self.scheduler.gather(self.stage, tasks)
         if None in surveys:
             shape = shape._replace(repeats=False)
-            tasks = await in_thread(self._survey_tasks, shape, runs)
+            tasks = await in_thread(
+                self._tasks, runs, lambda _, *keys: SurveyRows(shape, typed, *keys)
+            )
             surveys = await self.scheduler.gather(self.stage, [t._replace(size=0) for t in tasks])
         survey = await in_thread(reduce, Survey.absorb, surveys, Survey(shape.header))
+        has_rows = any(each.fields for each in surveys)
+        if self._order and has_rows and (problem := self._order.unknown(survey.fields)):
+            raise Error(problem)
         return shape, survey if survey.fields else Survey(["value"])  # other tools need a column
 
-    def _survey_tasks(self, shape: Shape, runs: list[Run]) -> list[Task]:
-        """In the order of their rows."""
-        stage, typed = self.stage, self._writer.typed
+    async def _sorted(self, shape: Shape, order: RowOrder, runs: list[Run]) -> list[_Stretch]:
+        """Each task sorts a stretch of the rows, and each file merges a range of what they make."""
+        made, count = self.store.partitions(self.stage), len(self._destination.names)
+
+        async def accept(number: int, outcome: Outcome) -> None:
+            self.delivered += outcome.tally.keys - outcome.value  # the files will count the rows
+            await made.accept(number, outcome.runs)
+
+        tasks = await in_thread(self._tasks, runs, partial(SortRows, shape, order))
+        await self.scheduler.run(self.stage, tasks, accept)
+        runs = self.scheduler.executor.as_one(made.all_runs())
+        ranges = await in_thread(lambda: [*key_ranges(runs, total_size(runs) // count + 1)])
+        files: list[_Stretch] = [([within], low, high) for within, low, high in ranges]
+        return files + [([], b"", None)] * (count - len(files))
+
+    def _tasks(
+        self, runs: list[Run], action: Callable[[int, bytes, bytes | None], Action]
+    ) -> list[Task]:
+        """One for each stretch of the rows, in order. `action` gets its number and its keys."""
+        stage = self.stage
         size = max(total_size(runs) // (2 * self.scheduler.size), _LEAST_SURVEYED)
-        if not stage.step.keyed:
+        stretches: list[_Stretch]
+        if stage.step.keyed:
+            ranges = key_ranges(self.scheduler.executor.as_one(runs), size)
+            stretches = [([within], low, high) for within, low, high in ranges]
+        else:
             shares = filter(None, _shares(runs, total_size(runs) // size + 1))
-            return [task_over(stage, SurveyRows(shape, typed), stage.as_inputs(s)) for s in shares]
+            stretches = [(stage.as_inputs(share), b"", None) for share in shares]
         tasks = [
-            task_over(stage, SurveyRows(shape, typed, low, high), [within])
-            for within, low, high in key_ranges(self.scheduler.executor.as_one(runs), size)
+            task_over(stage, action(number, low, high), inputs)
+            for number, (inputs, low, high) in enumerate(stretches)
         ]
         # Neighbours share pages, which progress must count once.
         return [task._replace(size=total_size(runs) // len(tasks)) for task in tasks]

@@ -25,8 +25,10 @@ def take(merge: kernel.Merge) -> tuple[list[Any], list[Any], list[int]]:
     return merge.take(BATCH_SIZE)
 
 
-def merge_into_one(runs: list[Run], codec: Codec, gauge: Gauge, spool: Spool) -> None:
-    merge, writer = merge_of(runs, codec, gauge), kernel.Writer(spool, codec)
+def merge_into_one(
+    runs: list[Run], codec: Codec, gauge: Gauge, spool: Spool, fine: bool = False
+) -> None:
+    merge, writer = merge_of(runs, codec, gauge), kernel.Writer(spool, codec, fine)
     for _ in merge:
         writer.copy(merge)
     writer.end_run(runs[0].partition)
