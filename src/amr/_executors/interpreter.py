@@ -12,7 +12,7 @@ class Interpreter(NamedTuple):
     decimal_is_usual: bool
 
     @classmethod
-    def here(cls) -> Self:
+    def current(cls) -> Self:
         limits = sys.getrecursionlimit(), sys.get_int_max_str_digits()
         if "decimal" not in sys.modules:
             return cls(*limits, None, True)

@@ -45,7 +45,7 @@ class DaskJob(Executor):
     async def open(self, program: Program) -> None:
         def code() -> bytes:
             first = next(iter(self._link.memory))
-            return pickle.dumps(Shipment(ship(program, self.codec), Interpreter.here(), first))
+            return pickle.dumps(Shipment(ship(program, self.codec), Interpreter.current(), first))
 
         self._folder, self._steps = await in_thread(os.fspath, program.space.folder), program.steps
         self._lineage = Lineage(self._link, self.codec, self._folder)

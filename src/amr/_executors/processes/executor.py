@@ -36,7 +36,9 @@ class ProcessExecutor(Executor):
     async def open(self, program: Program) -> None:
         def setup() -> Setup:
             shipped = ship(program, self.codec)
-            return Setup(shipped, import_path(), os.getcwd(), Interpreter.here(), Levels.here())
+            return Setup(
+                shipped, import_path(), os.getcwd(), Interpreter.current(), Levels.current()
+            )
 
         self._timeouts = {number: step.timeout for number, step in program.steps.items()}
         self._setup = await in_thread(setup)

@@ -31,7 +31,7 @@ class Levels(NamedTuple):
     handled: set[str]  # the loggers that have handlers
 
     @classmethod
-    def here(cls) -> Self:
+    def current(cls) -> Self:
         import logging
 
         known = [logging.root, *logging.root.manager.loggerDict.values()]

@@ -48,7 +48,7 @@ class Tail:
         reader = reader_for(source.reading)
         assert isinstance(reader, LineReader)
         self._reader, self._logs = reader, Logs(self.gauge)
-        self._here = ""  # what a path has before the part that the user wrote
+        self._base = ""  # what a path has before the part that the user wrote
         self._round: Iterator[TextBlock] = iter(())
         self._scanned = self._cost = 0.0
         self.pause_at = math.inf  # from then on it gives nothing, if it has moved since `saved`
@@ -96,8 +96,8 @@ class Tail:
 
     def saved(self) -> dict[str, Any]:
         self.moved = False
-        cursors = [cursor.saved(self._here) for cursor in self._logs.cursors]
-        return {"here": self._here, "since": self._logs.since, "cursors": cursors}
+        cursors = [cursor.saved(self._base) for cursor in self._logs.cursors]
+        return {"here": self._base, "since": self._logs.since, "cursors": cursors}
 
     def restore(self, saved: dict[str, Any]) -> bool:
         """False if it is of other logs, which have these relative paths from another folder."""
@@ -109,7 +109,7 @@ class Tail:
             ):
                 return False
         self._logs.since = saved["since"]
-        self._logs.cursors = [Cursor.restored(each, self._here) for each in saved["cursors"]]
+        self._logs.cursors = [Cursor.restored(each, self._base) for each in saved["cursors"]]
         return True
 
     def close(self) -> None:
@@ -117,7 +117,7 @@ class Tail:
             self._logs.close(cursor)
 
     def _shown(self, path: Any) -> str:
-        return str(path).removeprefix(self._here)
+        return str(path).removeprefix(self._base)
 
     def _id(self, log: str) -> int:
         name = os.fsencode(self._shown(log))
@@ -132,8 +132,8 @@ class Tail:
         """Once, since the service may change its folder later."""
         if not self._logs.patterns:
             given = [os.path.expanduser(str(path)) for path in self._source.inputs]
-            self._here = "" if all(map(os.path.isabs, given)) else os.path.join(os.getcwd(), "")
-            self._logs.patterns = [os.path.join(self._here, path) for path in given]
+            self._base = "" if all(map(os.path.isabs, given)) else os.path.join(os.getcwd(), "")
+            self._logs.patterns = [os.path.join(self._base, path) for path in given]
 
     def _look_around(self) -> None:
         logs = self._logs
