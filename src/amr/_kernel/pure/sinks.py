@@ -65,9 +65,6 @@ class Sink:
             gauge[CALL] = first_call + position
             try:
                 staged = list(self._staged(mapper(records[position]), gauge))
-            except BaseException:
-                pending.clear()
-                raise
             finally:
                 gauge[CALL] = 0
             gauge[RECORDS] += 1

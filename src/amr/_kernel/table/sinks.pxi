@@ -55,7 +55,6 @@ cdef class Sink:
             if self.holding:
                 self.pairs, self.holding = pairs, False
                 self.undo()
-                pending.clear()
             elif isinstance(error, Exception):
                 raise messages.not_stored(error) from None
             raise
