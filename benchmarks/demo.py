@@ -1,14 +1,15 @@
-"""A first look: a report from a log, and a word count, over inputs that are made on first use."""
+"""A first look: a report from an access log, and a word count. The inputs are made on first use."""
 
 import argparse
+import shlex
 import subprocess
 import sys
 
-from benchmarks import data, everyday
+from benchmarks import data
 
 
 def show(*arguments):
-    print("\n$ amr", *arguments, flush=True)
+    print("\n$ amr", shlex.join(map(str, arguments)), flush=True)
     subprocess.run([sys.executable, "-m", "amr", *arguments], check=True)
 
 
@@ -21,10 +22,11 @@ given = parser.parse_args()
 
 sizes = f"{250 * given.scale:g} MB of logs and {65 * given.scale:g} MB of text"
 print(f"Making {sizes}, in {data.ROOT}", flush=True)
-log = everyday.path_of("requests.jsonl", given.scale)
+(log,) = data.paths("hits", given.scale, [100])
 (text,) = data.paths("text", given.scale / 2, [100])
 watching = "--progress", "--explain", "--top", "5"
-show("stats", log, "--by", "path", "--field", "ms", "--agg", "count,mean,p95", *watching)
+failures = "--input", "combined", "--where", "status>=500", "--by", "path"
+show("stats", *failures, "--window", "3600", "--time", "time", log, *watching)
 show("wordcount", text, *watching, "--timeline", given.timeline)
 show("wordcount", "README.md", "docs", "--ignore-case", "--top", "5")
 print("\nThe word count's timeline is in", given.timeline)

@@ -20,6 +20,8 @@ CSV_OPTIONS = (
     *("decimal", "thousands"),
 )
 SCHEMA_OPTIONS = "types", "missing"
+SOURCE_OPTIONS = "starts", *TEXT_OPTIONS, *CSV_OPTIONS, *SCHEMA_OPTIONS
+LOG_FORMATS = "combined", "logfmt"
 
 
 class _Help(NamedTuple):
@@ -59,6 +61,7 @@ _COMMANDS = {
         "Each flag takes a list, or repeats.",
         [
             "amr stats --by path --field ms --agg count,mean,p95 requests.jsonl --top 10",
+            "amr stats --input combined --where 'status>=500' --window 60 --time time log/",
             "amr stats --by country --field price,quantity --agg sum orders.csv -o sums.parquet",
             "amr stats --field ms --agg p99 --window 60 --time ts --follow requests.jsonl",
         ],
@@ -183,7 +186,12 @@ def _add_input(parser: argparse.ArgumentParser, reads_tables: bool) -> None:
     add("--max-record", metavar="SIZE", help="the longest line or row (default: 64MB)")
     if not reads_tables:
         return
-    add("--input", choices=[name for name in FORMATS if name != "files"], help="default: by suffix")
+    kinds = [*(name for name in FORMATS if name not in ("files", "log")), *LOG_FORMATS]
+    add("--input", choices=kinds, help="default: by suffix")
+    add("--pattern", type=_layout, help="a log's lines: named groups, or an nginx log_format")
+    add("--starts", metavar="PATTERN", help="it matches the first of a record's lines")
+    condition = "keep what fits, as in 'status>=500'; OP is = != < <= > >= or ~; may be repeated"
+    add("--where", action="append", metavar="'FIELD OP VALUE'", help=condition)
     add("--delimiter", type=_delimiter, metavar="CHAR", help=r"between fields; \t is a tab")
     typed: dict[str, Any] = {"dest": "types", "action": "extend", "type": _types}
     add("--type", **typed, metavar="NAME=KIND", help=f"read a field as {', '.join(KINDS)}")
@@ -255,6 +263,13 @@ def _limit(text: str) -> int | None:
     if text != "any" and not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is neither a whole number nor 'any'")
     return None if text == "any" else int(text)
+
+
+def _layout(text: str) -> str | re.Pattern[str]:
+    try:
+        return re.compile(text) if "(?P<" in text else text
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _delimiter(text: str) -> str:

@@ -3,13 +3,14 @@
 import os
 import runpy
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from amr._base.errors import Error, Place
 from amr._cli import grouping, mappers
-from amr._cli.arguments import CSV_OPTIONS, SCHEMA_OPTIONS, TEXT_OPTIONS
-from amr._cli.inputs import executor_for, files_of, kind_of, paths_of, source_of
+from amr._cli.arguments import SOURCE_OPTIONS
+from amr._cli.inputs import executor_for, files_of, filtered, kind_of, paths_of, source_of
 from amr._cli.query import Query
 from amr._folds.basic import Distinct, Sum
 from amr._formats.registry import options_of
@@ -44,23 +45,26 @@ def _run(given: dict[str, Any]) -> Query:
         job = Job(source, names["mapper"], names.get("reducer"))
     else:
         raise ValueError(f"{given['file']} must define `mapper` and `reducer`, or `job`")
+    if "where" in given:
+        if job.mapper is None:
+            raise ValueError("this job has no mapper, so it takes no --where")
+        job = as_job(filtered(job.source, given), job.mapper, job.reducer, job.options)
     return Query(as_job(job, None, None, {"executor": "processes", **job.options}), shape_of(job))
 
 
 def _with_input(job: Job[Any, Any], given: dict[str, Any]) -> Job[Any, Any]:
     """The paths and flags replace the job's own. How it reads them stays."""
     own = job.source
-    if not given.keys() & {"paths", "input", *TEXT_OPTIONS, *CSV_OPTIONS, *SCHEMA_OPTIONS}:
+    if not given.keys() & {"paths", "input", "pattern", *SOURCE_OPTIONS}:
         return job
     if not isinstance(own, FileSource) or job.mapper is None:
         raise ValueError("this job does not read files, so it takes no PATH or input flags")
-    kind = given.get("input", own.reading.format)
+    kind = kind_of([], given) if given.keys() & {"input", "pattern"} else own.reading.format
     kept = options_of(kind) & options_of(own.reading.format)
-    options = {name: getattr(own.reading, name) for name in kept}
+    options = {name: getattr(own.reading, "layout" if name == "format" else name) for name in kept}
     source = source_of(kind, {"paths": own.inputs, **given}, **options)
-    return as_job(
-        source.batched(own.batch) if own.batch else source, job.mapper, job.reducer, job.options
-    )
+    source = replace(source, batch=own.batch, steps=own.steps)
+    return as_job(source, job.mapper, job.reducer, job.options)
 
 
 def _load(path: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from amr._cli import mappers
-from amr._cli.inputs import executor_for, files_of, kind_of, paths_of, source_of
+from amr._cli.inputs import executor_for, files_of, filtered, kind_of, paths_of, source_of
 from amr._cli.query import Query, is_sketched
 from amr._fields.fields import By, by
 from amr._folds.agg import Agg
@@ -19,6 +19,7 @@ from amr._folds.quantile import Quantile
 from amr._folds.ranking import Max, Min
 from amr._folds.stdev import Stdev
 from amr._model.job import Job, as_job
+from amr._model.steps import arguments_read
 from amr._model.window import Window
 from amr._rows.shape import Shape
 from amr._storage.opening import InputFile
@@ -44,9 +45,10 @@ def count(given: dict[str, Any]) -> Query:
     files = files_of(given)
     if keys:
         return Query(_job(files, keys, [], Count(), given), Shape())
-    if given.get("input", "lines") != "lines" or kind_of([files[0].name], given) == "parquet":
+    kind = kind_of([files[0].name], given)
+    if kind in ("parquet", "log") or given.get("input", "lines") != "lines":
         raise ValueError("only plain lines can be counted whole; name a --field")
-    source, executor = source_of("lines", given), executor_for(files, given)
+    source, executor = filtered(source_of("lines", given), given), executor_for(files, given)
     return Query(Job(source, mappers.count_line, Sum(), executor=executor), Shape())
 
 
@@ -109,16 +111,17 @@ def _job(
                 raise ValueError(
                     f"to find a field named {name!r}, add --input csv or --input jsonl"
                 )
-        given = dict(given)
-        mapper = mappers.ByPosition(keys, fields, given.pop("delimiter", None))
+        mapper = mappers.ByPosition(keys, fields, given.get("delimiter"))
     elif kind == "csv":
         mapper = by(*keys)
     elif any(part.isdecimal() for name in wanted for part in name.split(".")):
         mapper = mappers.ByPath(keys, fields)
     else:
         mapper = mappers.ByText(tuple(keys))
-    source = source_of(kind, given)
+    flags = {name: it for name, it in given.items() if (kind, name) != ("lines", "delimiter")}
+    source = filtered(source_of(kind, flags), given)
     if kind == "csv":
+        wanted += [str(it.field) for it in arguments_read(source.steps) if it.field not in wanted]
         source = replace(source, reading=source.reading._replace(called=tuple(wanted)))
     window = _window(given)
     in_kernel = isinstance(mapper, By) and "sort_values" not in given

@@ -32,7 +32,7 @@ def instant_of(time: Any, decimal: str) -> tuple[int, Form] | None:
     A time with no offset is counted as if it were UTC.
     """
     if isinstance(time, str):
-        time = _parsed(time, decimal)
+        time = parse_time(time, decimal)
     if type(time) is int or type(time) is float:
         return _from_epoch(time)
     if isinstance(time, date):
@@ -58,7 +58,7 @@ def _from_epoch(number: float) -> tuple[int, Form] | None:
     return (int(number) // 1000, "seconds") if size < _MOST_SECONDS * 10**9 else None
 
 
-def _parsed(text: str, decimal: str) -> float | datetime | None:
+def parse_time(text: str, decimal: str) -> float | datetime | None:
     if text[4:5] != "-" and (number := parse_number(text, decimal)) is not None:
         return number
     if match := _TEXT.fullmatch(text := text.strip().upper()):
