@@ -10,7 +10,7 @@ from decimal import Decimal
 from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
-from amr._base.errors import BadRecord, brief
+from amr._base.errors import brief
 from amr._base.identity import known_as
 from amr._fields.instants import instant_of, parse_time
 from amr._fields.numbers import MARKERS, SPACE, is_nan, unmarked
@@ -68,7 +68,7 @@ class Condition:
         else:
             kind, sides = "a time", self._as_times(found)
         if sides is None and self.sign not in ("=", "==", "!="):
-            raise BadRecord(f"{brief(found)} has no order with {self.value}, which is {kind}")
+            raise ValueError(f"{brief(found)} has no order with {self.value}, which is {kind}")
         return self.sign == "!=" if sides is None else bool(_COMPARISONS[self.sign](*sides))
 
     def _as_numbers(self, found: Any, number: Decimal) -> tuple[Any, Any] | None:
@@ -88,7 +88,7 @@ class Condition:
             found = found.replace(tzinfo=None)
         theirs = instant_of(found, ".")
         if theirs and theirs[1] == "naive" and form == "aware":
-            raise BadRecord(f"{found} has no offset from UTC, so give {self.value} none")
+            raise ValueError(f"{found} has no offset from UTC, so give {self.value} none")
         return theirs and (theirs[0], instant)
 
 

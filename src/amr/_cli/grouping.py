@@ -109,7 +109,7 @@ def _job(
         for name in wanted:
             if not name.isdecimal():
                 raise ValueError(
-                    f"to find a field named {name!r}, add --input csv or --input jsonl"
+                    f"to find a field named {name!r}, add --input csv, jsonl or combined"
                 )
         mapper = mappers.ByPosition(keys, fields, given.get("delimiter"))
     elif kind == "csv":

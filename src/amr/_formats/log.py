@@ -156,7 +156,7 @@ def _request(text: str) -> Record:
 
 def _combined(text: str) -> Record:
     if (match := _COMBINED.fullmatch(text)) is None:
-        raise ValueError("is not in the combined or the common log format; check format=")
+        raise ValueError("is not in the combined or the common log format")
     ip, user, time, request, status, size, referrer, agent = match.groups()
     return {
         "ip": _value(ip),
