@@ -37,7 +37,7 @@ CHOICES = {
     "guard": ["none", "retries", "max_errors", "all"],
     "source": [
         *("list", "generator", "async", "batched", "job", "chain", "rows"),
-        *("lines", "files", "gzip", "open", "jsonl", "csv", "parquet"),
+        *("lines", "files", "gzip", "open", "log", "jsonl", "csv", "parquet"),
     ],
     "executor": ["threads", "pool", "dask"],
     "memory": ["ample", "little"],
@@ -85,7 +85,7 @@ def settled(case):
 
 def is_allowed(case):
     if case.mapper == "by":
-        return case.reducer == "agg" and case.source in ("jsonl", "csv", "parquet")
+        return case.reducer == "agg" and case.source in ("log", "jsonl", "csv", "parquet")
     if case.verb == "live" or case.window == "windows":
         return case.reducer in ("fold", "max", "agg")
     return case.verb not in ("run", "sync") or case.reducer != "none"
@@ -295,6 +295,11 @@ def source_for(case, folder):
         "files": lambda: amr.files([saved(str(n), [n]) for n in numbers]),
         "gzip": lambda: saved("in.gz", numbers, gzip.compress),
         "open": lambda: io.BytesIO(saved("in.txt", numbers).read_bytes()),
+        "log": lambda: amr.log(
+            saved("in.log", ("n={n} time={time}\n key={key} x={x}".format(**row) for row in rows)),
+            "logfmt",
+            starts="n=",
+        ),
         "jsonl": lambda: amr.jsonl(saved("in.jsonl", map(json.dumps, rows)), follow=follow),
         "csv": lambda: amr.csv(
             saved("day=1/in.csv", [*table, table[0], "Total,9"]),
@@ -407,6 +412,8 @@ def culprit(case, error):
         return error.key
     if case.source == "files":
         return int(Path(error.path).name)
+    if case.source == "log":  # of two lines each
+        return error.line // 2
     return error.line - (2 if case.source == "csv" else 1)
 
 
@@ -441,7 +448,7 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
         job = job_for(case, executor, tmp_path)
         lines, stats = asyncio.run(carry_out(case, job, tmp_path, answer[0]))
         check(case, lines, stats, *answer)
-    is_saved = case.mapper == "async" or case.source in ("gzip", "csv", "parquet", *LOGS)
+    is_saved = case.mapper == "async" or case.source in ("gzip", "log", "csv", "parquet", *LOGS)
     if case.checkpoint == "checkpoint" and is_saved and not case.tolerant and case.follow == "once":
         assert stats.reused
 

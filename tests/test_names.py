@@ -7,7 +7,7 @@ NAMES = """
     Checkpoint Collect Count CountDistinct DaskExecutor Distinct Error File First Fold
     InputError Job Last Live Located Max Mean Min ProcessPool Progress Quantile RateLimit Result
     Retry Source Stats Stdev Stream Sum TaskError TopK Tree Window
-    by csv field files increment is_transient items join jsonl lines live parquet run sql stream
+    by csv field files increment is_transient items join jsonl lines live log parquet run sql stream
     sync write
 """
 

@@ -31,7 +31,7 @@ from amr._model.checkpoint import Checkpoint
 from amr._model.job import Job, join
 from amr._model.result import Result
 from amr._model.retry import Retry
-from amr._model.sources import Source, csv, files, items, jsonl, lines, parquet
+from amr._model.sources import Source, csv, files, items, jsonl, lines, log, parquet
 from amr._model.steps import field
 from amr._model.target import sql
 from amr._model.tree import Tree
@@ -88,6 +88,7 @@ __all__ = [
     "jsonl",
     "lines",
     "live",
+    "log",
     "parquet",
     "run",
     "sql",
