@@ -63,6 +63,7 @@ class Stage:
     reducing: Flow | None
     piped: bool  # whether it feeds the next stage while it runs
     awaited: bool  # whether the verb, or a `head`, is waiting for what its mapper makes
+    keeps_digests: bool = False  # whether its checkpoint has those of a sync's target
 
     @property
     def eager(self) -> bool:

@@ -82,13 +82,14 @@ def test_its_rows_are_those_of_write(tmp_path, file, executor):
         assert rows_in(tmp_path / "a.db", f"t{n}") == sorted(written)
 
 
-async def test_a_target_is_told_only_of_changes(sync):
+async def test_a_target_is_told_only_of_changes(sync, caplog):
     store, day = Store("a", "day", "id"), date(2024, 5, 1)
     rows = [{"id": (n, "x"), "day": day, "v": Decimal(n)} for n in range(1500)]
     assert [await sync(rows, store, key=store.key) for _ in "12"] == [(1500, 0), (0, 0)]
     rows = [rows[0] | {"v": "0"}, *rows[1100:]]
     assert await sync(rows, store, key=store.key) == (1, 1099)
     assert store.rows == {(day, row["id"]): row for row in rows}
+    assert not caplog.text
     with pytest.raises(amr.Error, match="synced by another key"):
         await sync(rows, store)
 
@@ -203,6 +204,19 @@ async def test_a_window_that_a_target_was_given_never_reopens(sync, file):
     async with running(sync(timed(log), store, key=None)):
         await until(lambda: len(store.rows) == 2)
     assert {start: row["value"] for start, row in store.rows.items()} == {0: 2, 10: 1}
+
+
+async def test_each_reader_of_a_log_has_a_saved_state_of_its_own(sync, saved, file):
+    log = file("".join(json.dumps(record) + "\n" for record in at(1, 11)))
+    for store in Store("a", "t"), Store("b", "t"):
+        async with running(sync(timed(log), store, key=None)):
+            await until(lambda it=store: it.rows)
+    await asyncio.to_thread(append, log, *at(21))
+    async with running(sync(timed(log), first := Store("a", "t"), key=None)):
+        await until(lambda: 10 in first.rows)
+    async with amr.live(timed(log), checkpoint=saved) as view:
+        await until(lambda: view.stats.keys == 2)
+        assert len(await view.snapshot()) == 3
 
 
 async def test_a_window_that_a_view_saw_close_never_reopens(saved, file):

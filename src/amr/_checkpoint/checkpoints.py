@@ -110,7 +110,7 @@ class Checkpoints:
                 self._keep_splits(stage)
             if stage.step.reduces_on_loop:
                 self._keep_calls(stage, "reducer", stage.step.reducer)
-        if not self._work:
+        if not self._work and not any(stage.keeps_digests for stage in kept):
             logging.getLogger("amr").warning(
                 "checkpoint %s keeps nothing of this job: it keeps the splits of files, and the "
                 "calls of `async def` functions, which can await asyncio.to_thread",
@@ -211,8 +211,8 @@ class Checkpoints:
         (saved, _), _ = answers[0]
         await saved.save([(name, answer, reads) for (_, name), answer in answers])
 
-    async def load_state(self, stage: Stage) -> Any:
-        """What `save_state` last saved for this stage over files, or `None`."""
+    async def load_state(self, stage: Stage, reader: str | None) -> Any:
+        """What `save_state` last saved for this stage over files and this reader, or `None`."""
 
         def load() -> Any:
             work, step = self._work[stage.number, "mapper"], stage.step
@@ -223,9 +223,12 @@ class Checkpoints:
             }
             # A plain mapper's edition covers the shape, and knows what the job changes in it.
             about = roots | ({} if stage.number in self._splits else _shape(step))
+            about |= {"the target": reader} if reader else {}
             digests = fingerprint(about, None, self._checkpoint.ignore).digests
             state = self._states[stage.number] = State(work, digests)
-            if (saved := state.load()) or step.reading.steps:  # which older formats never had
+            if (
+                (saved := state.load()) or step.reading.steps or reader
+            ):  # which older formats never had
                 return saved
             return self._migration.state(work, step, about, state.save)
 

@@ -23,6 +23,7 @@ from amr._operators.tally import Tally
 from amr._operators.windowing import result_key
 from amr._outputs.decoding import Emit, decode
 from amr._outputs.follower import Follower
+from amr._plan import may_not_end
 from amr._runs.runs import Run
 
 _FIRST_PAUSE, _PAUSE = 0.1, 3.0  # seconds between saves, which come sooner after a start
@@ -67,7 +68,7 @@ class Watched(Output):
         source = self.stage.job.source
         if isinstance(source, FileSource):
             return all(isinstance(given, str) for given in source.inputs)
-        return bool(self.stage.parents)
+        return bool(self.stage.parents) and not may_not_end(source)
 
     async def take(self, number: int, runs: list[Run]) -> None:
         """It never waits, so a look finds each window either open or closed."""
@@ -191,7 +192,7 @@ class Watched(Output):
 
     async def _restore(self, reducers: Reducers, tail: Tail) -> None:
         assert self.scheduler.checkpoints
-        state = await self.scheduler.checkpoints.load_state(self.stage)
+        state = await self.scheduler.checkpoints.load_state(self.stage, self.reader)
         if not (state and self.can_resume(state) and await in_thread(tail.restore, state["files"])):
             tail.pause_at = 0
             return

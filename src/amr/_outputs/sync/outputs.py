@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 from amr._base.waits import load, task_group
@@ -32,7 +33,8 @@ async def sync_to(
     target: SqlTable | Target, plan: Plan, shape: Shape, key: Sequence[str], is_whole: bool
 ) -> Stats:
     """`is_whole` is false if the source is already known to lack rows."""
-    last, ledger = plan.stages[-1], Ledger(plan)
+    last = replace(plan.stages[-1], keeps_digests=not isinstance(target, SqlTable))
+    ledger = Ledger(plan := replace(plan, stages=(*plan.stages[:-1], last)))
     if last.folding and not last.step.endless and set(key) != set(shape.key_names):
         raise ValueError(
             f"a followed fold's rows change, so key= must be the job's: {list(shape.key_names)}"
