@@ -30,7 +30,7 @@ from amr._engine.inputs.feeds import LINGER
 from amr._executors.loop.caller import Caller
 from amr._executors.loop.in_flight import WINDOW
 from amr._executors.loop.memo import Memo
-from amr._executors.loop.step_calls import Request, StepCalls
+from amr._executors.loop.step_calls import StepCall, StepCalls
 from amr._formats.records import Block, Chunk
 from amr._kernel import kernel
 from amr._model.steps import Derive, Where
@@ -197,7 +197,7 @@ class AsyncStepFeed:
         return await taking
 
     async def _admit(self, chunks: list[Any]) -> None:
-        new: dict[bytes, Request] = {}
+        new: dict[bytes, StepCall] = {}
         pages = await in_thread(lambda: [self._page(chunk, new) for chunk in chunks])
         requests = list(new.values())
         found = await self._caller.load([partial(_given, it.arguments) for it in requests])
@@ -221,11 +221,11 @@ class AsyncStepFeed:
             else:
                 self._calls.add(request)
 
-    def _answered(self, request: Request, result: Any) -> None:
+    def _answered(self, request: StepCall, result: Any) -> None:
         self._memo.put(request.digest, _RESULT + self._codec.dumps(result))
         self._open.remove(request.digest)
 
-    async def _fail(self, requests: list[Request], cause: BaseException) -> None:
+    async def _fail(self, requests: list[StepCall], cause: BaseException) -> None:
         """A request's first record is reported now, and any equal ones in hand in their turn."""
 
         def explain() -> list[Error]:
@@ -244,7 +244,7 @@ class AsyncStepFeed:
 
     # The methods from here on block.
 
-    def _page(self, chunk: Chunk, new: dict[bytes, Request]) -> _Page:
+    def _page(self, chunk: Chunk, new: dict[bytes, StepCall]) -> _Page:
         digests: _Digests = []
         page = _Page(len(chunk), (chunk, digests))
         for index, record in enumerate(chunk.records):
@@ -260,11 +260,11 @@ class AsyncStepFeed:
             if digest in new or digest in self._open:
                 continue
             if not (self._memo.get(digest) or b"").startswith(_RESULT):
-                new[digest] = Request(digest, arguments, (page, index))
+                new[digest] = StepCall(digest, arguments, (page, index))
         return page
 
     def _prepare(
-        self, pages: list[_Page], saved: dict[bytes, Any], new: dict[bytes, Request]
+        self, pages: list[_Page], saved: dict[bytes, Any], new: dict[bytes, StepCall]
     ) -> tuple[int, dict[bytes, Exception]]:
         """Returns how many records have arguments, and the requests that no batch can take."""
         known, unfit = 0, {}

@@ -14,7 +14,7 @@ from amr._base.waits import in_thread
 from amr._executors.executor import Report
 from amr._executors.loop.caller import FAILED, Call, Caller
 from amr._executors.loop.in_flight import InFlight
-from amr._executors.loop.results import Reduced, Results
+from amr._executors.loop.results import Reduced, ResultWriter
 from amr._executors.loop.values import AsyncValues
 from amr._executors.tree.levels import TreeLevels
 from amr._executors.tree.reducing import TreeReducer
@@ -51,7 +51,10 @@ async def reduce_all(
     Reading runs ahead of the calls, so it has a gauge apart from that of `progress`.
     """
     policy, codec, flow, gauge = caller.policy, caller.policy.codec, action.flow, new_gauge()
-    keys, results = _keys(sides, space, codec, gauge), Results(policy.step.partitions, space, codec)
+    keys, results = (
+        _keys(sides, space, codec, gauge),
+        ResultWriter(policy.step.partitions, space, codec),
+    )
     in_order = flow.in_order or not flow.eager
 
     async def part(reduced: list[Reduced], flush: bool) -> Outcome:

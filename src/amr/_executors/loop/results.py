@@ -15,7 +15,7 @@ class Reduced(NamedTuple):
     result: Any
 
 
-class Results:
+class ResultWriter:
     """A writer for each partition."""
 
     def __init__(self, partitions: int, space: Space, codec: Codec) -> None:

@@ -17,7 +17,7 @@ from amr._model.steps import Computed, Where
 
 
 @dataclass(slots=True)
-class Request:
+class StepCall:
     """Arguments for which there is no answer yet."""
 
     digest: bytes
@@ -37,27 +37,27 @@ class StepCalls:
         step: Computed,
         caller: Caller,
         group: asyncio.TaskGroup,
-        answered: Callable[[Request, Any], None],
-        failed: Callable[[list[Request], BaseException], Awaitable[None]],
+        answered: Callable[[StepCall, Any], None],
+        failed: Callable[[list[StepCall], BaseException], Awaitable[None]],
         ended: Callable[[], None],
     ) -> None:
         self._step, self._function, self._caller = step, step.positional(), caller
         self._group, self._answered, self._failed, self._ended = group, answered, failed, ended
         self._limit = step.batch.limit if step.batch else 1
-        self.unsent: dict[bytes, Request] = {}
+        self.unsent: dict[bytes, StepCall] = {}
         self._filled = 0.0
         self.waited = 0.0  # seconds for which `unsent` has waited for more
         self.running = 0
         self.largest = 1  # batch so far, in records
 
-    def measure(self, request: Request) -> None:
+    def measure(self, request: StepCall) -> None:
         """It calls the user's `size`, so it blocks, and may raise."""
         if self._step.batch and self._step.batch.size:
             request.size = size = self._step.batch.size(*request.arguments)
             if not 0 <= size <= self._limit:
                 raise ValueError(f"its size is {size}, and must be from 0 to limit={self._limit}")
 
-    def add(self, request: Request) -> None:
+    def add(self, request: StepCall) -> None:
         if self._filled + request.size > self._limit:
             self.send()
         self.unsent[request.digest] = request
@@ -71,12 +71,12 @@ class StepCalls:
             self.running, self.largest = self.running + 1, max(self.largest, len(requests))
             self._group.create_task(self._run(requests))
 
-    async def _run(self, requests: list[Request]) -> None:
+    async def _run(self, requests: list[StepCall]) -> None:
         await self._call(requests)
         self.running -= 1
         self._ended()
 
-    async def _call(self, requests: list[Request]) -> None:
+    async def _call(self, requests: list[StepCall]) -> None:
         causes: list[BaseException] = []
         names = [request.name for request in requests]
         call = Call(partial(self._attempt, requests), Place, names=names, gave_up=causes.append)
@@ -90,7 +90,7 @@ class StepCalls:
             await self._call(requests[:half])
             await self._call(requests[half:])
 
-    async def _attempt(self, requests: list[Request]) -> list[Any]:
+    async def _attempt(self, requests: list[StepCall]) -> list[Any]:
         if self._step.batch is None:
             results = [await self._function(*requests[0].arguments)]
         else:
