@@ -244,6 +244,15 @@ async def test_the_members_of_a_tar_in_the_order_of_their_numbers(executor, tmp_
         await records_of(path)
 
 
+@pytest.mark.parametrize("source", [amr.lines, amr.csv])
+async def test_a_tar_is_unpacked_in_temp_dir(tmp_path, monkeypatch, source):
+    members = [(f"{-n % 20}", "x\ny\n") for n in range(20)]
+    await asyncio.to_thread(tar_of, tmp_path / "a.tgz", members)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    options = {"executor": "threads", "temp_dir": tmp_path / "temp"}
+    assert len(await records_of(source(f"tar://*::{tmp_path}/a.tgz"), **options)) >= 20
+
+
 async def test_a_tar_is_read_a_few_times_however_many_members_it_has(tmp_path, monkeypatch):
     await asyncio.to_thread(tar_of, tmp_path / "a.tgz", [(f"{-n % 99}", "x") for n in range(99)])
     starts, begin = [], gzip._GzipReader._read_gzip_header

@@ -27,6 +27,7 @@ from amr._plan import Plan, Stage
 from amr._runs.runs import Space
 from amr._runs.scratch import Scratch
 from amr._storage.opening import open_tars
+from amr._storage.temporary import temp_folder
 
 if TYPE_CHECKING:
     from amr._checkpoint.checkpoints import Checkpoints
@@ -77,6 +78,8 @@ async def resources(plan: Plan, ledger: Ledger) -> AsyncIterator[Resources]:
     on_cluster = [stage for stage in plan.stages if not executors[stage.number].local]
     plan = plan.for_workers(max(sizes), await listings.total_size(on_cluster))
     scratch, memory = Scratch(settings.temp_dir), settings.memory or DEFAULT_MEMORY
+
+    temp_folder.set(scratch)
 
     async def remove_scratch() -> None:
         if scratch.exists:

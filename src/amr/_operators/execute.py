@@ -29,11 +29,13 @@ from amr._operators.task import (
 )
 from amr._operators.windowing import Assembler
 from amr._operators.writing import run_sort, run_survey, run_write
+from amr._storage.temporary import temp_folder
 
 
 def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
     """An error is returned, not raised, so that it travels as an outcome does."""
     guard = Guard(runtime.program.steps[task.step], runtime.codec, gauge, task.timed_out)
+    temp_folder.set(runtime.program.space.folder)
     began, cpu = time.perf_counter(), time.thread_time()
     try:
         with guard.counting(), _reads(task, runtime.program) as reads:
