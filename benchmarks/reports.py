@@ -23,8 +23,33 @@ async def money(amr):
     return [(mode, *row.values()) for mode, row in result.items()]
 
 
+def discounted(batch):
+    """A product of decimals is as wide as its factors together, and 38 digits are the most."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    batch = batch.filter(pc.less_equal(batch["l_shipdate"], date(1998, 9, 2)))
+    discount, tax = (batch[name].cast(pa.decimal128(3, 2)) for name in ("l_discount", "l_tax"))
+    net = pc.multiply(batch["l_extendedprice"], pc.subtract(Decimal(1), discount))
+    charge = pc.multiply(net, pc.add(Decimal(1), tax))
+    return batch.append_column("net", net).append_column("charge", charge)
+
+
+async def q1(amr):
+    keys, amounts = ["l_returnflag", "l_linestatus"], ["l_quantity", "l_extendedprice"]
+    columns = [*keys, *amounts, "l_discount", "l_tax", "l_shipdate"]
+    sums = {f"sum of {name}": amr.Sum(name) for name in [*amounts, "net", "charge"]}
+    means = {f"mean of {name}": amr.Mean(name) for name in [*amounts, "l_discount"]}
+    source = amr.parquet("lineitem.parquet").transform(discounted, columns)
+    result = await amr.run(source, amr.by(*keys), amr.Agg(**sums, **means, n=amr.Count()))
+    return [
+        (*key, *(float(value) if name in means else value for name, value in row.items()))
+        for key, row in result.items()
+    ]
+
+
 # Under its name in the workload: the rows that DuckDB's query gives, and the files that it reads.
-REPORTS = {"money": (money, "lineitem.parquet")}
+REPORTS = {"money": (money, "lineitem.parquet"), "q1": (q1, "lineitem.parquet")}
 
 
 def enter(folder, name):
@@ -50,6 +75,49 @@ def by_duckdb(folder, name, query):
     with duckdb.connect(config=config) as connection, Stopwatch() as watch:
         rows = connection.execute(query).fetchall()
     return {"seconds": watch.seconds, "digest": digest(rows)}
+
+
+def frame_of(count):
+    import numpy as np
+    import polars as pl
+
+    rng = np.random.default_rng(23)
+    shops = pl.Series([f"shop{n:03}" for n in range(100)]).gather(rng.integers(100, size=count))
+    return pl.DataFrame({"shop": shops, "cents": rng.integers(10_000, size=count)})
+
+
+async def frame_by_amr(count, as_arrow):
+    import pyarrow.compute  # noqa: F401  (Polars is imported before its clock starts, too)
+
+    import amr
+
+    frame = frame_of(count).to_arrow() if as_arrow else frame_of(count)
+    fold = amr.Agg(n=amr.Count(), cents=amr.Sum("cents"))
+    await amr.run(amr.table(frame[:10]), amr.by("shop"), fold)  # for the engine's imports
+    with Stopwatch() as watch:
+        result = await amr.run(amr.table(frame), amr.by("shop"), fold)
+    rows = [(shop, *row.values()) for shop, row in result.items()]
+    return {"seconds": watch.seconds, "digest": digest(rows)}
+
+
+def frame_by_polars(count):
+    import polars as pl
+
+    def report(frame):
+        return frame.group_by("shop").agg(pl.len(), pl.sum("cents")).sort("shop").rows()
+
+    report((frame := frame_of(count))[:10])
+    with Stopwatch() as watch:
+        rows = report(frame)
+    return {"seconds": watch.seconds, "digest": digest(rows)}
+
+
+def frames(run):
+    count = int(10_000_000 * run.scale)
+    trials = {"Polars": (frame_by_polars, count)}
+    trials |= {"amr": (frame_by_amr, count, False), "amr on Arrow": (frame_by_amr, count, True)}
+    row = in_turn(trials, run.repeats)
+    return row | {f"{name} / Polars": row[name] / row["Polars"] for name in list(trials)[1:]}
 
 
 KINDS = {
@@ -87,6 +155,8 @@ def suite(run):
             peer = by_duckdb, folder, name, workload["SQL"][name]
             row = in_turn({"amr": (by_amr, folder, name), "DuckDB": peer}, run.repeats)
             reports[name] = row | {"amr / DuckDB": row["amr"] / row["DuckDB"]}
+    if find_spec("polars") and find_spec("pyarrow"):
+        reports["frame"] = frames(run)
     for role in ROLES:
         kinds = [kind for kind in KINDS if (kind, role) != ("date", "added")]
         count = int(3_000_000 * run.scale)

@@ -4,11 +4,11 @@ import amr
 
 NAMES = """
     Agg Batch BudgetError
-    Checkpoint Collect Count CountDistinct DaskExecutor Distinct Error File First Fold
+    Checkpoint Collect Corr Count CountDistinct DaskExecutor Distinct Error File First Fold
     InputError Job Last Live Located Max Mean Min ProcessPool Progress Quantile RateLimit Result
     Retry Source Stats Stdev Stream Sum TaskError TopK Tree Window
     by csv field files increment is_transient items join jsonl lines live log parquet run sql stream
-    sync write
+    sync table write
 """
 
 

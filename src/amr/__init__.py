@@ -21,6 +21,7 @@ from amr._fields.located import Located
 from amr._folds.agg import Agg
 from amr._folds.basic import Collect, Count, Distinct, First, Last, Mean, Sum
 from amr._folds.cardinality import CountDistinct
+from amr._folds.corr import Corr
 from amr._folds.fold import Fold
 from amr._folds.quantile import Quantile
 from amr._folds.ranking import Max, Min, TopK
@@ -31,7 +32,7 @@ from amr._model.checkpoint import Checkpoint
 from amr._model.job import Job, join
 from amr._model.result import Result
 from amr._model.retry import Retry
-from amr._model.sources import Source, csv, files, items, jsonl, lines, log, parquet
+from amr._model.sources import Source, csv, files, items, jsonl, lines, log, parquet, table
 from amr._model.steps import field
 from amr._model.target import sql
 from amr._model.tree import Tree
@@ -46,6 +47,7 @@ __all__ = [
     "BudgetError",
     "Checkpoint",
     "Collect",
+    "Corr",
     "Count",
     "CountDistinct",
     "DaskExecutor",
@@ -94,5 +96,6 @@ __all__ = [
     "sql",
     "stream",
     "sync",
+    "table",
     "write",
 ]

@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import amr
-from amr._folds.corr import Corr
 from amr._kernel import KERNEL_NAME
 from amr._operators.columns import ColumnMapper
 
@@ -57,7 +56,7 @@ def by_shop(row):
 
 @pytest.mark.parametrize("mapper", [amr.by("shop"), by_shop])
 async def test_corr_agrees_with_duckdb_far_from_zero(source, mapper, expected):
-    fold = amr.Agg(n=amr.Sum("y"), r=Corr("x", "y"), m=amr.Mean("y"), same=Corr("n", "n"))
+    fold = amr.Agg(n=amr.Sum("y"), r=amr.Corr("x", "y"), m=amr.Mean("y"), same=amr.Corr("n", "n"))
     result = await amr.run(source, mapper, fold, split_size=50_000)
     assert {shop: row["r"] for shop, row in result.items()} == pytest.approx(expected, abs=1e-7)
     assert [row["same"] for row in result.values()] == pytest.approx([1] * 5)
@@ -65,18 +64,18 @@ async def test_corr_agrees_with_duckdb_far_from_zero(source, mapper, expected):
 
 def test_corr_agrees_with_numpy():
     pairs = [(row["id"], row["y"]) for row in ROWS if row["y"] is not None]
-    assert Corr(0, 1)("k", pairs) == pytest.approx(np.corrcoef(np.array(pairs, float).T)[0, 1])
-    assert Corr(0, 1)("k", [(1, 2), (None, 3), (4, "NA")]) is None
-    assert math.isnan(Corr(0, 1)("k", [(1, 2), (1, 3)]))
-    assert math.isnan(Corr(0, 1)("k", [(1, 2), (2, math.nan)]))
+    assert amr.Corr(0, 1)("k", pairs) == pytest.approx(np.corrcoef(np.array(pairs, float).T)[0, 1])
+    assert amr.Corr(0, 1)("k", [(1, 2), (None, 3), (4, "NA")]) is None
+    assert math.isnan(amr.Corr(0, 1)("k", [(1, 2), (1, 3)]))
+    assert math.isnan(amr.Corr(0, 1)("k", [(1, 2), (2, math.nan)]))
 
 
 async def test_corr_names_a_cell_that_is_no_number(tmp_path):
     (path := tmp_path / "a.csv").write_text("x,y\n1,2\n2,4\nmany,5\n3,6\n")
     with pytest.raises(amr.InputError, match="'x' holds 'many'") as caught:
-        await amr.run(amr.csv(path), amr.by(), Corr("x", "y"))
+        await amr.run(amr.csv(path), amr.by(), amr.Corr("x", "y"))
     assert caught.value.line == 4
-    assert await amr.run(amr.csv(path), amr.by(), Corr("x", "y"), max_errors=1) == {
+    assert await amr.run(amr.csv(path), amr.by(), amr.Corr("x", "y"), max_errors=1) == {
         (): pytest.approx(1)
     }
 

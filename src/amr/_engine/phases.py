@@ -15,6 +15,7 @@ from amr._engine.inputs.followed import FollowedTasks
 from amr._engine.inputs.items import ItemTasks
 from amr._engine.inputs.piped import PipedTasks
 from amr._engine.inputs.results import ResultTasks
+from amr._engine.inputs.tables import TableTasks
 from amr._engine.live.idle import IdleWatch
 from amr._engine.live.reducers import Reducers
 from amr._engine.output import Output
@@ -22,8 +23,8 @@ from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.pipe import Pipe
 from amr._engine.scheduler import Accept, Scheduler, Tasks, task_over
 from amr._fields.fields import check_found
-from amr._model.sources import FileSource, ItemSource
-from amr._model.steps import required_fields
+from amr._model.sources import FileSource, ItemSource, TableSource
+from amr._model.steps import after_transforms, required_fields
 from amr._operators.folding import wanted_fields
 from amr._operators.joining import columns_of
 from amr._operators.task import (
@@ -86,6 +87,8 @@ def _builder(
     stage: Stage, flow: Flow, inputs: Inputs, scheduler: Scheduler, store: Store
 ) -> TaskBuilder:
     match source := stage.job.source:
+        case TableSource():
+            return TableTasks(stage, flow, scheduler)
         case ItemSource():
             return ItemTasks(stage, flow, scheduler, source)
         case FileSource():
@@ -112,7 +115,7 @@ async def _map_tasks(builder: TaskBuilder) -> AsyncIterator[Tasks]:
 def _check_fields(stage: Stage, scheduler: Scheduler) -> None:
     tally = scheduler.tallies[stage.number]
     steps = stage.step.reading.steps
-    wanted = required_fields(steps)
+    wanted = [it for at in (0, *after_transforms(steps)) for it in required_fields(steps[at:])]
     if tally.pairs or not steps:  # or else they may have dropped every record
         wanted += wanted_fields(stage.step.mapper, stage.step.reducer)
     check_found(wanted, tally.fields_found, tally.fields_seen)

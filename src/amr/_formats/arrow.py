@@ -1,10 +1,10 @@
 """Arrow's record batches as the kernel's columns, or as dicts, whatever source they came from."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta, tzinfo
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
 from amr._base.errors import Place
 from amr._fields.columns import Column, Numbers, Text
@@ -18,6 +18,7 @@ NO_PYTHON_FORM = ValueError, OverflowError, KeyError, TypeError
 ROWS = 2048  # at most, in a block that becomes dicts
 ROWS_OF_COLUMNS = 65_536
 
+_SMALL = 4096  # bytes of text, as in most dictionaries
 _STRINGS = "string", "large_string", "string_view"
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 
@@ -35,7 +36,7 @@ class ArrowBlock:
     def __len__(self) -> int:
         return len(self.batch)
 
-    def part(self, start: int, stop: int | None) -> "ArrowBlock":
+    def part(self, start: int, stop: int | None) -> Self:
         return replace(self, batch=self.batch[start:stop], first=self.first + start)
 
     def place(self, index: int) -> Place:
@@ -50,6 +51,28 @@ class ArrowBlock:
         arrays = list(map(_detached, self.batch.columns))
         batch = pyarrow.RecordBatch.from_arrays(arrays, self.batch.schema.names)
         return ArrowBlock, (batch, self.path, self.first)
+
+
+@dataclass(slots=True)
+class Transformed(ArrowBlock):
+    """What a `transform` made. Its rows share the one place that is known of them all."""
+
+    origin: Place
+    log: int | None
+
+    def place(self, index: int) -> Place:
+        return self.origin
+
+    def chunk(self, records: list[Any], rows: Sequence[int]) -> Chunk:
+        return _TransformedChunk(records, place_of_all=self.origin)
+
+
+@dataclass(slots=True)
+class _TransformedChunk(Chunk):
+    place_of_all: Place = field(kw_only=True)
+
+    def place(self, index: int) -> Place:
+        return self.place_of_all
 
 
 def _detached(array: Any) -> Any:
@@ -67,7 +90,7 @@ def _detached(array: Any) -> Any:
 
 def needed_columns(names: Collection[str], fields: Sequence[Field]) -> list[str]:
     """Those that hold the fields. If one is not there, all, so that the error can list them."""
-    needed = {field if field in names else str(field).partition(".")[0] for field in fields}
+    needed = {it if it in names else str(it).partition(".")[0] for it in fields}
     return [name for name in names if name in needed or not needed or not needed <= set(names)]
 
 
@@ -94,8 +117,8 @@ def _check_times_of_day(array: Any) -> None:
     if array.type == "time64[ns]":
         array.cast("time64[us]")
     elif pyarrow.types.is_struct(array.type):
-        for field in array.flatten():
-            _check_times_of_day(field)
+        for part in array.flatten():
+            _check_times_of_day(part)
     elif pyarrow.types.is_nested(array.type):
         _check_times_of_day(pyarrow.concat_arrays([array]).values)  # of this slice alone
 
@@ -162,10 +185,14 @@ def _text(array: Any, valid: memoryview | None, codes: memoryview | None) -> Tex
 
     if array.type != "string":  # casting a slice takes as long as casting all before it
         array = (pyarrow.concat_arrays([array]) if array.offset else array).cast("string")
-    array.validate(full=True)  # that it is UTF-8
-    offsets, data = array.buffers()[1:]
+    offsets, buffer = array.buffers()[1:]
     edges = memoryview(offsets).cast("i")[array.offset :][: len(array) + 1]
-    return Text(memoryview(data or b"").cast("B"), edges[:-1], edges[1:], valid, codes)
+    data = memoryview(buffer or b"").cast("B")
+    if not bytes(data[edges[0] : edges[-1]]).isascii():
+        array.validate(full=True)  # that it is UTF-8, which takes a pass for each row
+    if len(data) < _SMALL:  # the kernel is quickest with a text that 16 more bytes follow
+        data = memoryview(bytes(data) + bytes(16))
+    return Text(data, edges[:-1], edges[1:], valid, codes)
 
 
 def _view(array: Any, code: Any) -> memoryview:

@@ -27,6 +27,7 @@ from amr._formats.names import as_named, no_column
 from amr._formats.records import Chunk, Failed, bad_record, fail
 from amr._formats.splits import Piece, whole
 from amr._formats.writing import RowWriter
+from amr._model.steps import after_transforms
 from amr._rows.arrow import check_arrow, schema_of, table_of
 from amr._rows.survey import Survey
 from amr._storage.fetching import fetch, opened
@@ -117,7 +118,9 @@ class ParquetReader(Reader[ArrowBlock]):
                 table = _open(raw)
                 metadata, folders = table.metadata, folder_columns(file.name, self.reading)
                 names = self._names(file, table.schema_arrow, folders, fields)
-                coded = _coded(metadata, names.values()) if fields else None
+                # A transform is to get the same types from every file.
+                is_coded = fields and not after_transforms(self.reading.steps)
+                coded = _coded(metadata, names.values()) if is_coded else None
                 tables = [
                     _open(raw, metadata=metadata, read_dictionary=coded, **unit)
                     for unit in _time_units(metadata)

@@ -5,6 +5,7 @@ import inspect
 import io
 import os
 import re
+import weakref
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
@@ -13,7 +14,9 @@ from collections.abc import (
     Iterator,
     Mapping,
     Sequence,
+    Sized,
 )
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Literal, NamedTuple, Self, TypedDict, Unpack
 
@@ -22,7 +25,17 @@ from amr._base.errors import brief
 from amr._base.functions import is_async
 from amr._base.urls import shown
 from amr._fields.schema import Kind, Schema, Types
-from amr._model.steps import Derive, Head, RowStep, Where, arguments_read, called
+from amr._model.steps import (
+    Argument,
+    Derive,
+    Head,
+    RowStep,
+    Transform,
+    Where,
+    arguments_read,
+    called,
+)
+from amr._rows.arrow import check_arrow
 
 Input = StrPath | IO[bytes] | io.BufferedIOBase | io.RawIOBase
 Inputs = Input | Iterable[Input]
@@ -33,7 +46,9 @@ NGINX_VARIABLE = re.compile(r"\$(\w+|\{\w+\})", re.ASCII)
 class Reading(NamedTuple):
     """How bytes become records."""
 
-    format: Literal["lines", "log", "jsonl", "csv", "parquet", "files", "objects"] = "objects"
+    format: Literal["lines", "log", "jsonl", "csv", "parquet", "files", "objects", "table"] = (
+        "objects"
+    )
     encoding: str = "utf-8-sig"
     errors: str = "strict"
     storage_options: Mapping[str, Any] | None = None
@@ -106,6 +121,24 @@ class Source:
         """
         return self._then(*(Derive(*called(f, "derive"), name) for name, f in functions.items()))
 
+    def transform(
+        self, function: Callable[[Any], Any], /, columns: Sequence[str] | None = None
+    ) -> Self:
+        """The rows that the function makes of each `pyarrow.RecordBatch` of records.
+
+            amr.parquet("sales/").transform(lambda batch: pl.DataFrame(batch).explode("items"))
+
+        It is given all fields, or only `columns`, and returns anything that `amr.table` reads.
+        Batches have any size, so it must treat each row on its own.
+        """
+        if not callable(function) or is_async(function):
+            raise TypeError(f"transform takes a plain function of a batch, not {brief(function)}")
+        if self.reading.located:
+            raise ValueError("the rows that transform makes have no lines; leave out located=True")
+        check_arrow()
+        arguments = tuple(map(Argument, _names("columns", columns) or ()))
+        return self._then(Transform(function, arguments))
+
     def head(self, n: int) -> Self:
         """The first `n` records. Nothing is called for later ones, and reading stops."""
         return self._then(Head(check_count("n", n, least=0)))
@@ -148,6 +181,26 @@ class ItemSource(Source):
                 "pass a list, or make a new iterator for each job"
             )
         self._uses.append(None)
+
+
+@dataclass(frozen=True)
+class TableSource(ItemSource):
+    """Its `iterable` has `__arrow_c_stream__`. Only one that has a length can be read again."""
+
+    def claim(self) -> None:
+        if isinstance(stream := self.iterable, Sized):
+            return
+        if self._uses or _STREAMS_READ.get(id(stream)) is stream:
+            raise ValueError(
+                "the stream given to amr.table() has been read already; "
+                "pass pyarrow.table(stream), or make a new stream for each job"
+            )
+        self._uses.append(None)
+        with suppress(TypeError):  # it cannot be referred to weakly
+            _STREAMS_READ[id(stream)] = stream
+
+
+_STREAMS_READ = weakref.WeakValueDictionary[int, Any]()
 
 
 class TextOptions(TypedDict, total=False):
@@ -301,13 +354,25 @@ def files(
     return FileSource(inputs, reading=Reading("files", storage_options=storage_options))
 
 
+def table(frame: Any) -> Source:
+    """Each row of a pandas or Polars frame, or of anything with `__arrow_c_stream__`, as a dict.
+
+    It needs the extra `[arrow]`. A row's `line` is its number, from 1.
+    """
+    if not hasattr(type(frame), "__arrow_c_stream__"):
+        raise TypeError(
+            f"amr.table takes a frame with __arrow_c_stream__, not a {type(frame).__name__}; "
+            "collect() a lazy frame, and give other records to amr.items"
+        )
+    check_arrow()
+    return TableSource(frame, reading=Reading("table"))
+
+
 def items(iterable: Iterable[Any] | AsyncIterable[Any]) -> Source:
     """Each item of a sync or async iterable, pulled as the job needs it."""
     if all(hasattr(type(iterable), name) for name in ("columns", "shape")):
         raise TypeError(
-            f"amr.items would not get the rows of a {type(iterable).__name__}; pass "
-            'frame.to_dict("records") for pandas, frame.iter_rows(named=True) for Polars, '
-            "or table.to_pylist() for Arrow"
+            f"amr.items would not get the rows of a {type(iterable).__name__}; use amr.table(frame)"
         )
     if not isinstance(iterable, Iterable | AsyncIterable):
         hint = "; call the function" if callable(iterable) else ""

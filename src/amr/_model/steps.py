@@ -1,4 +1,4 @@
-"""The steps of a source: what `where`, `derive` and `head` describe.
+"""The steps of a source: what `where`, `derive`, `transform` and `head` describe.
 
 A function's parameters name the fields that it is given. Both routes of a map task, by records and
 by columns, evaluate this one description.
@@ -80,7 +80,23 @@ class Head:
         return f"head({self.n})"
 
 
-RowStep: TypeAlias = Where | Derive | Head
+@known_as("transform", vars)
+@dataclass(frozen=True)
+class Transform:
+    """Its function is given a batch, with a column for each argument or else for each field."""
+
+    function: Callable[[Any], Any]
+    arguments: tuple[Argument, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        return [str(argument.field) for argument in self.arguments]
+
+    def __str__(self) -> str:
+        return f"transform({name_of(self.function)})"
+
+
+RowStep: TypeAlias = Where | Derive | Head | Transform
 
 
 @known_as("copy")
@@ -119,7 +135,9 @@ def called(function: Any, verb: str) -> tuple[Any, tuple[Argument, ...], tuple[s
 def is_derived(name: Field, steps: Iterable[RowStep]) -> bool:
     """Whether a step makes this field, or the one that it is a part of."""
     names = name, str(name).partition(".")[0]
-    return any(isinstance(step, Derive) and step.name in names for step in steps)
+    return any(
+        isinstance(it, Transform) or (isinstance(it, Derive) and it.name in names) for it in steps
+    )
 
 
 def arguments_read(steps: Sequence[RowStep]) -> list[Argument]:
@@ -127,7 +145,7 @@ def arguments_read(steps: Sequence[RowStep]) -> list[Argument]:
     return [
         argument
         for at, step in enumerate(steps)
-        if isinstance(step, Computed)
+        if not isinstance(step, Head)
         for argument in step.arguments
         if not is_derived(argument.field, steps[:at])
     ]
@@ -140,7 +158,7 @@ def required_fields(steps: Sequence[RowStep]) -> list[Field]:
 
 def async_steps(steps: Sequence[RowStep]) -> dict[int, Where | Derive]:
     """By their positions."""
-    computed = ((at, step) for at, step in enumerate(steps) if not isinstance(step, Head))
+    computed = ((at, step) for at, step in enumerate(steps) if isinstance(step, Where | Derive))
     return {at: step for at, step in computed if is_async(step.function)}
 
 
@@ -157,6 +175,11 @@ async def _on_loop() -> None:
 def leading_count(steps: Sequence[RowStep]) -> int:
     """How many of the steps run in the caller: through the last head or async function."""
     return max(through_last_head(steps), max(async_steps(steps), default=-1) + 1)
+
+
+def after_transforms(steps: Sequence[RowStep]) -> list[int]:
+    """The index after each `transform`, where the steps start afresh from its rows."""
+    return [at + 1 for at, step in enumerate(steps) if isinstance(step, Transform)]
 
 
 def through_last_head(steps: Sequence[RowStep]) -> int:

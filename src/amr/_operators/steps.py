@@ -16,12 +16,15 @@ from amr._fields.fields import Field, Probe, labels_of, look_up
 from amr._fields.located import Located
 from amr._formats.file import File
 from amr._formats.records import Block, Chunk, Failed
+from amr._model.sources import Reading
 from amr._model.steps import (
     Computed,
     Derive,
     Head,
     RowStep,
+    Transform,
     Where,
+    after_transforms,
     leading_count,
     required_fields,
 )
@@ -30,6 +33,7 @@ from amr._operators.guard import Guard
 from amr._operators.policy import out_of_time
 from amr._operators.records import log_of, parsed
 from amr._operators.tally import Tally
+from amr._operators.transforms import Transformer
 
 _DROPPED: Any = object()
 _SINGLE = str, bytes, int, float
@@ -52,7 +56,17 @@ class RowSteps:
     """Some steps, for one task. Records that they drop count in the guard's tally."""
 
     def __init__(self, steps: Sequence[RowStep], guard: Guard) -> None:
-        self._guard, self._calls = guard, 0
+        self._guard, self._calls = guard, -len(steps) << 40  # apart from those of `_earlier`
+        self._earlier: RowSteps | None = None
+        self.step = guard.step  # whose `reading` says what the blocks for the `rest` are
+        if starts := after_transforms(steps):  # the last one's rows are this object's records
+            *earlier, last = steps[: starts[-1]]
+            assert isinstance(last, Transform)
+            self._earlier, steps = RowSteps(earlier, guard), steps[starts[-1] :]
+            as_dict = self._earlier._fields_of
+            self._transformer = Transformer(last, guard, self._earlier.step, self._timed, as_dict)
+            self.step = guard.step._replace(reading=Reading("table"))
+        self.rest = steps
         self._steps = [
             (step, guard.replaying(step.positional()) if isinstance(step, Computed) else bool)
             for step in steps
@@ -70,22 +84,43 @@ class RowSteps:
     @property
     def room(self) -> int | None:
         """The most records that could still get through, if there is a `head`."""
-        return min(self._room.values(), default=None)
+        rooms = *self._room.values(), self._earlier.room if self._earlier else None
+        return min((room for room in rooms if room is not None), default=None)
 
     def report(self, tally: Tally) -> None:
-        tally.fields_found |= self.probe.found
-        tally.fields_seen |= self.probe.seen
+        probes = [self.probe]
+        if self._earlier:
+            self._earlier.report(tally)
+            probes.append(self._transformer.probe)
+        for probe in probes:
+            tally.fields_found |= probe.found
+            tally.fields_seen |= probe.seen
 
     def over(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[Kept]:
+        return self.by_record(self.transformed(blocks, failed), failed)
+
+    def transformed(
+        self, blocks: Iterable[Chunk | Block], failed: Failed
+    ) -> Iterator[Chunk | Block]:
+        """Evaluate the steps up to the last `transform`."""
+        for block in blocks:
+            if (earlier := self._earlier) is None or getattr(block, "finished", False):
+                yield block
+            elif earlier.room != 0:
+                given = (earlier.over if earlier.rest else earlier.transformed)([block], failed)
+                yield from self._transformer.over(given, failed)
+
+    def by_record(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[Kept]:
+        """Evaluate the `rest`."""
         for block in blocks:
             if isinstance(block, Kept) and block.finished:
                 yield block
                 continue
-            for chunk in parsed(block, self._guard.step, failed):
+            for chunk in parsed(block, self.step, failed):
                 for kept in self(chunk, failed):
                     kept.log = log_of(block)
                     yield kept
-                if self.room == 0:  # so a bad record further on is no failure
+                if 0 in self._room.values():  # so a bad record further on is no failure
                     return
 
     def __call__(self, chunk: Chunk, failed: Failed) -> Iterator[Kept]:
@@ -98,7 +133,7 @@ class RowSteps:
         errors: list[Error] = []
         guard = self._guard
         for at, record in enumerate(chunk.records):
-            if self._room and not self.room:
+            if 0 in self._room.values():
                 break
             if guard.gauge[STOP]:
                 raise Halt
@@ -140,7 +175,7 @@ class RowSteps:
     def _apply(self, record: Any, chunk: Chunk, index: int, errors: list[Error]) -> Any:
         row, inner = self._opened(record)
         for at, (step, function) in enumerate(self._steps):
-            if isinstance(step, Head):
+            if not isinstance(step, Computed):  # a head
                 self._room[at] -= 1
                 continue
             result = None
@@ -159,25 +194,18 @@ class RowSteps:
 
     def _call(
         self,
-        step: Where | Derive,
+        step: Computed,
         function: Callable[..., Any],
         values: list[Any],
         place: Callable[[], Place],
         errors: list[Error],
     ) -> Any:
-        guard, results = self._guard, []
-        self._calls -= 1  # the mapper's calls count upwards
+        guard, results = self._guard, list[Any]()
 
+        @self._timed
         def attempt() -> None:
-            guard.gauge[CALL], began = self._calls, time.monotonic()
-            try:
-                result = function(*values)
-                result = bool(result) if isinstance(step, Where) else result
-            finally:
-                guard.gauge[CALL] = 0
-            if guard.step.timeout and time.monotonic() - began > guard.step.timeout:
-                raise out_of_time(guard.step.timeout)  # on a thread, nothing could stop it sooner
-            results.append(result)
+            result = function(*values)
+            results[:] = [bool(result) if isinstance(step, Where) else result]
 
         def failed(error: Error) -> None:
             errors.append(step_error(step, values, error.cause or error, place()))
@@ -191,6 +219,22 @@ class RowSteps:
         if guard.pending:
             guard.keep_counts()
         return results[0] if results else None
+
+    def _timed(self, call: Callable[[], None]) -> Callable[[], None]:
+        """One call, whose attempts are held to the job's `timeout`."""
+        self._calls -= 1  # the mapper's calls count upwards
+        guard, number = self._guard, self._calls
+
+        def attempt() -> None:
+            guard.gauge[CALL], began = number, time.monotonic()
+            try:
+                call()
+            finally:
+                guard.gauge[CALL] = 0
+            if guard.step.timeout and time.monotonic() - began > guard.step.timeout:
+                raise out_of_time(guard.step.timeout)  # on a thread, nothing could stop it sooner
+
+        return attempt
 
     def _fields_of(self, record: Any) -> dict[Any, Any]:
         """The dict to which `derive` adds."""

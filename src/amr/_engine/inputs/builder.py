@@ -1,7 +1,7 @@
 """What the task builders share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Generator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from amr._base.errors import InputError
@@ -12,6 +12,7 @@ from amr._engine.inputs.leading import leading_steps
 from amr._engine.inputs.pacing import FromFeed
 from amr._engine.scheduler import Scheduler, Tasks
 from amr._formats.follow.tail import Tail
+from amr._formats.records import Block, Chunk
 from amr._formats.splits import default_split_size
 from amr._model.steps import leading_count
 from amr._operators.records import read_chunks
@@ -59,16 +60,25 @@ class TaskBuilder(ABC):
                 yield FromFeed(stage, feed, self.seconds, most)
 
     @asynccontextmanager
-    async def read_in_caller(self, reading: Task, may_wait: bool = False) -> AsyncIterator[Tasks]:
-        """One reader passes on, as blocks, all that the task `reading` would read."""
+    async def read_in_caller(
+        self,
+        reading: Task | Generator[Chunk | Block],
+        may_wait: bool = False,
+        most: int = MOST_LINES,
+    ) -> AsyncIterator[Tasks]:
+        """One reader passes on these blocks, or all that the task `reading` would read."""
         stage, gauge, loop = self.stage, new_gauge(), self.scheduler.loop
-        blocks = read_chunks(reading, stage.step, loop.codec, gauge)
+        blocks = (
+            read_chunks(reading, stage.step, loop.codec, gauge)
+            if isinstance(reading, Task)
+            else reading
+        )
         # Where records are awaited, one read is not followed by another, which might wait.
         awaited = self.flow.eager and (may_wait or not stage.step.keyed)
         eager = (awaited or self.needs_feed) and not self.batched
         room = 0 if eager else min(loop.runtime.program.space.keep // 2, MOST_FED)
         with loop.watching(stage.number, gauge):
-            async with block_feed(blocks, gauge, room) as feed, self.from_feed(feed) as tasks:
+            async with block_feed(blocks, gauge, room) as feed, self.from_feed(feed, most) as tasks:
                 yield tasks
         self.scheduler.count(stage, Tally(bytes=gauge[BYTES]))
 
