@@ -143,8 +143,8 @@ async def write(
     job, shape, result = _rows_of(source, mapper, reducer, key_columns, options)
     await load("amr._outputs.files")
     from amr._formats.registry import writer_for
+    from amr._operators.order import RowOrder
     from amr._outputs.files import Files, write_to
-    from amr._rows.order import RowOrder
 
     path, reading = os.fspath(to), _origin(job).reading
     order = RowOrder.of(order_by, reading.decimal + (reading.thousands or "")) if order_by else None

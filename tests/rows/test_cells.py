@@ -9,7 +9,7 @@ import pytest
 
 import amr
 from amr._kernel import KERNEL_NAME
-from amr._operators import writing
+from amr._operators import shortcut
 from amr._rows.shape import Shape
 from tests.support import itself
 
@@ -49,7 +49,7 @@ async def both_ways(monkeypatch, path, *job, **options):
     read = pq.read_table if path.suffix == ".parquet" else type(path).read_bytes
     await amr.write(*job, to=path, **options)
     quick, count = read(path), sum(made)
-    monkeypatch.setattr(writing, "cells_for", lambda *_: None)
+    monkeypatch.setattr(shortcut, "cells_for", lambda *_: None)
     await amr.write(*job, to=path, overwrite=True, **options)
     assert quick == read(path)
     return count if KERNEL_NAME == "compiled" else 0
@@ -71,7 +71,9 @@ async def test_pairs(monkeypatch, tmp_path, suffix, escape):
     for value in odd:
         made += [(f"k{n}", n) for n in range(1100)] + [(None, value), (str(value), value)]
     path = tmp_path / f"o.{suffix}"
-    assert await both_ways(monkeypatch, path, amr.items(made), itself, escape_formulas=escape) < 9000
+    assert (
+        await both_ways(monkeypatch, path, amr.items(made), itself, escape_formulas=escape) < 9000
+    )
 
 
 @pytest.mark.parametrize(

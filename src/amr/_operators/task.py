@@ -10,9 +10,9 @@ from amr._base.errors import Error
 from amr._fields.instants import Form
 from amr._formats.records import Block, Chunk
 from amr._formats.splits import Piece
+from amr._operators.order import RowOrder
 from amr._operators.reads import Reads
 from amr._operators.tally import Tally
-from amr._rows.order import RowOrder
 from amr._rows.shape import Shape
 from amr._rows.survey import Survey
 from amr._runs.runs import Run

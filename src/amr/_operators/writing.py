@@ -2,78 +2,35 @@
 
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import count
 from typing import Any
 
 from amr._base.errors import BadRecord, Error, Halt, Place
-from amr._base.gauge import BYTES, RECORDS, STOP, Gauge, new_gauge
+from amr._base.gauge import RECORDS, STOP, Gauge, new_gauge
 from amr._formats.writing import Rows, RowWriter, encoded
 from amr._kernel import kernel
 from amr._operators.errors import task_error
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
+from amr._operators.shortcut import Shortcut
 from amr._operators.task import Outcome, SortRows, SurveyRows, Task, Write
 from amr._rows.arrow import is_plain, schema_of, table_of_cells
-from amr._rows.cells import cells_for
-from amr._rows.shape import Row, Shape
+from amr._rows.shape import Row
 from amr._rows.survey import Survey
-from amr._runs.merging import BATCH_SIZE, merge_into_one, merge_of, narrowed
+from amr._runs.merging import merge_into_one, narrowed
 from amr._runs.runs import Space, delete, files_of
 from amr._storage.opening import open_bytes, through_compression
 from amr._storage.publishing import writing
 
-Batch = tuple[Sequence[Any], Sequence[Any]]  # keys and their values
-
-_PARTS_SIZE = 256 * 1024
 _TEXT_SIZE, _TABLE_SIZE = 128 * 1024, 2 * 2**20  # that the kernel makes at once
-_STREAK = 1000  # rows in the kernel, after which the one that it declines is taken to be rare
-
-
-class _Shortcut:
-    """The kernel's way to rows. `make(cells, merge)` gives how many it took, and what it made."""
-
-    def __init__(self, shape: Shape, guard: Guard, make: Any = None) -> None:
-        self._shape, self._guard, self._make = shape, guard, make
-        self._cells: Any = None
-        self.columns: list[str] = []
-
-    def expect(self, columns: Iterable[str]) -> None:
-        if (columns := list(columns)) != self.columns:
-            self.columns = columns
-            self._cells = cells_for(self._shape, columns, self._guard.codec)
-
-    def batches(self, task: Task, low: bytes = b"", high: bytes | None = None) -> Iterator[Any]:
-        """What the kernel makes, and a `Batch` where it declines. It counts keys on the gauge."""
-        guard, gauge, size = self._guard, self._guard.gauge, 1
-        for runs in task.inputs:
-            merge = merge_of(runs, guard.codec, gauge, low, high)
-            if self._shape.paired and guard.step.keyed:
-                yield from _parts(merge, gauge)
-            while merge.peek() is not None:
-                start = gauge[RECORDS]
-                while self._cells and (made := self._make(self._cells, merge))[0]:
-                    yield made[1]
-                    gauge[RECORDS] += made[0]
-                size = 1 if gauge[RECORDS] - start >= _STREAK else min(2 * size, BATCH_SIZE)
-                keys, values, _ = merge.take(size)
-                yield keys, values
-                gauge[RECORDS] += len(keys)
-
-    def rows(self, task: Task, low: bytes, high: bytes | None) -> Iterator[Any]:
-        """The same, with `Rows` for each `Batch`."""
-        for batch in self.batches(task, low, high):
-            if not isinstance(batch, tuple):
-                yield batch
-            elif (spread := self._shape.spread(*batch))[0]:
-                yield spread[0], self._shape.rows(*spread)
 
 
 def run_survey(task: Task, action: SurveyRows, guard: Guard) -> Outcome:
     """Its value is `None` if the shape was taken to repeat the key, and does not."""
     shape, survey = action.shape, Survey()
-    shortcut = _Shortcut(shape, guard, lambda cells, merge: (cells.skip_alike(merge), None))
+    shortcut = Shortcut(shape, guard, lambda cells, merge: (cells.skip_alike(merge), None))
     for batch in filter(None, shortcut.batches(task, action.low, action.high)):
         keys, cells = shape.spread(*batch)
         if shape.repeats is None and not shape.is_repeated(keys, cells):
@@ -91,7 +48,7 @@ def run_sort(task: Task, action: SortRows, space: Space, guard: Guard) -> Outcom
     codec, gauge, spool = guard.codec, guard.gauge, space.spool()
     table = kernel.Table(spool, codec, space.table, 1, None, None, None)
     encode, places = action.order.encoder(), count(action.number << 48)
-    for keys, rows in _Shortcut(action.shape, guard).rows(task, action.low, action.high):
+    for keys, rows in Shortcut(action.shape, guard).rows(task, action.low, action.high):
         pairs = []
         try:
             for row in rows:
@@ -128,7 +85,7 @@ def run_write(task: Task, target: Write, runtime: Runtime, guard: Guard) -> Outc
     return Outcome(guard.tally, [], name)
 
 
-def _rows(shortcut: _Shortcut, task: Task, target: Write) -> Iterator[Any]:
+def _rows(shortcut: Shortcut, task: Task, target: Write) -> Iterator[Any]:
     """Sorted rows have lost their keys, so messages know them by what they are sorted by."""
     for batch in shortcut.rows(task, target.low, target.high):
         if target.order and isinstance(batch, tuple):
@@ -139,7 +96,7 @@ def _rows(shortcut: _Shortcut, task: Task, target: Write) -> Iterator[Any]:
 
 def _tables(task: Task, target: Write, room: int, guard: Guard) -> Iterator[Any]:
     schema, size = schema_of(target.survey), min(room // 8 + 1, _TABLE_SIZE)
-    shortcut = _Shortcut(target.shape, guard, partial(table_of_cells, schema, size))
+    shortcut = Shortcut(target.shape, guard, partial(table_of_cells, schema, size))
     if is_plain(schema):
         shortcut.expect(schema.names)
     return _rows(shortcut, task, target)
@@ -149,7 +106,7 @@ def _texts(task: Task, target: Write, writer: RowWriter, guard: Guard) -> Iterat
     def lines(cells: Any, merge: kernel.Merge) -> Any:
         return cells.lines(merge, spelling, _TEXT_SIZE) if spelling else (0, b"")
 
-    columns, shortcut = list(target.survey.fields), _Shortcut(target.shape, guard, lines)
+    columns, shortcut = list(target.survey.fields), Shortcut(target.shape, guard, lines)
     spelling = None
     for batch in _rows(shortcut, task, target):
         if isinstance(batch, bytes):
@@ -159,20 +116,6 @@ def _texts(task: Task, target: Write, writer: RowWriter, guard: Guard) -> Iterat
             yield as_text(writer, columns, keys, rows)
         shortcut.expect(columns if writer.needs_columns else batch[1][-1])
         spelling = writer.spelling(shortcut.columns)
-
-
-def _parts(merge: kernel.Merge, gauge: Gauge) -> Iterator[Batch]:
-    """A join's rows as they were stored, so that one key's need not all be in memory."""
-    keys, values, start = [], [], gauge[BYTES]
-    for key, parts in merge:
-        for part in parts:
-            keys.append(key)
-            values.append(part)
-            if gauge[BYTES] - start >= _PARTS_SIZE:
-                yield keys, values
-                keys, values, start = [], [], gauge[BYTES]
-        gauge[RECORDS] += 1
-    yield keys, values
 
 
 def _one_by_one(batch: Rows, gauge: Gauge) -> Iterator[Rows]:

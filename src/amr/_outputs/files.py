@@ -17,10 +17,10 @@ from amr._engine.scheduler import task_over
 from amr._formats.writing import RowWriter
 from amr._model.job import Job
 from amr._observers.ledger import Ledger
+from amr._operators.order import RowOrder
 from amr._operators.program import Program
 from amr._operators.task import Action, Outcome, SortRows, SurveyRows, Task, Write
 from amr._plan import Wanted, compile_plan, default_partitions
-from amr._rows.order import RowOrder
 from amr._rows.shape import PAIRS, Shape
 from amr._rows.survey import Survey
 from amr._runs.runs import Run, key_ranges, total_size

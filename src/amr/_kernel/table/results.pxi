@@ -1,5 +1,5 @@
-# From stored results to the cells of rows, with no Python object. _rows/cells.py explains the
-# interface. Each method stops before the first result that is not a row of plain cells.
+# From stored results to the cells of rows, with no Python object. _operators/shortcut.py has
+# the interface. Each method stops before the first result that is not a row of plain cells.
 
 cdef enum:
     ESCAPED = 1  # what a byte of text asks of a line
@@ -7,7 +7,7 @@ cdef enum:
     VISIBLE = 4
     NO_START = 8
 
-ctypedef struct Cell:
+ctypedef struct RowCell:
     uint8_t tag  # V_NONE, V_FALSE, V_TRUE, V_INT, V_FLOAT or V_TEXT
     Number number
     Span text
@@ -23,7 +23,7 @@ cdef inline bint has_surrogate(Span text) noexcept nogil:
     return False
 
 
-cdef inline int value_cell(Span* span, Cell* cell) except -1 nogil:
+cdef inline int value_cell(Span* span, RowCell* cell) except -1 nogil:
     cdef Addend number
     cdef uint64_t size
     if next_number(span, &number):
@@ -39,7 +39,7 @@ cdef inline int value_cell(Span* span, Cell* cell) except -1 nogil:
     return tag == V_ASCII or not has_surrogate(cell.text)
 
 
-cdef inline int key_cell(Span* span, Cell* cell) except -1 nogil:
+cdef inline int key_cell(Span* span, RowCell* cell) except -1 nogil:
     cdef uint8_t tag = read_byte(span), high = 0
     if tag == K_NEGATIVE or tag == K_POSITIVE:
         cell.tag, cell.number.whole = V_INT, read_whole_key(span, 255 if tag == K_NEGATIVE else 0)
@@ -55,7 +55,7 @@ cdef inline int key_cell(Span* span, Cell* cell) except -1 nogil:
     return read_byte(span) == K_END and (high < 128 or not has_surrogate(cell.text))
 
 
-cdef inline uint64_t sort_of(Cell* cell) noexcept nogil:
+cdef inline uint64_t sort_of(RowCell* cell) noexcept nogil:
     """A bit. Ints differ by all that a survey asks: sign, digits, and whether they fit a float."""
     if cell.tag != V_INT:
         return <uint64_t>1 << cell.tag
@@ -76,14 +76,14 @@ cdef inline int put_bit(Buffer* bits, size_t at, bint bit) except -1 nogil:
 
 @cython.final
 cdef class Cells:
-    cdef Cell* cells
+    cdef RowCell* cells
     cdef int parts, width
     cdef bint spreads, is_bare
     cdef Buffer names, text
     cdef uint8_t[256] asks
 
     def __init__(self, int parts, names, bint spreads, bint is_bare, codec):
-        self.cells = <Cell*>allocate(parts + len(names), sizeof(Cell))
+        self.cells = <RowCell*>allocate(parts + len(names), sizeof(RowCell))
         self.parts, self.width = parts, parts + len(names)
         self.spreads, self.is_bare = spreads, is_bare and len(names) == 1
         for name in names:
@@ -165,7 +165,7 @@ cdef class Cells:
     def buffers(self, Merge merge not None, bytes types not None, Py_ssize_t size):
         cdef const char* kinds = types
         cdef size_t count = 0
-        cdef Cell* cell
+        cdef RowCell* cell
         cdef int i
         if len(types) != self.width or not self.read(merge):
             return 0, []
@@ -232,7 +232,7 @@ cdef class Cells:
         put_bytes(&self.text, b'"', quotes != 0)
         return asked & VISIBLE | (self.asks[text.at[0]] & NO_START if size else 0)
 
-    cdef int put_other(self, Cell* cell, bytes null) except -1:
+    cdef int put_other(self, RowCell* cell, bytes null) except -1:
         cdef uint8_t[24] digits
         cdef int64_t whole = cell.number.whole
         cdef char* real
@@ -261,7 +261,7 @@ cdef extern from "Python.h":
     int Py_DTSF_ADD_DOT_0
 
 
-cdef inline Py_ssize_t put_in_column(Cell* cell, char kind, size_t row) except -1 nogil:
+cdef inline Py_ssize_t put_in_column(RowCell* cell, char kind, size_t row) except -1 nogil:
     """The survey has seen to it that the cell fits. Returns about how many bytes it took."""
     cdef size_t size = cell.text.end - cell.text.at if cell.tag == V_TEXT else 0
     put_bit(&cell.valid, row, cell.tag != V_NONE)
