@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import sqlite3
 import subprocess
@@ -182,6 +183,19 @@ async def test_a_followed_job_writes_the_keys_that_changed(sync, file, local_exe
                 await asyncio.to_thread(append, log, [key, 1])
                 expected[key] = expected.get(key, 0) + 1
                 await until(lambda: {k: row["value"] for k, row in store.rows.items()} == expected)
+
+
+async def test_followed_rows_go_on_from_their_offset_through_a_rotation(sync, saved, file):
+    log, store = file('{"id": 1}\n'), Store("a")
+    async with running(sync(amr.jsonl(log, follow=True), store)):
+        await until(lambda: store.rows)
+        while not await asyncio.to_thread(list, saved.folder.glob("*.state")):
+            await asyncio.sleep(0.01)
+    await asyncio.to_thread(append, log, {"id": 2})
+    await asyncio.to_thread(os.rename, log, log + ".1")
+    await asyncio.to_thread(append, log, {"id": 3})
+    async with running(sync(amr.jsonl(log, follow=True), store)):
+        await until(lambda: sorted(store.rows) == [1, 2, 3])
 
 
 def timed(log, follow=True):

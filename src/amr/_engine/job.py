@@ -59,7 +59,7 @@ async def _run_stage(
     async with locating(stage):
         if stage.mapping and stage.reducing:
             mapped = store.partitions(stage)
-            await map_phase(stage, stage.mapping, inputs, scheduler, store, mapped.accept)
+            await map_phase(output, stage, stage.mapping, inputs, scheduler, store, mapped.accept)
             await _release(inputs)
             inputs = [(stage, mapped)]
         if stage.reducing:
@@ -67,7 +67,7 @@ async def _run_stage(
         elif stage.folding:
             await fold_phase(output, stage, stage.folding, inputs, scheduler, store, receive)
         elif stage.mapping:
-            await map_phase(stage, stage.mapping, inputs, scheduler, store, receive)
+            await map_phase(output, stage, stage.mapping, inputs, scheduler, store, receive)
     await _release(inputs)
     if (tally := scheduler.tallies[stage.number]).failures.count:
         await in_thread(check_some_succeeded, stage.step, tally, store.codec)

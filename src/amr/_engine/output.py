@@ -32,8 +32,11 @@ class Output:
     async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
         """Before the first record, where reducers run beside the mappers."""
 
+    async def resume(self, tail: Tail) -> None:
+        """Before the first record, where the pairs of followed files come with no reducer."""
+
     async def save(self) -> None:
-        """The tail has paused, and the reducers have been given all that it has read."""
+        """The tail has paused, and all that it has read has been handed on."""
 
     def save_soon(self) -> None:
         """Windows have closed, though the tail has not moved."""

@@ -47,10 +47,21 @@ Inputs = list[tuple[Stage, Partitions | Pipe]]  # each with the stage that made 
 
 
 async def map_phase(
-    stage: Stage, flow: Flow, inputs: Inputs, scheduler: Scheduler, store: Store, receive: Receiver
+    output: Output,
+    stage: Stage,
+    flow: Flow,
+    inputs: Inputs,
+    scheduler: Scheduler,
+    store: Store,
+    receive: Receiver,
 ) -> None:
-    async with _map_tasks(_builder(stage, flow, inputs, scheduler, store)) as tasks:
+    async with _map_tasks(builder := _builder(stage, flow, inputs, scheduler, store)) as tasks:
+        if tail := builder.tail if stage is output.stage else None:
+            await output.resume(tail)
         await scheduler.run(stage, tasks, _runs_to(receive), flow.in_order)
+        while tail:  # which has only paused
+            await output.save()
+            await scheduler.run(stage, tasks, _runs_to(receive), flow.in_order)
 
 
 async def fold_phase(

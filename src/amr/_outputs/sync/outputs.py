@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-from amr._base.waits import load, task_group
+from amr._base.waits import in_thread, load, task_group
 from amr._engine.driver import Driver
 from amr._engine.job import run_job
 from amr._engine.live.reducers import Reducers
@@ -27,6 +28,7 @@ from amr._runs.runs import Run
 from amr._stats.stats import Stats
 
 _GATHERING = 0.25  # seconds in which a followed fold's changes add up to one write
+_PAUSE = 3.0  # and between saves of the offsets, with no fold
 
 
 async def sync_to(
@@ -75,6 +77,21 @@ class _Synced(Output):
 
     async def take(self, number: int, runs: list[Run]) -> None:
         self.delivered += await self._syncer.upsert(runs)
+
+    async def resume(self, tail: Tail) -> None:
+        """A target that has lost its rows can get them again only from the logs."""
+        if checkpoints := self.scheduler.checkpoints:
+            state = await checkpoints.load_state(self.stage, self._syncer.replica.name)
+            self._had_rows = await self._syncer.load()
+            if state and (self._had_rows or not state["written"]):
+                await in_thread(tail.restore, state["files"])
+            self._tail, tail.pause_at = tail, 0
+
+    async def save(self) -> None:
+        assert self.scheduler.checkpoints
+        state = {"files": self._tail.saved(), "written": self._had_rows or self.delivered > 0}
+        await self.scheduler.checkpoints.save_state(self.stage, state)
+        self._tail.pause_at = time.monotonic() + _PAUSE
 
     async def deliver(self, results: Partitions) -> None:
         await super().deliver(results)
