@@ -1,6 +1,7 @@
 """Stages that run side by side, each with its own options, and a job's rows as a source."""
 
 import asyncio
+import io
 import json
 import os
 import threading
@@ -70,6 +71,12 @@ async def test_a_joins_sides_run_together():
 
     sides = [amr.Job(amr.items([n]), meet) for n in (1, 2)]
     assert await amr.run(amr.join(*sides, reducer=lambda _, a, b: [*a, *b])) == {0: [1, 2]}
+
+
+async def test_two_stages_cannot_read_one_open_file():
+    side = amr.Job(io.BytesIO(b"a\n"), numbered)
+    with pytest.raises(ValueError, match="one open file"):
+        await amr.run(amr.join(side, side))
 
 
 @pytest.mark.parametrize("fault", [0, 1, 2, "cancel"])
@@ -199,11 +206,21 @@ async def test_progress_and_the_timeline_name_each_stage(tmp_path):
     last = {(it.stage, it.phase, it.function): it.records for it in seen}
     names = [(1, "map", "numbered"), (2, "map", "on_loop"), (3, "map", "itself")]
     assert last == dict.fromkeys([*names, (3, "reduce", "listed")], 9)
-    assert all(f">{name}</text>" in stats._repr_svg_() for _, _, name in names)
+    picture = await asyncio.to_thread(stats._repr_svg_)
+    assert all(f">{name}</text>" in picture for _, _, name in names)
     await asyncio.to_thread(stats.timeline, tmp_path / "trace.json")
     events = json.loads(await asyncio.to_thread((tmp_path / "trace.json").read_text))["traceEvents"]
     named = [it["args"]["name"] for it in events if it["name"] == "process_name"]
     assert named == ["numbered", "on_loop", "itself, listed"]
+
+
+async def test_a_stage_goes_by_the_name_of_its_async_step():
+    async def embed(x):
+        return x
+
+    seen, rows = [], amr.items([{"x": 1}]).derive(y=amr.Batch(embed, limit=2))
+    await amr.run(rows, amr.by("y"), amr.Count(), progress=seen.append)
+    assert (seen[0].phase, seen[0].function) == ("map", "embed")
 
 
 def each(key, rows):

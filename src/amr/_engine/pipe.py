@@ -6,6 +6,7 @@ caller. While it is full, the writer's scheduler starts no new task.
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 
 from amr._runs.runs import Run
 
@@ -34,13 +35,12 @@ class Pipe:
         self._closed = True
         self._changed.set()
 
-    def __len__(self) -> int:
-        return len(self._outcomes)
-
-    async def take(self) -> list[Run]:
-        """The runs of the next outcome; none only at the end."""
-        while not (self._outcomes or self._closed):
-            await self._change()
+    async def take(self, deadline: float | None = None) -> list[Run]:
+        """The runs of the next outcome; none at the end, or if the loop's clock passes first."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                while not (self._outcomes or self._closed):
+                    await self._change()
         self._changed.set()
         return self._outcomes.popleft() if self._outcomes else []
 

@@ -17,7 +17,7 @@ from amr._engine.scheduler import Scheduler
 from amr._executors.executor import Executor
 from amr._executors.loop.executor import LoopExecutor
 from amr._model.checkpoint import Checkpoint
-from amr._model.sources import ItemSource
+from amr._model.sources import FileSource, ItemSource
 from amr._observers.events import Events
 from amr._observers.ledger import Ledger
 from amr._observers.progress import Reporter
@@ -67,10 +67,7 @@ class Resources:
 async def resources(plan: Plan, ledger: Ledger) -> AsyncIterator[Resources]:
     """Half the budget is for the workers' tables, an eighth for the runs they have finished,
     and a quarter for the runs that the store holds."""
-    for stage in plan.stages:
-        if isinstance(stage.job.source, ItemSource):
-            stage.job.source.claim()
-        await check_one_clock(stage)
+    await _claim_sources(plan)
     settings, events, listings = plan.settings, Events(ledger), Listings()
     executors = await executors_for(plan.stages, ledger.codec)
     limits = await _limits(plan, executors)
@@ -108,6 +105,17 @@ async def resources(plan: Plan, ledger: Ledger) -> AsyncIterator[Resources]:
             events.observers.append(Reporter(plan, executors, loop, ledger.tallies, group))
         at_once = sum(size for size, _ in set(limits))
         yield Resources(plan, schedulers, store, scratch, memory // at_once)
+
+
+async def _claim_sources(plan: Plan) -> None:
+    readers: dict[int, Stage] = {}  # of open files
+    for stage in plan.stages:
+        if isinstance(source := stage.job.source, ItemSource):
+            source.claim()
+        for given in source.inputs if isinstance(source, FileSource) else ():
+            if not isinstance(given, str) and readers.setdefault(id(given), stage) is not stage:
+                raise ValueError("two stages cannot read one open file; give them its path")
+        await check_one_clock(stage)
 
 
 async def _limits(plan: Plan, executors: list[Executor]) -> list[tuple[int, asyncio.Semaphore]]:

@@ -76,7 +76,7 @@ def _figures(progress: Progress) -> str:
     from rich.filesize import decimal
 
     seconds, fraction = max(progress.seconds, 0.05), progress.fraction
-    if progress.phase == "map" and progress.bytes:
+    if progress.phase == "map" and progress.bytes and (progress.stage == 1 or fraction):
         rate = f"{decimal(int(progress.bytes / seconds))}/s"
     else:
         rate = f"{progress.records / seconds:,.0f}/s"

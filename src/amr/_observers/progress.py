@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from amr._base.counters import add_counts
 from amr._base.errors import Place
-from amr._base.functions import name_of
 from amr._base.gauge import BYTES, RECORDS
 from amr._base.waits import in_thread
 from amr._executors.executor import Executor
@@ -101,7 +100,6 @@ class Reporter(Observer):
         size = max(size, before.bytes if before else 0)
         if total_bytes is not None:
             size = total_bytes if phase.finished else min(size, total_bytes)
-        function = {"map": step.mapper, "reduce": step.reducer}.get(name)
         tallies = self._tallies + self._loop.unreported()
         counters: dict[str, float] = {}
         for tally in tallies:
@@ -120,7 +118,7 @@ class Reporter(Observer):
             retried=sum(tally.retried for tally in tallies),
             failed=sum(tally.failures.count for tally in tallies),
             counters=counters,
-            function="" if function is None else name_of(function),
+            function=step.names.get(name, ""),
         )
 
     async def _tell(self, progress: Progress) -> None:

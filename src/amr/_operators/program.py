@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from amr._base.functions import is_async
+from amr._base.functions import is_async, name_of
 from amr._fields.fields import Field
 from amr._folds.fold import Fold
 from amr._formats.writing import RowWriter
 from amr._kernel.codec import Codec
 from amr._model.retry import Retry
 from amr._model.sources import Reading
-from amr._model.steps import for_workers
+from amr._model.steps import async_steps, for_workers
 from amr._model.tree import Tree
 from amr._model.window import Window
 from amr._operators.folding import sufficient_fields
@@ -44,6 +44,16 @@ class Step(NamedTuple):
         roles = [role for role in ("mapper", "reducer") if is_async(getattr(self, role))]
         reading = self.reading._replace(steps=for_workers(self.reading.steps))
         return self._replace(tree=None, reading=reading, **dict.fromkeys(roles, None))  # type: ignore[arg-type]
+
+    @property
+    def names(self) -> dict[str, str]:
+        """What each phase is shown as. A map phase goes by its async steps, if it has any."""
+        awaited = async_steps(self.reading.steps).values()
+        mapping = [step.function for step in awaited] or [self.mapper]
+        phases = {"map": mapping, "reduce": [self.reducer]}
+        return {
+            phase: ", ".join(map(name_of, its)) for phase, its in phases.items() if its != [None]
+        }
 
     @property
     def reduces_on_loop(self) -> bool:

@@ -9,7 +9,7 @@ import glob
 import os
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from itertools import islice
 
 from amr._base.errors import InputError
@@ -28,7 +28,7 @@ from amr._model.sources import FileSource
 from amr._operators.records import read_chunks
 from amr._operators.tally import Tally
 from amr._operators.task import Flow, MapResults, Task
-from amr._plan import Stage, may_not_end, origin_of
+from amr._plan import Stage, origin_of
 from amr._runs.runs import Run, total_size
 
 
@@ -43,54 +43,45 @@ class PipedTasks(TaskBuilder):
         store: Store,
     ) -> None:
         super().__init__(stage, flow, scheduler)
-        self._parent, self._pipe, self._store = parent, pipe, store
+        self._parent, self.pipe, self.store = parent, pipe, store
+        self.room = min(scheduler.loop.runtime.program.space.keep // 2, MOST_FED)  # of one task
+
+    def task(self, runs: list[Run]) -> Task:
+        action = MapResults(shape=self.stage.rows)
+        return task_over(self.stage, action, self._parent.as_inputs(runs))
+
+    def deadline(self) -> float:
+        """Until when a task that has some records waits for more."""
+        linger = 0 if self.needs_feed else LINGER if self.flow.eager else self.seconds
+        return asyncio.get_running_loop().time() + linger
 
     @asynccontextmanager
     async def tasks(self) -> AsyncIterator[Tasks]:
-        stage, action = self.stage, MapResults(shape=self.stage.rows)
-
-        def task(runs: list[Run]) -> Task:
-            return task_over(stage, action, self._parent.as_inputs(runs))
-
+        in_caller = self.needs_feed or is_async(self._parent.step.mapper)
         counts_batches = self.batched and self.scheduler.executor.local
-        watches_the_clock = stage.step.endless
-        if (
-            self.needs_feed
-            or counts_batches
-            or watches_the_clock
-            or is_async(self._parent.step.mapper)
-        ):
-            linger = 0 if self.needs_feed else LINGER if self.flow.eager else self.seconds
-            feed = _PipeFeed(stage, self.scheduler, self._pipe, self._store, task, linger)
-            async with self.from_feed(feed) as tasks:
+        if in_caller or counts_batches or self.stage.step.endless:  # whose feed is watched
+            async with self.from_feed(_PipeFeed(self)) as tasks:
                 yield tasks
         else:
-            stream = _FromPipe(stage, self.seconds, self._pipe, self._store, task)
-            yield stream
+            yield (stream := _FromPipe(self))
             await stream.release()
 
 
 class _FromPipe(Paced):
     """The size is in bytes. A task has whole outcomes, so no other task needs their files."""
 
-    def __init__(
-        self,
-        stage: Stage,
-        seconds: float,
-        pipe: Pipe,
-        store: Store,
-        task: Callable[[list[Run]], Task],
-    ) -> None:
-        super().__init__(stage, seconds, 1 if stage.step.batch else MOST_FED)
-        self._pipe, self._store, self._task = pipe, store, task
+    def __init__(self, builder: PipedTasks) -> None:
+        super().__init__(builder.stage, builder.seconds, 1 if builder.batched else builder.room)
+        self._builder = builder
         self._read: list[Run] = []
 
     async def next_task(self) -> Task | None:
         await self.release()
-        runs = await self._pipe.take()
-        while len(self._pipe) and total_size(runs) < self._size:
-            runs = runs + await self._pipe.take()
-        return self._task(runs) if runs else None
+        pipe = self._builder.pipe
+        runs, deadline = await pipe.take(), self._builder.deadline()
+        while total_size(runs) < self._size and (more := await pipe.take(deadline)):
+            runs = runs + more
+        return self._builder.task(runs) if runs else None
 
     def note(self, task: Task, seconds: float) -> None:
         super().note(task, seconds)
@@ -98,47 +89,35 @@ class _FromPipe(Paced):
 
     async def release(self) -> None:
         read, self._read = self._read, []
-        await self._store.release(read)
+        await self._builder.store.release(read)
 
 
 class _PipeFeed:
-    """A take has whole batches, and as many as come within `linger` of the first.
+    """A take has whole batches. Only the last is short, unless the builder `lingers`."""
 
-    Only the last batch is short, unless someone is waiting on input that may pause for ever.
-    """
-
-    def __init__(
-        self,
-        stage: Stage,
-        scheduler: Scheduler,
-        pipe: Pipe,
-        store: Store,
-        task: Callable[[list[Run]], Task],
-        linger: float,
-    ) -> None:
-        self._stage, self._scheduler, self._pipe, self._store = stage, scheduler, pipe, store
-        self._task, self._linger, self._gauge = task, linger, new_gauge()
-        self._patience = LINGER if stage.awaited and may_not_end(stage.job.source) else None
-        self._room = min(scheduler.loop.runtime.program.space.keep // 2, MOST_FED)
+    def __init__(self, builder: PipedTasks) -> None:
+        self._builder, self._stage, self._store = builder, builder.stage, builder.store
+        self._gauge = new_gauge()
         self._runs: list[Run] = []  # that are being decoded
         self._rest: Iterator[Chunk | Block] = iter(())  # of them
         self._chunks: deque[Chunk | Block] = deque()
         self._held = 0  # records in those
 
     async def take(self, count: int) -> list[Chunk | Block]:
-        batch, gauge = self._stage.step.batch or 1, self._gauge
+        builder, gauge, batch = self._builder, self._gauge, self._stage.step.batch or 1
         await self._decode(lambda: self._held == 0, None)
-        await self._decode(lambda: self._held < batch, self._patience)
-        await self._decode(lambda: self._held < count and gauge[BYTES] < self._room, self._linger)
-        self._scheduler.count(self._stage, Tally(bytes=gauge[BYTES]))
+        soon = asyncio.get_running_loop().time() + LINGER
+        await self._decode(lambda: self._held < batch, soon if builder.lingers else None)
+        await self._decode(
+            lambda: self._held < count and gauge[BYTES] < builder.room, builder.deadline()
+        )
+        builder.scheduler.count(self._stage, Tally(bytes=gauge[BYTES]))
         gauge[BYTES] = 0
-        left = min(count, self._held // batch * batch or self._held)
-        self._held -= left
-        return pop_records(self._chunks, left)
+        size = min(count, self._held // batch * batch or self._held)
+        self._held -= size
+        return pop_records(self._chunks, size)
 
-    async def _decode(self, wants_more: Callable[[], bool], seconds: float | None) -> None:
-        """It waits for the pipe for no longer than `seconds`."""
-        deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
+    async def _decode(self, wants_more: Callable[[], bool], deadline: float | None) -> None:
         while wants_more() and (self._runs or await self._open_next(deadline)):
             # A second chunk is asked for, so that the end of a small outcome takes no more trips.
             chunks = await in_thread(lambda: list(islice(self._rest, 2)), gauge=self._gauge)
@@ -149,14 +128,10 @@ class _PipeFeed:
                 self._runs = []
 
     async def _open_next(self, deadline: float | None) -> bool:
-        runs: list[Run] = []
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline):
-                runs = await self._pipe.take()
-        self._runs = await self._store.fetched(self._stage, runs)
-        task = self._task(self._runs)
+        self._runs = await self._store.fetched(self._stage, await self._builder.pipe.take(deadline))
+        task = self._builder.task(self._runs)
         self._rest = read_chunks(task, self._stage.step, self._store.codec, self._gauge)
-        return bool(runs)
+        return bool(self._runs)
 
 
 async def check_one_clock(stage: Stage) -> None:
