@@ -10,6 +10,7 @@ from amr._folds.fold import Fold
 from amr._formats.registry import options_of
 from amr._kernel.accumulators import accumulators_of, layout_of
 from amr._observers.events import Began, Event, Mishap, Observer, Spilled, Worked
+from amr._operators.column_steps import obstacle
 from amr._operators.task import Action, MapFeed, MapFiles, Reduce, ReduceAll, SurveyPiece
 from amr._plan import Plan, Stage
 from amr._stats.history import CALLER, History, Interval, Phase, Track
@@ -59,6 +60,9 @@ class Recorder(Observer):
             phase.cpu += event.cpu
             phase.runs += event.runs
             phase.longest = max(phase.longest, event.busy)
+        if tally.off_columns:
+            history.off_columns += tally.off_columns
+            history.why_off = history.why_off or tally.why_off
         if isinstance(task.action, Reduce):
             history.shuffled += task.size
             history.largest = max(history.largest, (task.size, task.action.partition))
@@ -96,12 +100,14 @@ def _history(stage: Stage, workers: int) -> History:
         workers=workers,
         cores=cores(),
         partitions=step.partitions,
-        shares_gil=shares_gil and step.fields is None,  # the kernel reads columns without it
+        shares_gil=shares_gil
+        and (step.fields is None or bool(obstacle(step))),  # columns need none
         concurrency=step.concurrency if isinstance(step.concurrency, int) else None,
         combines=step.combiner is not None,
         could_fold=plain_reducer
         and step.mapper is not None
         and not (isinstance(step.reducer, Fold) or step.sort_key or step.tree),
+        why_off=(isinstance(step.mapper, By) and step.reducer and obstacle(step)) or "",
         could_use_by=has_fields and built_in and plain_mapper and not isinstance(step.mapper, By),
     )
 

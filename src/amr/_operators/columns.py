@@ -1,6 +1,7 @@
 """A map task with no Python for each record: `amr.by` and built-in folds, fed from columns."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 from amr._base.errors import Halt, InputError, Place
@@ -10,10 +11,12 @@ from amr._fields.fields import By, Probe
 from amr._formats.records import Block, Chunk
 from amr._formats.registry import reader_for
 from amr._kernel import kernel
+from amr._operators.column_steps import ColumnSteps, fields_to_read
 from amr._operators.contenders import contenders
 from amr._operators.folding import accumulators_in
 from amr._operators.guard import Guard
 from amr._operators.records import Calls, log_of
+from amr._operators.steps import RowSteps
 from amr._operators.windowing import Windowing
 
 _FEW = 8  # with more unusual rows than one in so many, parsing them all at once is quicker
@@ -29,11 +32,14 @@ class ColumnMapper:
         windows: Windowing | None,
         guard: Guard,
         call: Callable[[Calls], None],
+        steps: RowSteps | None = None,
     ) -> None:
         step = guard.step
         assert isinstance(step.mapper, By) and step.fields is not None
         self._table, self._probe, self._guard, self._call = table, probe, guard, call
         self._reader, self._fields = reader_for(step.reading), step.fields
+        self._steps, self._read = steps, (fields_to_read(step) if steps else step.fields) or ()
+        self._column_steps = steps and ColumnSteps(guard, steps.probe, step.fields)
         self._by, self._windows = step.mapper, windows
         accumulators = accumulators_in(step.combiner)
         self._ranked = [it for it in accumulators if it.is_ranked]
@@ -45,9 +51,24 @@ class ColumnMapper:
         for block in blocks:
             if self._guard.gauge[STOP]:
                 raise Halt
-            found = None if isinstance(block, Chunk) else self._reader.columns(block, self._fields)
-            if found is None or not self._map(found, log_of(block)):
+            if problem := self._try(block):
+                tally = self._guard.tally
+                tally.off_columns, tally.why_off = tally.off_columns + len(block), problem
                 yield block
+
+    def _try(self, block: Chunk | Block) -> str | None:
+        """Map a block, or say why not."""
+        steps = self._column_steps
+        if steps and steps.declined:
+            return steps.declined
+        if isinstance(block, Chunk) or (read := self._reader.columns(block, self._read)) is None:
+            return "the source cannot give these fields as columns, as with a function in types="
+        if (found := steps.apply(read, self._read) if steps else read) is None:
+            return (steps and steps.declined) or "records lack a field"
+        if found.count and not self._map(found, log_of(block)):
+            return "too many rows need Python: odd cells, odd times, or contenders for a top place"
+        self._guard.tally.records += read.count - found.count
+        return None
 
     def _map(self, block: Columns, log: int | None) -> bool:
         """Or say that its rows are better mapped as records."""
@@ -89,7 +110,22 @@ class ColumnMapper:
         except InputError as error:
             self._guard.tolerate(error.with_traceback(None))
         else:
-            self._call(Calls([record], partial(_place, block, row), 1, log))
+            place = partial(_place, block, row)
+            if self._steps is None:
+                self._call(Calls([record], place, 1, log))
+                return
+            for kept in self._steps(_Row([record], at=place), self._guard.tolerate):
+                if kept:
+                    self._call(Calls(kept.records, place, 1, log))
+
+
+@dataclass(slots=True)
+class _Row(Chunk):
+    _: KW_ONLY
+    at: Callable[[int], Place]
+
+    def place(self, index: int) -> Place:
+        return self.at(index)
 
 
 def _place(block: Columns, row: int, index: int) -> Place:

@@ -9,6 +9,7 @@ from amr._base.gauge import Gauge
 from amr._formats.records import Block, Chunk
 from amr._formats.registry import reader_for
 from amr._kernel.codec import Codec
+from amr._operators.column_steps import fields_to_read
 from amr._operators.program import Step
 from amr._operators.task import MapChunks, MapFiles, MapResults, Task
 from amr._runs.merging import merge_of, take
@@ -34,7 +35,7 @@ class Results(Chunk):
 def read_chunks(task: Task, step: Step, codec: Codec, gauge: Gauge) -> Generator[Chunk | Block]:
     match task.action:
         case MapFiles(pieces):
-            fields = None if step.reading.steps else step.fields
+            fields = fields_to_read(step)
             for piece in pieces:
                 yield from reader_for(step.reading).read(piece, gauge, fields or ())
         case MapChunks(chunks):

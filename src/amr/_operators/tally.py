@@ -40,6 +40,8 @@ class Tally:
     counters: dict[str, float] = field(default_factory=dict)
     spent: dict[str, float] = field(default_factory=dict)  # counted by this run's attempts
     failures: Failures = field(default_factory=Failures)
+    off_columns: int = 0  # about how many records a task could not map as columns
+    why_off: str = ""
     fold_failed: bool = False  # in a map task; the key's error comes when it is reduced
     yielded: bool = False  # a reducer did, so its results are lists of yields
     reread: bool = False  # a reducer looped over spent values again and again

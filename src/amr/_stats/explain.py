@@ -30,6 +30,7 @@ def explain(totals: Totals, stages: list[tuple[Counts, History]]) -> str:
     began, ended = extent(histories)
     seconds = ended - began or sum(totals.seconds.values())
     rows = [*_phases(histories, seconds), *_partition(histories), *_mishaps(totals, histories)]
+    rows += _columns(stages)
     if advice := advise(stages, seconds):
         rows.append(("advice", advice))
     width = max((len(name) for name, _ in rows), default=0)
@@ -69,6 +70,17 @@ def _partition(histories: list[History]) -> Iterator[tuple[str, str]]:
         where = f" in stage {history.stage + 1}" if len(histories) > 1 else ""
         share = f"{largest / history.shuffled:.0%} of {size(history.shuffled)}"
         yield "largest", f"partition {number} of {history.partitions}{where}, with {share}"
+
+
+def _columns(stages: list[tuple[Counts, History]]) -> Iterator[tuple[str, str]]:
+    for counts, history in stages:
+        share = min(history.off_columns / (counts.records or 1), 1) or 1
+        if history.why_off and counts.records and share >= 0.01:
+            where = f" of stage {history.stage + 1}" * (len(stages) > 1)
+            yield (
+                "slow",
+                f"{share:.0%} of the records{where} left the column path: {history.why_off}",
+            )
 
 
 def _mishaps(totals: Totals, histories: list[History]) -> Iterator[tuple[str, str]]:

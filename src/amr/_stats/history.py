@@ -96,6 +96,8 @@ class History:
     combines: bool  # whether map tasks run a fold
     could_fold: bool  # whether a fold could stand in for its reducer
     could_use_by: bool  # whether `by` could keep its records out of Python
+    why_off: str = ""  # why records left the column path, if some did
+    off_columns: int = 0  # about how many; 0 if the plan kept all off it
     phases: list[Phase] = field(default_factory=list)
     bars: Intervals = field(default_factory=Intervals)
     marks: dict[str, int] = field(default_factory=dict)

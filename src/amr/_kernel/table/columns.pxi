@@ -175,6 +175,22 @@ cdef int pack(Column* out, list values, size_t start, size_t stop) except -1:
     return 0
 
 
+cdef inline object object_in(const Column* column, object given, size_t row, object codec):
+    cdef Span text
+    if column.kind == OBJECTS:
+        with cython.boundscheck(True):
+            return (<list>given)[row]
+    if is_none(column, row):
+        return None
+    if column.kind == ENCODINGS:
+        return decoded(encoding_at(column, row), column.size, codec)
+    if column.kind != TEXTS:
+        return boxed(kind_at(column, row), number_at(column, row))
+    if not find_text(column, row, column.size, &text):
+        damaged()
+    return utf8_text(text.at, text.end - text.at)
+
+
 @cython.final
 cdef class ColumnFeed:
     cdef Table table
@@ -433,17 +449,4 @@ cdef class ColumnFeed:
         return 0
 
     cdef inline object object_at(self, int i):
-        cdef Column* column = self.columns + i
-        cdef Span text
-        if column.kind == OBJECTS:
-            with cython.boundscheck(True):
-                return (<list>self.given[i])[self.at]
-        if is_none(column, self.at):
-            return None
-        if column.kind == ENCODINGS:
-            return decoded(encoding_at(column, self.at), column.size, self.intake.codec)
-        if column.kind != TEXTS:
-            return boxed(kind_at(column, self.at), number_at(column, self.at))
-        if not find_text(column, self.at, column.size, &text):
-            damaged()
-        return utf8_text(text.at, text.end - text.at)
+        return object_in(self.columns + i, self.given[i], self.at, self.intake.codec)

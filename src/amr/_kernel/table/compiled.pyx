@@ -47,6 +47,7 @@ import decimal
 import os
 import pickle
 from datetime import date, datetime, timedelta
+from enum import Enum
 from itertools import chain, compress
 from math import nan
 from types import GeneratorType, SimpleNamespace
@@ -55,10 +56,10 @@ from amr._kernel import messages
 from amr._kernel.keys import encode_key as encode_rare_key
 from amr._kernel.values import decode_decimal, encode_decimal, zone_name, zone_of
 from amr._fields import numbers
-from amr._fields.columns import Encoded, Numbers
+from amr._fields.columns import Encoded, Numbers, Text
 from amr._base.counters import add_counts
 from amr._base.errors import Halt
-from amr._fields.fields import look_up
+from amr._fields.fields import look_up, none_if_na
 from amr._kernel.accumulators import SKIP, Row, accumulators_of
 from amr._fields.instants import FORMS
 
@@ -83,6 +84,7 @@ include "table.pxi"
 include "columns.pxi"
 include "contenders.pxi"
 include "encodings.pxi"
+include "steps.pxi"
 include "instants.pxi"
 include "merge.pxi"
 include "combine.pxi"
