@@ -147,7 +147,7 @@ async def test_missing_arguments_are_as_in_sql():
     made = rows.derive(
         a=lambda a: a + 1,
         b=lambda a=7: a,
-        c=lambda *, x=amr.field("b c", default=0): x,
+        c=lambda *, x=amr.field("b c", default=0): x,  # noqa: B008
         d=amr.field("b c"),
         e=partial(lambda a, k: a * k, k=10),
     )
@@ -212,6 +212,8 @@ async def test_retries_and_timeout_hold(pool):
 async def test_slips_are_reported(source):
     with pytest.raises(amr.InputError, match=r"'staus' \(is it '[Ss]tatus'\?\)"):
         await amr.run(source.where(lambda staus: True), amr.by("n"), amr.Count())
+    with pytest.raises(amr.InputError, match=r"lambda price: price > 0"):
+        await amr.run(source.where(lambda sale: sale["n"]), amr.by("n"), amr.Count())
     assert await amr.run(source.where(lambda n: n < 0), amr.by("n"), amr.Count()) == {}
 
 

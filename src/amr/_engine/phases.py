@@ -129,7 +129,7 @@ def _check_fields(stage: Stage, scheduler: Scheduler) -> None:
     wanted = [it for at in (0, *after_transforms(steps)) for it in required_fields(steps[at:])]
     if tally.pairs or not steps:  # or else they may have dropped every record
         wanted += wanted_fields(stage.step.mapper, stage.step.reducer)
-    check_found(wanted, tally.fields_found, tally.fields_seen)
+    check_found(wanted, tally.fields_found, tally.fields_seen, partial(hint_for, steps=steps))
 
 
 async def _warn_of_missing_field(stage: Stage, scheduler: Scheduler) -> None:

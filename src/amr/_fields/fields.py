@@ -150,7 +150,12 @@ def _names(record: Any, depth: int) -> Iterator[Any]:
             yield from (f"{name}.{inner}" for inner in _names(_part(record, name), depth - 1))
 
 
-def check_found(wanted: Iterable[Field], found: set[Field], seen: set[str]) -> None:
+def check_found(
+    wanted: Iterable[Field],
+    found: set[Field],
+    seen: set[str],
+    fix: Callable[[Field], str] = lambda _: "",
+) -> None:
     """Refuse a field that no record had, given all the probes' findings. No records is no fault."""
     for field in wanted:
         if seen and field not in found:
@@ -162,6 +167,6 @@ def check_found(wanted: Iterable[Field], found: set[Field], seen: set[str]) -> N
             raise InputError(
                 f"no record has the field {field!r}"
                 + (f" (is it {by_lower[close[0]]}?)" if close else "")
-                + f"; the fields are: {', '.join(names[:_NAMES_LISTED])}"
+                + f"; {fix(field)}the fields are: {', '.join(names[:_NAMES_LISTED])}"
                 + (", ..." if names[_NAMES_LISTED:] else "")
             )

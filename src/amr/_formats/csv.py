@@ -33,6 +33,7 @@ from amr._kernel.pure.tokeniser import (
     SPANS_LINES,
     Dialect,
 )
+from amr._model.steps import hint_for
 from amr._rows.cells import Spelling
 from amr._rows.shape import Row
 from amr._rows.text import cell, simpler
@@ -159,7 +160,8 @@ class CsvReader(LineReader):
             folders = folder_columns(block.path, self.reading)
             for name in () if self.reading.ragged else self.reading.wanted:
                 if name not in names and name not in folders:
-                    raise no_column(name, [*names, *folders], _LACKING)
+                    fix = hint_for(name, self.reading.steps) + _LACKING
+                    raise no_column(name, [*names, *folders], fix)
         except Unreadable as error:
             raise error.at(block.path, None) from None
         return names

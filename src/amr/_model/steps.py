@@ -132,6 +132,16 @@ def called(function: Any, verb: str) -> tuple[Any, tuple[Argument, ...], tuple[s
     return function, tuple(arguments), tuple(keywords), batch
 
 
+def hint_for(name: Field, steps: Sequence[RowStep]) -> str:
+    """For the error that there is no such field, if it could be meant as the whole record."""
+    if not any(isinstance(it, Computed) and it.arguments == (Argument(name),) for it in steps):
+        return ""
+    return (
+        "a function's parameters name fields, not the record: write lambda price: price > 0, "
+        "and not lambda row: row['price'] > 0; "
+    )
+
+
 def is_derived(name: Field, steps: Iterable[RowStep]) -> bool:
     """Whether a step makes this field, or the one that it is a part of."""
     names = name, str(name).partition(".")[0]

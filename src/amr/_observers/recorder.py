@@ -100,8 +100,7 @@ def _history(stage: Stage, workers: int) -> History:
         workers=workers,
         cores=cores(),
         partitions=step.partitions,
-        shares_gil=shares_gil
-        and (step.fields is None or bool(obstacle(step))),  # columns need none
+        shares_gil=shares_gil and (step.fields is None or bool(obstacle(step))),
         concurrency=step.concurrency if isinstance(step.concurrency, int) else None,
         combines=step.combiner is not None,
         could_fold=plain_reducer
