@@ -24,7 +24,7 @@ from amr._engine.pipe import Pipe
 from amr._engine.scheduler import Accept, Scheduler, Tasks, task_over
 from amr._fields.fields import check_found
 from amr._model.sources import FileSource, ItemSource, TableSource
-from amr._model.steps import after_transforms, required_fields
+from amr._model.steps import after_transforms, hint_for, required_fields
 from amr._operators.folding import wanted_fields
 from amr._operators.joining import columns_of
 from amr._operators.task import (
