@@ -15,6 +15,7 @@ from benchmarks import data
 from benchmarks.measure import Stopwatch, digest, in_turn, warm
 
 WORKLOAD = Path(__file__).parent.parent.parent / "shared/workloads/reports.py"
+WRITTEN = "wide.out.parquet"  # as in the workload's query
 
 
 async def money(amr):
@@ -48,12 +49,33 @@ async def q1(amr):
     ]
 
 
+async def wide(amr):
+    fold = amr.Agg(v=amr.Sum("v"), n=amr.Count())
+    await amr.write(amr.csv("wide.csv"), amr.by(*"abcd"), fold, to=WRITTEN)
+
+
+def answer(rows):
+    """A report that is written is read back after the clock. DuckDB rounds at each addition."""
+    if not os.path.exists(WRITTEN):
+        return digest(rows)
+    import pyarrow.parquet as pq
+
+    a, b, c, d, v, n = pq.read_table(WRITTEN).to_pydict().values()
+    os.remove(WRITTEN)
+    return digest(zip(a, b, c, d, (round(total, 4) for total in v), n, strict=True))
+
+
 # Under its name in the workload: the rows that DuckDB's query gives, and the files that it reads.
-REPORTS = {"money": (money, "lineitem.parquet"), "q1": (q1, "lineitem.parquet")}
+REPORTS = {
+    "money": (money, "lineitem.parquet"),
+    "q1": (q1, "lineitem.parquet"),
+    "wide": (wide, "wide.csv"),
+}
 
 
 def enter(folder, name):
     os.chdir(folder)
+    Path(WRITTEN).unlink(missing_ok=True)
     for path in Path().glob(REPORTS[name][1]):
         warm(path)
 
@@ -64,7 +86,7 @@ async def by_amr(folder, name):
     enter(folder, name)
     with Stopwatch() as watch:
         rows = await REPORTS[name][0](amr)
-    return {"seconds": watch.seconds, "digest": digest(rows)}
+    return {"seconds": watch.seconds, "digest": answer(rows)}
 
 
 def by_duckdb(folder, name, query):
@@ -74,7 +96,7 @@ def by_duckdb(folder, name, query):
     config = {"autoinstall_known_extensions": False}
     with duckdb.connect(config=config) as connection, Stopwatch() as watch:
         rows = connection.execute(query).fetchall()
-    return {"seconds": watch.seconds, "digest": digest(rows)}
+    return {"seconds": watch.seconds, "digest": answer(rows)}
 
 
 def frame_of(count):
