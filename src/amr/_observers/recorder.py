@@ -2,7 +2,7 @@
 
 import time
 
-from amr._base.functions import is_async, name_of
+from amr._base.functions import is_async
 from amr._base.machine import cores
 from amr._base.waits import has_gil
 from amr._fields.fields import By
@@ -87,7 +87,7 @@ class Recorder(Observer):
 
 def _history(stage: Stage, workers: int) -> History:
     step, shares_gil = stage.step, stage.settings.place == "threads" and has_gil()
-    names = [name_of(each) for each in (step.mapper, step.reducer) if each is not None]
+    names = step.names.values()
     plain_mapper = step.mapper is not None and not is_async(step.mapper)
     plain_reducer = step.reducer is not None and not is_async(step.reducer)
     has_fields = "types" in options_of(step.reading.format) and not step.reading.located
