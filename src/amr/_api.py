@@ -24,7 +24,7 @@ from amr._model.sources import Source
 from amr._model.target import SqlTable, Target
 from amr._outputs.live import Live
 from amr._outputs.stream import Stream
-from amr._plan import Wanted, compile_plan
+from amr._plan import Wanted, compile_plan, may_not_end, origin_of
 from amr._rows.shape import Shape
 from amr._stats.stats import Stats
 
@@ -181,11 +181,15 @@ async def sync(
             f"`async def delete(keys)`, not a {type(to).__name__}"
         )
     job, shape, result = _rows_of(source, mapper, reducer, key_columns, options)
-    names = (key,) if isinstance(key, str) else shape.key_names if key is None else tuple(key)
+    if key is None:
+        rows = job.source.shape if isinstance(job.source, JobSource) else None
+        key = (rows if rows and isinstance(source, Source) and mapper is None else shape).key_names
+    names = (key,) if isinstance(key, str) else tuple(key)
     if not names or not all(isinstance(it, str) for it in names) or len({*names}) < len(names):
         raise ValueError('key= must name the columns that tell rows apart, as in key=["id"]')
+    is_followed = origin_of(job.source).reading.follow and may_not_end(job.source)
     endless = Wanted.STATES if isinstance(job.reducer, Fold) else Wanted.AS_READY
-    plan = compile_plan(job, endless if _origin(job).reading.follow else Wanted.AT_THE_END)
+    plan = compile_plan(job, endless if is_followed else Wanted.AT_THE_END)
     await load("amr._outputs.sync.outputs")
     from amr._outputs.sync.outputs import sync_to
 

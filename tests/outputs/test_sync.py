@@ -15,7 +15,7 @@ from hashlib import blake2b
 import pytest
 
 import amr
-from tests.support import script, until, wait_until, words
+from tests.support import itself, script, until, wait_until, words
 
 
 class Store:
@@ -70,6 +70,7 @@ def test_its_rows_are_those_of_write(tmp_path, file, executor):
     jobs = [
         (source, "x"),
         (report, None),
+        (report.rows().where(lambda n: n > 3), None),
         (asyncio.run(amr.run(report)), None),
         (amr.Job(source, amr.by("a"), amr.Last()), None),
         (amr.Job(source, amr.by("a"), each_twice), ["a", "n"]),
@@ -196,6 +197,16 @@ async def test_followed_rows_go_on_from_their_offset_through_a_rotation(sync, sa
     await asyncio.to_thread(append, log, {"id": 3})
     async with running(sync(amr.jsonl(log, follow=True), store)):
         await until(lambda: sorted(store.rows) == [1, 2, 3])
+
+
+async def test_a_followed_log_may_be_piped_in_or_cut_short(sync, file):
+    source, store = amr.lines(file("a b\na\n"), follow=True), Store("a", "key")
+    async with running(sync(amr.Job(amr.Job(source, words), itself, amr.Sum()), store, key=None)):
+        await until(lambda: store.rows.get("a") == {"key": "a", "value": 2})
+    assert await sync(amr.Job(source.head(1), words, amr.Sum()), Store("b", "key"), key=None) == (
+        2,
+        0,
+    )
 
 
 def timed(log, follow=True):
