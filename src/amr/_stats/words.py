@@ -23,9 +23,12 @@ def counted(number: int, noun: str) -> str:
 
 
 def size(count: float) -> str:
-    from rich.filesize import decimal  # on demand, since most jobs show no size
-
-    return decimal(int(count))
+    if count < 1000:
+        return counted(int(count), "byte")
+    for unit in "kB", "MB", "GB", "TB":  # noqa: B007
+        if (count := count / 1000) < 999.95:
+            break
+    return f"{count:,.1f} {unit}"
 
 
 def duration(seconds: float) -> str:
