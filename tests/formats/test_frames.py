@@ -151,7 +151,9 @@ async def test_a_result_is_a_stream():
 @pytest.mark.parametrize("function", [doubled, by_polars, by_pandas])
 async def test_parquet_goes_through_a_transform_with_no_dict(function, tmp_path, no_dicts):
     pq.write_table(TABLE, path := tmp_path / "a.parquet", row_group_size=30_000)
-    source = amr.parquet(path).transform(function, ["shop", "cents"])
+    source = (
+        amr.parquet(path).transform(function, ["shop", "cents"]).where(lambda cents: cents < 100)
+    )
     result = await amr.run(source, amr.by("shop"), amr.Sum("twice"))
     assert result == {shop: 2 * cents for shop, cents in TOTALS.items()}
     assert result.stats.records == len(ROWS)
@@ -159,9 +161,12 @@ async def test_parquet_goes_through_a_transform_with_no_dict(function, tmp_path,
 
 async def test_a_transform_gets_the_types_of_the_file(tmp_path):
     table = pa.table({"s": ["a"] * 999, "d": pa.array([Decimal(1)] * 999, pa.decimal128(9, 2))})
-    pq.write_table(table, path := tmp_path / "a.parquet")
-    source = amr.parquet(path).transform(lambda it: pa.table({"same": [it.schema == table.schema]}))
-    assert list(await amr.run(source, amr.by("same"), amr.Count())) == [True]
+    views = table.set_column(0, "s", table["s"].cast("string_view"))
+    pq.write_table(table, (path := tmp_path) / "a.parquet")
+    pq.write_table(views, path / "b.parquet")
+    source = amr.parquet(path).transform(lambda it: pa.table({"t": [*map(str, it.schema.types)]}))
+    found = await amr.run(source, amr.by("t"), amr.Count())
+    assert list(found) == ["decimal128(9, 2)", "large_string", "string"]
 
 
 async def test_steps_go_in_any_order(executor, file):

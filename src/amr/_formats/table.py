@@ -35,11 +35,7 @@ def table_blocks(frame: Any, reading: Reading, fields: Sequence[Field]) -> Gener
 
 
 def batches_of(frame: Any, rows: int, select: Select = list) -> Iterator[Any]:
-    """Slices of up to `rows`, with the columns that `select` picks from their names.
-
-    Views, as Polars has for text, become plain text: a slice of them holds on to all the column's
-    bytes, and few of pyarrow's functions take them.
-    """
+    """Slices of up to `rows`, with the columns that `select` picks from their names."""
     import pyarrow
 
     if is_a(frame, "pandas", "DataFrame"):
@@ -49,32 +45,33 @@ def batches_of(frame: Any, rows: int, select: Select = list) -> Iterator[Any]:
         for batch in stream:
             # A dictionary is shared by the slices, so it is converted just once.
             arrays = [batch.column(name) for name in names]
-            arrays = [_plain(it) if "dictionary" in str(it.type) else it for it in arrays]
+            arrays = [without_views(it) if "dictionary" in str(it.type) else it for it in arrays]
             for start in range(0, len(batch), rows):
-                slices = [_plain(array[start : start + rows]) for array in arrays]
+                slices = [without_views(array[start : start + rows]) for array in arrays]
                 yield pyarrow.RecordBatch.from_arrays(slices, names)
 
 
-def _plain(array: Any) -> Any:
+def without_views(array: Any) -> Any:
+    """A slice of views holds on to a whole column, and few of pyarrow's functions take one."""
     import pyarrow
 
-    kind = _without_views(array.type)
+    kind = _plain_type(array.type)
     return array if kind == array.type else pyarrow.concat_arrays([array]).cast(kind)
 
 
-def _without_views(kind: Any) -> Any:
+def _plain_type(kind: Any) -> Any:
     import pyarrow as pa
 
     if "_view" not in str(kind):
         return kind
     if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+        return pa.dictionary(kind.index_type, _plain_type(kind.value_type), kind.ordered)
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+        return pa.struct([field.with_type(_plain_type(field.type)) for field in kind])
     if pa.types.is_map(kind):
-        return pa.map_(_without_views(kind.key_type), _without_views(kind.item_type))
+        return pa.map_(_plain_type(kind.key_type), _plain_type(kind.item_type))
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        return pa.large_list(_without_views(kind.value_type))
+        return pa.large_list(_plain_type(kind.value_type))
     return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
 
 

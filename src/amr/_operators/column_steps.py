@@ -10,8 +10,17 @@ from amr._fields.columns import Column, Columns, Encoded, Numbers, Text
 from amr._fields.fields import Field, Probe
 from amr._kernel import kernel
 from amr._kernel.pure.steps import DROPPED, UNUSUAL
-from amr._model.steps import Computed, Derive, arguments_read, is_derived, leading_count
-from amr._operators.folding import accumulators_in, wanted_fields
+from amr._model.sources import Reading
+from amr._model.steps import (
+    Computed,
+    Derive,
+    Transform,
+    after_transforms,
+    arguments_read,
+    is_derived,
+    leading_count,
+)
+from amr._operators.folding import EVERY_FIELD, accumulators_in, wanted_fields
 from amr._operators.guard import Guard
 from amr._operators.program import Step
 
@@ -21,7 +30,9 @@ class ColumnSteps:
 
     def __init__(self, guard: Guard, probe: Probe, wanted: Sequence[Field]) -> None:
         self._guard, self._probe, self._wanted = guard, probe, wanted
-        self._steps = [it for it in guard.step.reading.steps if isinstance(it, Computed)]
+        self._steps = [
+            it for it in past_transforms(guard.step).reading.steps if isinstance(it, Computed)
+        ]
         self._evaluators = list(map(self._evaluator, self._steps))
         self.declined = ""  # why, once it has
 
@@ -89,9 +100,16 @@ def _only(column: Column, rows: memoryview) -> Column:
     return Text(column.data, items(column.starts), items(column.ends), valid)
 
 
+def past_transforms(step: Step) -> Step:
+    """The stage as if its source were the table that the last `transform` makes."""
+    if not (starts := after_transforms(steps := step.reading.steps)):
+        return step
+    return step._replace(reading=Reading("table", steps=steps[starts[-1] :]))
+
+
 def obstacle(step: Step) -> str | None:
     """What keeps a stage whose mapper is `amr.by` off the column path, as far as its plan shows."""
-    steps = step.reading.steps
+    steps = past_transforms(step).reading.steps
     if step.fields is None:
         if step.batch or step.sort_key:
             return f"{'batched()' if step.batch else 'sort_values='} needs whole records"
@@ -113,7 +131,9 @@ def obstacle(step: Step) -> str | None:
 
 def fields_to_read(step: Step) -> tuple[Field, ...] | None:
     """Those that can stand for a record of the source, if there are any."""
-    if step.fields is None or not (steps := step.reading.steps):
+    if (steps := step.reading.steps) and isinstance(steps[0], Transform):
+        return tuple(steps[0].columns) or (EVERY_FIELD,)
+    if step.fields is None or not steps:
         return step.fields
     if obstacle(step) or not all(isinstance(it, Computed) for it in steps):
         return None

@@ -11,7 +11,7 @@ from amr._fields.fields import By, Probe
 from amr._formats.records import Block, Chunk
 from amr._formats.registry import reader_for
 from amr._kernel import kernel
-from amr._operators.column_steps import ColumnSteps, fields_to_read
+from amr._operators.column_steps import ColumnSteps, fields_to_read, past_transforms
 from amr._operators.contenders import contenders
 from amr._operators.folding import accumulators_in
 from amr._operators.guard import Guard
@@ -34,7 +34,7 @@ class ColumnMapper:
         call: Callable[[Calls], None],
         steps: RowSteps | None = None,
     ) -> None:
-        step = guard.step
+        step, steps = past_transforms(guard.step), steps if steps and steps.rest else None
         assert isinstance(step.mapper, By) and step.fields is not None
         self._table, self._probe, self._guard, self._call = table, probe, guard, call
         self._reader, self._fields = reader_for(step.reading), step.fields

@@ -13,7 +13,7 @@ from amr._formats.names import is_alike
 from amr._formats.records import Block, Chunk
 from amr._kernel import kernel
 from amr._kernel.accumulators import Accumulator
-from amr._operators.column_steps import fields_to_read
+from amr._operators.column_steps import fields_to_read, past_transforms
 from amr._operators.columns import ColumnMapper
 from amr._operators.errors import portable, task_error
 from amr._operators.folding import FailedState, accumulators_in, combiner_for, wanted_fields
@@ -37,12 +37,16 @@ def run_map(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
 
     steps = steps_in_task(guard)
     with closing(read_chunks(task, step, runtime.codec, gauge)) as chunks:
-        rest: Iterable[Chunk | Block] = chunks
-        if fields_to_read(step) is not None and isinstance(pairs.sink, kernel.Table):
+        rest: Iterable[Chunk | Block] = (
+            steps.transformed(chunks, guard.tolerate) if steps else chunks
+        )
+        if fields_to_read(past_transforms(step)) is not None and isinstance(
+            pairs.sink, kernel.Table
+        ):
             columns = ColumnMapper(pairs.sink, pairs.probe, pairs.windows, guard, call, steps)
-            rest = columns.leftovers(chunks)
+            rest = columns.leftovers(rest)
         if steps:
-            rest = steps.over(rest, guard.tolerate)
+            rest = steps.by_record(rest, guard.tolerate)
         for calls in as_calls(rest, step, guard.tolerate):
             call(calls)
     pairs.flush()

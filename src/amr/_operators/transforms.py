@@ -15,7 +15,7 @@ from amr._fields.fields import Probe
 from amr._formats.arrow import ROWS, ROWS_OF_COLUMNS, ArrowBlock, Transformed
 from amr._formats.names import no_column
 from amr._formats.records import Block, Chunk, Failed
-from amr._formats.table import batches_of
+from amr._formats.table import batches_of, without_views
 from amr._model.steps import Transform
 from amr._operators.errors import task_error
 from amr._operators.guard import Guard
@@ -97,7 +97,8 @@ class Transformer:
 
     def _batch_of(self, part: Chunk | ArrowBlock) -> Any:
         if isinstance(part, ArrowBlock):
-            return part.batch
+            arrays = list(map(without_views, part.batch.columns))
+            return part.batch.from_arrays(arrays, part.batch.schema.names)
         rows, names = part.records, self._step.columns
         if names:
             any(map(self.probe, rows))
