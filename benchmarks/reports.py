@@ -4,6 +4,7 @@ The inputs and DuckDB's queries are in ../shared/workloads/reports.py. Without t
 mappers are timed. amr's times include the first import of pyarrow.
 """
 
+import csv
 import os
 import runpy
 from datetime import date, timedelta
@@ -22,6 +23,43 @@ async def money(amr):
     fold = amr.Agg(price=amr.Sum("l_extendedprice"), last=amr.Max("l_shipdate"))
     result = await amr.run(amr.parquet("lineitem.parquet"), amr.by("l_shipmode"), fold)
     return [(mode, *row.values()) for mode, row in result.items()]
+
+
+async def sales(amr):
+    with open("customers.csv", newline="") as file:
+        regions = {row["customer"]: row["region"] for row in csv.DictReader(file)}
+    paid = (
+        amr.csv("sales/*.csv", types={"price": Decimal, "quantity": int})
+        .where(lambda status: status == "paid")
+        .derive(
+            month=lambda day: day[:7],
+            region=lambda customer: regions[customer],
+            amount=lambda price, quantity: price * quantity,
+        )
+    )
+    fold = amr.Agg(n=amr.Count(), revenue=amr.Sum("amount"), buyers=amr.CountDistinct("customer"))
+    result = await amr.run(paid, amr.by("month", "region"), fold)
+    return [(*key, *row.values()) for key, row in result.items()]
+
+
+# Over fields with few values. Each gives the plain job's answer, so only the step differs.
+STEPS = {
+    "plain": lambda source: source,
+    "where": lambda source: source.where(lambda status: status != "void"),
+    "derive": lambda source: source.derive(status=lambda status: status.lower()),
+}
+
+
+async def with_step(folder, name):
+    import amr
+
+    enter(folder, "sales")
+    await amr.run(amr.csv("customers.csv"), amr.by("region"), amr.Count())  # for the imports
+    with Stopwatch() as watch:
+        result = await amr.run(
+            STEPS[name](amr.csv("sales/*.csv")), amr.by("status"), amr.Sum("price")
+        )
+    return {"seconds": watch.seconds, "digest": digest(result.items())}
 
 
 def discounted(batch):
@@ -68,6 +106,7 @@ def answer(rows):
 # Under its name in the workload: the rows that DuckDB's query gives, and the files that it reads.
 REPORTS = {
     "money": (money, "lineitem.parquet"),
+    "sales": (sales, "sales/*.csv"),
     "q1": (q1, "lineitem.parquet"),
     "wide": (wide, "wide.csv"),
 }
@@ -177,6 +216,9 @@ def suite(run):
             peer = by_duckdb, folder, name, workload["SQL"][name]
             row = in_turn({"amr": (by_amr, folder, name), "DuckDB": peer}, run.repeats)
             reports[name] = row | {"amr / DuckDB": row["amr"] / row["DuckDB"]}
+        row = in_turn({name: (with_step, folder, name) for name in STEPS}, run.repeats)
+        ratios = {f"{name} / plain": row[name] / row["plain"] for name in ("where", "derive")}
+        reports["a cheap step"] = row | ratios
     if find_spec("polars") and find_spec("pyarrow"):
         reports["frame"] = frames(run)
     for role in ROLES:

@@ -68,13 +68,12 @@ def _job_name(stages: Sequence[Stage]) -> str:
         module = namespace_of(sys.modules.get(getattr(function, "__module__", None) or ""))
         return os.path.basename(str(module.get("__file__"))), name_of(function)
 
-    return entry_name(
-        *(
-            told([getattr(stage.job.source, "inputs", ()), stage.step.mapper, stage.step.reducer])
-            + [*map(str, stage.step.reading.steps), *stage.step.reading.parameters]
-            for stage in stages
-        )
-    )
+    def parts(stage: Stage) -> list[Any]:
+        step, inputs = stage.step, getattr(stage.job.source, "inputs", ())
+        steps = *map(str, step.reading.steps), *step.reading.parameters
+        return [inputs, step.mapper, step.reducer, *steps]
+
+    return entry_name(*(told(parts(stage)) for stage in stages))
 
 
 class Checkpoints:

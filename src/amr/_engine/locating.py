@@ -45,7 +45,7 @@ def _find(
     source: FileSource, step: Step, key: Any, cause: Incomparable, gauge: Gauge
 ) -> tuple[Place, Any] | None:
     (_, field, value), mapper = cause.args, step.mapper
-    if field is None or not isinstance(mapper, By) or step.reading.follow:
+    if field is None or not isinstance(mapper, By) or step.reading.follow or step.reading.steps:
         return None
     if not all(isinstance(given, str) for given in source.inputs):
         return None
