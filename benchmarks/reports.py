@@ -6,6 +6,7 @@ mappers are timed. amr's times include the first import of pyarrow.
 
 import csv
 import os
+import re
 import runpy
 from datetime import date, timedelta
 from decimal import Decimal
@@ -17,6 +18,20 @@ from benchmarks.measure import Stopwatch, digest, in_turn, warm
 
 WORKLOAD = Path(__file__).parent.parent.parent / "shared/workloads/reports.py"
 WRITTEN = "wide.out.parquet"  # as in the workload's query
+
+
+async def access(amr):
+    number = re.compile(r"/\d+")
+    hits = (
+        amr.log("logs/access.log*")
+        .where(lambda path: path != "")
+        .derive(route=lambda path: number.sub("/:id", path), failed=lambda status: status >= 500)
+    )
+    fold = amr.Agg(n=amr.Count(), failed=amr.Mean("failed"), p95=amr.Quantile(0.95, "size"))
+    result = await amr.run(hits, amr.by("time", "route"), fold, window=amr.Window(3600))
+    return [
+        (hour.replace(tzinfo=None), route, *row.values()) for (hour, route), row in result.items()
+    ]
 
 
 async def money(amr):
@@ -95,7 +110,7 @@ async def wide(amr):
 def answer(rows):
     """A report that is written is read back after the clock. DuckDB rounds at each addition."""
     if not os.path.exists(WRITTEN):
-        return digest(rows)
+        return digest([round(it, 9) if type(it) is float else it for it in row] for row in rows)
     import pyarrow.parquet as pq
 
     a, b, c, d, v, n = pq.read_table(WRITTEN).to_pydict().values()
@@ -105,6 +120,7 @@ def answer(rows):
 
 # Under its name in the workload: the rows that DuckDB's query gives, and the files that it reads.
 REPORTS = {
+    "access": (access, "logs/*"),
     "money": (money, "lineitem.parquet"),
     "sales": (sales, "sales/*.csv"),
     "q1": (q1, "lineitem.parquet"),
