@@ -21,7 +21,7 @@ from amr._formats.names import as_named, no_column
 from amr._formats.records import Chunk, Failed, Origin, bad_record, fail, number_of
 from amr._formats.splits import Piece
 from amr._formats.text import tokeniser
-from amr._formats.writing import RowWriter
+from amr._formats.writing import RowWriter, Spelling
 from amr._kernel.pure import tokeniser as twin
 from amr._kernel.pure.tokeniser import (
     AFTER_ESCAPE,
@@ -34,7 +34,6 @@ from amr._kernel.pure.tokeniser import (
     Dialect,
 )
 from amr._model.steps import hint_for
-from amr._rows.cells import Spelling
 from amr._rows.shape import Row
 from amr._rows.text import cell, simpler
 from amr._storage.opening import InputFile

@@ -15,8 +15,7 @@ from amr._formats.blocks import TextBlock
 from amr._formats.lines import LineReader
 from amr._formats.records import Chunk, Failed, bad_record, fail
 from amr._formats.text import tokeniser
-from amr._formats.writing import RowWriter, encoded
-from amr._rows.cells import Spelling
+from amr._formats.writing import RowWriter, Spelling, encoded
 from amr._rows.shape import Row
 from amr._rows.text import for_json
 

@@ -2,14 +2,24 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, NamedTuple
 
-from amr._rows.cells import Spelling
 from amr._rows.shape import Row
 from amr._rows.survey import Survey
 
 Line = Callable[[Any, Any], str]
 Rows = tuple[Sequence[Any], list[Row]]  # each with its key, for messages
+
+
+class Spelling(NamedTuple):
+    """How the kernel is to make a line of plain cells."""
+
+    before: tuple[bytes, ...]  # each cell
+    escapes: dict[int, bytes]  # for bytes of text
+    quoted: bytes | None  # text that has any of these is in quotes; with None, all text
+    no_start: bytes = b""  # text that starts with one of these is declined
+    null: bytes = b""
+    end: bytes = b"\n"
 
 
 @dataclass(frozen=True)
