@@ -68,7 +68,7 @@ class Watched(Output):
         source = self.stage.job.source
         if isinstance(source, FileSource):
             return all(isinstance(given, str) for given in source.inputs)
-        return bool(self.stage.parents) and not may_not_end(source) and not may_not_end(source)
+        return bool(self.stage.parents) and not may_not_end(source)
 
     async def take(self, number: int, runs: list[Run]) -> None:
         """It never waits, so a look finds each window either open or closed."""
