@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -263,6 +264,30 @@ async def test_a_checkpoint_sees_the_steps(table, tmp_path):
     assert await count(table.where(lambda n, most=40: n < most)) == (40, False)
     assert await count(table.head(5)) == (5, False)
     assert await count(table) == (3000, True)
+
+
+class Listed:
+    def __init__(self, path):
+        self.path = path
+
+    def __enter__(self):
+        self.statuses = Path(self.path).read_text().split()
+
+    def __exit__(self, *_):
+        del self.statuses
+
+    def __call__(self, status):
+        return status in self.statuses
+
+
+async def test_a_function_is_entered_and_what_it_reads_counts(
+    table, local_executor, file, tmp_path
+):
+    options = {"executor": local_executor, "checkpoint": amr.Checkpoint(tmp_path / "saved")}
+    for status in "open", "gone":
+        listed = table.where(Listed(file(status)))
+        for source in listed, listed.head(750):
+            assert await amr.run(source, amr.by("status"), amr.Count(), **options) == {status: 750}
 
 
 async def test_a_window_takes_a_derived_time(table):

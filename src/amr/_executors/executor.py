@@ -99,11 +99,12 @@ def ship(program: Program, codec: Codec) -> bytes:
     except Exception as error:
         cause, culprit = error, "a source's or output's option"
     for step in program.steps.values():
-        for role in ("mapper", "reducer", "partitioner", "sort_key"):
+        roles = [(it, getattr(step, it)) for it in ("mapper", "reducer", "partitioner", "sort_key")]
+        for role, function in *roles, *(("step", it) for it in step.step_functions()):
             try:
-                codec.ship(getattr(step, role))
+                codec.ship(function)
             except Exception as error:
-                cause, culprit = error, f"the {role} {name_of(getattr(step, role))}"
+                cause, culprit = error, f"the {role} {name_of(function)}"
     raise TypeError(
         f"{culprit} cannot be sent to another process ({cause}). Create that object in the "
         '__enter__ of a class with __call__, use an `async def` function, or executor="threads"'

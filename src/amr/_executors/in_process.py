@@ -8,7 +8,6 @@ from amr._base.errors import Place
 from amr._base.functions import is_async, is_manager, unwrap
 from amr._base.waits import in_thread
 from amr._executors.executor import Executor
-from amr._model.steps import async_steps
 from amr._operators.errors import task_error
 from amr._operators.program import Program, Runtime
 from amr._operators.reads import Reads
@@ -30,9 +29,10 @@ class InProcess(Executor):
         await self.open(program)
         managers: dict[int, tuple[str, Any]] = {}
         for step in program.steps.values():
-            steps = [("step", it.function) for it in async_steps(step.reading.steps).values()]
+            steps = [("step", it) for it in step.step_functions(in_caller=self.calls_async)]
             for role, function in *steps, ("mapper", step.mapper), ("reducer", step.reducer):
-                if is_manager(function) and is_async(function) == self.calls_async:
+                is_ours = role == "step" or is_async(function) == self.calls_async
+                if is_manager(function) and is_ours:
                     managers.setdefault(id(unwrap(function)), (role, unwrap(function)))
         async with AsyncExitStack() as stack:
             for role, manager in managers.values():

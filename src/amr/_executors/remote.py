@@ -52,6 +52,8 @@ class RemoteJob:
         step = program.steps[task.step]
         try:
             if isinstance(task.action, MapFiles | MapChunks | MapResults):
+                for function in step.step_functions():
+                    self._enter("step", function, program.notes_reads)
                 self._enter("mapper", step.mapper, program.notes_reads)
             elif isinstance(task.action, Reduce | Combine):
                 self._enter("reducer", step.reducer, program.notes_reads)

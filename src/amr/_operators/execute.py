@@ -56,7 +56,9 @@ def _reads(task: Task, program: Program) -> AbstractContextManager[Reads | None]
     if not (program.notes_reads and isinstance(task.action, MapFiles | Combine)):
         return nullcontext()
     step = program.steps[task.step]
-    return Reads(step.reducer if isinstance(task.action, Combine) else step.mapper)
+    if isinstance(task.action, Combine):
+        return Reads(step.reducer)
+    return Reads(step.mapper, *step.step_functions())
 
 
 def _run(task: Task, runtime: Runtime, guard: Guard) -> Outcome:

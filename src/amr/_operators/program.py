@@ -10,7 +10,7 @@ from amr._formats.writing import RowWriter
 from amr._kernel.codec import Codec
 from amr._model.retry import Retry
 from amr._model.sources import Reading
-from amr._model.steps import async_steps, for_workers
+from amr._model.steps import Head, async_steps, for_workers, leading_count
 from amr._model.tree import Tree
 from amr._model.window import Window
 from amr._operators.folding import sufficient_fields
@@ -44,6 +44,13 @@ class Step(NamedTuple):
         roles = [role for role in ("mapper", "reducer") if is_async(getattr(self, role))]
         reading = self.reading._replace(steps=for_workers(self.reading.steps))
         return self._replace(tree=None, reading=reading, **dict.fromkeys(roles, None))  # type: ignore[arg-type]
+
+    def step_functions(self, in_caller: bool = False) -> list[Callable[..., Any]]:
+        """Those of the source's steps that map tasks call, or else those that the caller does."""
+        steps, has_tasks = self.reading.steps, self.mapper and not is_async(self.mapper)
+        cut = leading_count(steps) if has_tasks else len(steps)
+        some = steps[:cut] if in_caller else steps[cut:]
+        return [step.function for step in some if not isinstance(step, Head)]
 
     @property
     def names(self) -> dict[str, str]:

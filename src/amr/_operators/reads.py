@@ -43,16 +43,16 @@ _shared: dict[int, tuple[object, dict[Read, Any]]] = {}  # by the id of the func
 
 
 class Reads:
-    """Notes what is read and written inside `with`, on behalf of a function.
+    """Notes what is read and written inside `with`, on behalf of some functions.
 
     `found` has a variable's value, or a path's `stamp_of`, as it was first seen. In `written`,
     a folder that was made ends with a slash.
     """
 
-    __slots__ = "_function", "_is_shared", "_token", "found", "written"
+    __slots__ = "_functions", "_is_shared", "_token", "found", "written"
 
-    def __init__(self, function: object = None, shared: bool = False) -> None:
-        self._function, self._is_shared = unwrap(function), shared
+    def __init__(self, *functions: object, shared: bool = False) -> None:
+        self._functions, self._is_shared = [*map(unwrap, functions)] or [None], shared
         self.found: dict[Read, Any] = {}
         self.written: set[str] = set()
 
@@ -63,15 +63,16 @@ class Reads:
 
     def __exit__(self, *exception: object) -> None:
         _current.reset(self._token)
-        if _shared and id(self._function) in _shared:
-            self.found = _shared[id(self._function)][1] | self.found
+        for function in self._functions:
+            if id(function) in _shared:
+                self.found = _shared[id(function)][1] | self.found
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reads, (), (None, {"found": self.found, "written": self.written})
 
     def note(self, read: Read, look: Callable[[], Any], frame: FrameType | None) -> None:
         """Unless it is the engine, an import or the standard library that reads for itself."""
-        home = _package(getattr(self._function, "__module__", None))
+        homes = [_package(getattr(it, "__module__", None)) for it in self._functions]
         by_user, always = False, self._is_shared or read[0] in ("variable", "variables")
         shared = always
         while frame is not None:
@@ -82,12 +83,11 @@ class Reads:
                 if not by_user:
                     return
                 break
-            by_user = by_user or _package(module) == home or not _is_library(code.co_filename)
+            by_user = by_user or _package(module) in homes or not _is_library(code.co_filename)
             shared = shared or (not _is_standard(code.co_filename) and _remembers(frame))
             frame = frame.f_back
         value = self.found[read] = self.found[read] if read in self.found else look()
-        if shared:
-            known = _shared_by(self._function)
+        for known in map(_shared_by, self._functions) if shared else ():
             if always or read in known or len(known) < _MOST_SHARED:
                 known[read] = value
 

@@ -43,7 +43,9 @@ class ProcessExecutor(Executor):
         self._timeouts = {number: step.timeout for number, step in program.steps.items()}
         self._setup = await in_thread(setup)
         self._has_managers = any(
-            is_manager(step.mapper) or is_manager(step.reducer) for step in program.steps.values()
+            is_manager(function)
+            for step in program.steps.values()
+            for function in (step.mapper, step.reducer, *step.step_functions())
         )
 
     async def run(self, task: Task, report: Report) -> Outcome | Error:
