@@ -1,6 +1,6 @@
 """A job's code and limits, as workers get them: once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from amr._base.functions import is_async, name_of
@@ -56,8 +56,8 @@ class Step(NamedTuple):
     def names(self) -> dict[str, str]:
         """What each phase is shown as. A map phase goes by its async steps, if it has any."""
         awaited = async_steps(self.reading.steps).values()
-        mapping = [step.function for step in awaited] or [self.mapper]
-        phases: dict[str, Sequence[object]] = {"map": mapping, "reduce": [self.reducer]}
+        mapping: list[object] = [step.function for step in awaited] or [self.mapper]
+        phases: dict[str, list[object]] = {"map": mapping, "reduce": [self.reducer]}
         return {
             phase: ", ".join(map(name_of, its)) for phase, its in phases.items() if its != [None]
         }
