@@ -125,6 +125,8 @@ async def test_pandas_index_and_missing_values():
 async def test_slips_are_named():
     with pytest.raises(TypeError, match=r"amr\.table\("):
         amr.items(pd.DataFrame())
+    with pytest.raises(TypeError, match=r"amr\.table\("):
+        await amr.run(pd.DataFrame({"a": [1]}), amr.by("a"), amr.Count())
     with pytest.raises(TypeError, match="collect"):
         amr.table(pl.LazyFrame())
     with pytest.raises(amr.InputError, match="is it 'shop'"):

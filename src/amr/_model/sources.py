@@ -455,6 +455,8 @@ def _text(paths: Inputs, reading: Reading, options: Mapping[str, Any]) -> Source
 
 
 def _inputs(paths: Any) -> tuple[str | IO[bytes], ...]:
+    if hasattr(type(paths), "__arrow_c_stream__") and hasattr(type(paths), "columns"):
+        raise TypeError(f"to read the rows of a {type(paths).__name__}, pass amr.table(frame)")
     single = isinstance(paths, str | bytes | os.PathLike) or hasattr(paths, "read")
     if single or not isinstance(paths, Iterable):
         return (_input(paths),)
