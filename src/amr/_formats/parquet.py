@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import accumulate, chain, pairwise
 from typing import IO, Any, TypeVar
@@ -288,6 +287,8 @@ class ParquetWriter(RowWriter):
         check_arrow()
 
     def write(self, file: IO[bytes], batches: Iterable[Any], survey: Survey, room: int) -> None:
+        from concurrent.futures import ThreadPoolExecutor  # a worker starts without it
+
         import pyarrow as pa
         import pyarrow.parquet as pq
 
