@@ -30,7 +30,7 @@ def test_python(page, request, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     code = "\n".join(blocks(page, "python"))
     if page.name == "README.md":
-        code = f"async def ask_model(text): return len(text)\n{code}"
+        code = f"async def embed(text): return [[len(it)] for it in text]\n{code}"
     if page.name == "cluster.md":
         address = request.getfixturevalue("dask").client.scheduler.address
         code = code.replace("tcp://127.0.0.1:8786", address)

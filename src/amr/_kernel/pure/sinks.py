@@ -53,10 +53,10 @@ class Sink:
         pending: dict[str, float],
         counters: dict[str, float],
     ) -> None:
-        """Like `feed`, but a call that raises leaves no pairs and no counts, and the sink usable.
+        """Like `feed`, but a call that raises leaves no pairs, and the sink usable.
 
-        `pending` is where `amr.increment` counts. Folding and writing happen between calls, and
-        a failure there is a `Halt`.
+        `pending` is where `amr.increment` counts, and a failed call's counts stay there. Folding
+        and writing happen between calls, and a failure there is a `Halt`.
         """
         for position in range(start, stop):
             if gauge[STOP]:
