@@ -46,6 +46,7 @@ CHOICES = {
     "sides": ["alone", "join"],
     "values": ["unsorted", "sort_values"],
     "follow": ["once", "follow"],
+    "calls": ["uncalled", "async step", "batch"],
 }
 
 
@@ -62,6 +63,7 @@ class Case(NamedTuple):
     sides: str
     values: str
     follow: str
+    calls: str
 
     @property
     def retries(self):
@@ -74,6 +76,8 @@ class Case(NamedTuple):
 
 def settled(case):
     """Without the options that do not go with its other choices."""
+    if case.source in ("batched", "job", "chain", "gzip", "open"):  # to which no step can be added
+        case = case._replace(calls="uncalled")
     if case.executor == "dask":
         case = case._replace(checkpoint="unsaved")
     if case.reducer not in ("plain", "async"):
@@ -310,6 +314,27 @@ def source_for(case, folder):
     }[case.source]()
 
 
+def with_calls(case, token, source):
+    """An async step that leaves the records as they are, and fails once where it may."""
+    if case.calls == "uncalled":
+        return source
+
+    async def same(n=amr.field("path" if case.source == "files" else "n")):  # noqa: B008
+        await asyncio.sleep(0.002 * (str(n)[-2:] == "50"))
+        if case.retries and "17" in str(n):
+            fail_once(token, "step", str(n))
+        return n
+
+    async def is_there(n=amr.field("path" if case.source == "files" else "n")):  # noqa: B008
+        found = await same(n)
+        return [it is not None for it in found] if case.calls == "batch" else found is not None
+
+    packed = partial(amr.Batch, limit=16) if case.calls == "batch" else lambda function: function
+    if case.source in ("jsonl", "csv", "parquet", "rows"):
+        source = source.derive(n=packed(same))
+    return source.where(packed(is_there))
+
+
 def sorted_if_asked(case, pairs):
     return sorted(pairs, key=lambda it: rank(it[1])) if case.values == "sort_values" else pairs
 
@@ -419,7 +444,7 @@ def culprit(case, error):
 
 def job_for(case, executor, folder):
     token = str(folder)
-    source, mapper = source_for(case, folder), mapper_for(case, token)
+    source, mapper = with_calls(case, token, source_for(case, folder)), mapper_for(case, token)
     own = {
         "retries": int(case.retries),
         "max_errors": 10 * case.tolerant,
@@ -455,6 +480,7 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
 
 def check(case, lines, stats, results, failed, counters, pairs):
     in_order = case.verb not in ("unordered", "shards") or case.reducer == "none"
+    in_order &= (case.verb, case.mapper) != ("unordered", "async")
     arranged = list if in_order else sorted
     expected = arranged(map(repr, results))
     assert len(lines) == len(expected)
