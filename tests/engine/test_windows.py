@@ -492,18 +492,19 @@ async def test_an_idle_log_holds_nothing_back_and_a_restart_reopens_nothing(logs
     logs = await logs_of(["busy", "silent"], idle=0.3)
 
     def is_saved():
-        idle_at = logs.paths["busy"].stat().st_mtime + 0.25
-        return any(path.stat().st_mtime > idle_at for path in tmp_path.glob("saved/*.state"))
+        written = logs.paths["busy"].stat().st_mtime
+        return any(path.stat().st_mtime > written for path in tmp_path.glob("saved/*.state"))
 
     async with amr.live(logs.job) as view:
         await logs.write(view, "busy", 1, 2, 61)
         await until(lambda: view.stats.keys == 2)
+        await logs.write(view, "busy", 121)  # any save after this has those closings
         while not await asyncio.to_thread(is_saved):
             await asyncio.sleep(0.01)
-    await asyncio.to_thread(logs.append, "busy", [62, 121])
+    await asyncio.to_thread(logs.append, "busy", [62])
     async with amr.live(logs.job) as view:
+        await until(lambda: view.stats.records == 5 and view.stats.late == 1)
         await shows(view, {0: 2, 60: 1, 120: 1})
-    assert view.stats.late == 1
 
 
 async def test_a_follower_hears_of_each_window_that_a_pair_changes():
