@@ -464,4 +464,6 @@ async def test_slips_get_the_right_call():
     ]:
         with pytest.raises(amr.TaskError, match=right):
             await amr.run(amr.items([1]), mapper, reducer)
+    with pytest.raises(TypeError, match=r"write `await run\(\.\.\.\)`"):
+        await amr.run(amr.run(amr.items([]), forgets, listed), forgets, listed)
     gc.collect()

@@ -374,10 +374,16 @@ def items(iterable: Iterable[Any] | AsyncIterable[Any]) -> Source:
         raise TypeError(
             f"amr.items would not get the rows of a {type(iterable).__name__}; use amr.table(frame)"
         )
+    _check_awaited(iterable)
     if not isinstance(iterable, Iterable | AsyncIterable):
         hint = "; call the function" if callable(iterable) else ""
         raise TypeError(f"amr.items takes an iterable, not {brief(iterable)}{hint}")
     return ItemSource(iterable)
+
+
+def _check_awaited(given: object) -> None:
+    if inspect.iscoroutine(given):
+        raise TypeError(f"an `await` is missing: write `await {given.__name__}(...)`")
 
 
 def _starts(given: Any) -> re.Pattern[str] | None:
@@ -472,6 +478,7 @@ def _input(path: Any) -> Any:
         raise TypeError('the file is open as text; open it with "rb", or pass its .buffer')
     if inspect.iscoroutinefunction(getattr(path, "read", None)):
         raise TypeError("the file's read() is async; pass the file inside it, such as upload.file")
+    _check_awaited(path)
     if not hasattr(path, "read"):
         raise TypeError(
             f"{brief(path)} is not a path or an open binary file; "
