@@ -27,7 +27,8 @@ import amr
 from tests.support import rank
 
 RECORDS, BURST = 300, 6000
-LOGS = "lines", "jsonl"
+LOGS = "lines", "jsonl", "transform"
+TABLES = "log", "jsonl", "csv", "parquet", "table", "transform"
 OTHER_SIDE = [("hot", 2.0), (3, 7.0), ("its own", 5.0), ("hot", 1.0)]
 
 CHOICES = {
@@ -38,6 +39,7 @@ CHOICES = {
     "source": [
         *("list", "generator", "async", "batched", "job", "chain", "rows"),
         *("lines", "files", "gzip", "open", "log", "jsonl", "csv", "parquet"),
+        *("table", "transform"),
     ],
     "executor": ["threads", "pool", "dask"],
     "memory": ["ample", "little"],
@@ -89,7 +91,7 @@ def settled(case):
 
 def is_allowed(case):
     if case.mapper == "by":
-        return case.reducer == "agg" and case.source in ("log", "jsonl", "csv", "parquet")
+        return case.reducer == "agg" and case.source in TABLES
     if case.verb == "live" or case.window == "windows":
         return case.reducer in ("fold", "max", "agg")
     return case.verb not in ("run", "sync") or case.reducer != "none"
@@ -277,13 +279,13 @@ def source_for(case, folder):
 
     def parquet():
         arrow, writer = map(pytest.importorskip, ["pyarrow", "pyarrow.parquet"])
-        texts = [row | {"x": str(row["x"])} for row in rows]  # a column has one type
         if not (folder / "in").exists():
             writer.write_table(arrow.Table.from_pylist(texts), folder / "in", row_group_size=50)
         return amr.parquet(folder / "in")
 
     numbers, follow = range(RECORDS), case.follow == "follow"
     rows = [row_of(case, n) for n in numbers]
+    texts = [row | {"x": str(row["x"])} for row in rows]  # an Arrow column has one type
     table = [",".join(rows[0]), *('{n},{time},{key},{x},"{note}"'.format(**row) for row in rows)]
     return {
         "list": lambda: amr.items(list(numbers)),
@@ -311,6 +313,10 @@ def source_for(case, folder):
             footer=1,
         ),
         "parquet": parquet,
+        "table": lambda: amr.table(pytest.importorskip("polars").DataFrame(texts)),
+        "transform": lambda: amr.jsonl(
+            saved("in.jsonl", map(json.dumps, texts)), follow=follow
+        ).transform(lambda batch: batch.drop_columns("note")),
     }[case.source]()
 
 
@@ -435,6 +441,8 @@ async def carry_out(case, job, folder, results):
 def culprit(case, error):
     if error.path is None and error.line is None:
         return error.key
+    if case.source == "transform":  # whose rows have a file, but no line
+        return error.record["n"]
     if case.source == "files":
         return int(Path(error.path).name)
     if case.source == "log":  # of two lines each
@@ -469,23 +477,25 @@ def job_for(case, executor, folder):
 @pytest.mark.parametrize("case", list(draw_cases()), ids="-".join)
 def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
     executor, answer = request.getfixturevalue(case.executor), sequential(case)
-    for _ in range(2 if case.checkpoint == "checkpoint" else 1):
+    for again in range(2 if case.checkpoint == "checkpoint" else 1):
         job = job_for(case, executor, tmp_path)
         lines, stats = asyncio.run(carry_out(case, job, tmp_path, answer[0]))
-        check(case, lines, stats, *answer)
+        check(case, lines, stats, *answer, resumed=again and case.follow == "follow")
     is_saved = case.mapper == "async" or case.source in ("gzip", "log", "csv", "parquet", *LOGS)
     if case.checkpoint == "checkpoint" and is_saved and not case.tolerant and case.follow == "once":
         assert stats.reused
 
 
-def check(case, lines, stats, results, failed, counters, pairs):
+def check(case, lines, stats, results, failed, counters, pairs, resumed):
     in_order = case.verb not in ("unordered", "shards") or case.reducer == "none"
     in_order &= (case.verb, case.mapper) != ("unordered", "async")
     arranged = list if in_order else sorted
     expected = arranged(map(repr, results))
     assert len(lines) == len(expected)
     assert [pair for pair in zip(arranged(lines), expected, strict=True) if len({*pair}) > 1] == []
-    assert Counter(culprit(case, error) for error in stats.errors) == Counter(failed)
+    culprits = Counter(culprit(case, error) for error in stats.errors)
+    # A live view that goes on from a saved state reports only the errors of its own run.
+    assert culprits <= Counter(failed) if resumed else culprits == Counter(failed)
     for error in stats.errors:
         assert "holds 'oops'" in str(error) if case.mapper == "by" else type(error.cause) is Fails
         if error.key is None:
