@@ -48,7 +48,7 @@ CHOICES = {
     "sides": ["alone", "join"],
     "values": ["unsorted", "sort_values"],
     "follow": ["once", "follow"],
-    "calls": ["uncalled", "async step", "batch"],
+    "calls": ["uncalled", "async step", "batch", "plain", "head"],
 }
 
 
@@ -86,7 +86,7 @@ def settled(case):
         case = case._replace(sides="alone", values="unsorted")
     if case.verb != "live" or case.source not in LOGS or case.reducer == "fold":
         case = case._replace(follow="once")  # the fold counts its finishes, as snapshots would add
-    return case
+    return case._replace(follow="once") if case.calls == "head" else case
 
 
 def is_allowed(case):
@@ -321,17 +321,27 @@ def source_for(case, folder):
 
 
 def with_calls(case, token, source):
-    """An async step that leaves the records as they are, and fails once where it may."""
+    """Steps that leave the records as they are, and fail once where they may."""
     if case.calls == "uncalled":
         return source
+    number = amr.field("path" if case.source == "files" else "n")
 
-    async def same(n=amr.field("path" if case.source == "files" else "n")):  # noqa: B008
-        await asyncio.sleep(0.002 * (str(n)[-2:] == "50"))
+    def plain(n=number):
         if case.retries and "17" in str(n):
             fail_once(token, "step", str(n))
         return n
 
-    async def is_there(n=amr.field("path" if case.source == "files" else "n")):  # noqa: B008
+    if case.calls in ("plain", "head"):
+        if case.source in ("jsonl", "csv", "parquet", "rows", "table", "transform"):
+            source = source.derive(n=plain)
+        source = source.head(RECORDS) if case.calls == "head" else source
+        return source.where(lambda n=number: plain(n) is not None)
+
+    async def same(n=number):
+        await asyncio.sleep(0.002 * (str(n)[-2:] == "50"))
+        return plain(n)
+
+    async def is_there(n=number):
         found = await same(n)
         return [it is not None for it in found] if case.calls == "batch" else found is not None
 
@@ -482,6 +492,7 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
         lines, stats = asyncio.run(carry_out(case, job, tmp_path, answer[0]))
         check(case, lines, stats, *answer, resumed=again and case.follow == "follow")
     is_saved = case.mapper == "async" or case.source in ("gzip", "log", "csv", "parquet", *LOGS)
+    is_saved &= case.calls != "head" or case.mapper == "async"
     if case.checkpoint == "checkpoint" and is_saved and not case.tolerant and case.follow == "once":
         assert stats.reused
 
