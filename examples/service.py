@@ -2,6 +2,7 @@
 
     LIBRARY=. LOG=access.jsonl uvicorn --app-dir examples --timeout-graceful-shutdown 1 service:app
     curl -N http://127.0.0.1:8000/words/docs
+    curl http://127.0.0.1:8000/top/docs
     echo '{"time": '$(date +%s)', "path": "/cart", "ms": 12}' >> access.jsonl
 
 Each folder in `LIBRARY` can be counted, and a client that hangs up stops its job. The page at
@@ -11,11 +12,11 @@ http://127.0.0.1:8000/ shows the last minutes of `LOG` as they change, from one 
 import asyncio
 import json
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.encoders import jsonable_encoder
@@ -23,6 +24,7 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 
 import amr
 
+T = TypeVar("T")
 LIBRARY = Path(os.environ.get("LIBRARY", "."))
 LOG = os.environ.get("LOG", "access.jsonl")
 PAGE = """<!doctype html><title>The last minutes</title>
@@ -48,7 +50,7 @@ traffic = amr.Job(
     window=amr.Window(60, lateness=10, keep=5),
     max_errors=None,
 )
-running: set[asyncio.Task[None]] = set()
+running: set[asyncio.Task[Any]] = set()
 
 
 @asynccontextmanager
@@ -63,6 +65,45 @@ app = FastAPI(lifespan=lifespan)
 def words(line: str) -> Iterator[tuple[str, int]]:
     for word in line.split():
         yield word, 1
+
+
+def folder_named(name: str) -> Path:
+    if name.startswith(".") or not (LIBRARY / name).is_dir():
+        raise HTTPException(404, "no such folder")
+    return LIBRARY / name
+
+
+def start(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    running.add(task := asyncio.create_task(work))
+    task.add_done_callback(running.discard)
+    return task
+
+
+async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Cancel `work` if the client hangs up. FastAPI does that only for a streamed response."""
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        job.cancel()
+
+    job, watcher = start(work), asyncio.create_task(watch())
+    try:
+        return await job
+    except asyncio.CancelledError:
+        if watcher.done():
+            raise HTTPException(499, "the client hung up") from None
+        raise
+    finally:
+        watcher.cancel()
+
+
+@app.get("/top/{name}")
+async def top_words(name: str, request: Request) -> dict[str, int]:
+    folder = await asyncio.to_thread(folder_named, name)
+    work = amr.run(folder, words, amr.Sum(), executor=request.state.pool)
+    counts = await while_connected(request, work)
+    return dict(await asyncio.to_thread(counts.top, 10))
 
 
 async def events(folder: Path, pool: amr.ProcessPool) -> AsyncIterator[str]:
@@ -80,8 +121,7 @@ async def events(folder: Path, pool: amr.ProcessPool) -> AsyncIterator[str]:
         except amr.Error as error:
             await outbox.put(("error", str(error)))
 
-    running.add(task := asyncio.create_task(count()))
-    task.add_done_callback(running.discard)
+    task = start(count())
     try:
         kind = ""
         while kind not in ("done", "error"):
@@ -93,9 +133,7 @@ async def events(folder: Path, pool: amr.ProcessPool) -> AsyncIterator[str]:
 
 @app.get("/words/{name}")
 def count_words(name: str, request: Request) -> StreamingResponse:
-    if name.startswith(".") or not (LIBRARY / name).is_dir():
-        raise HTTPException(404, "no such folder")
-    stream = events(LIBRARY / name, request.state.pool)
+    stream = events(folder_named(name), request.state.pool)
     return StreamingResponse(stream, media_type="text/event-stream")
 
 

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import random
+import socket
 import subprocess
 import sys
 from collections import Counter
@@ -84,6 +85,12 @@ def test_service(file, tmp_path, temp_dir):
         with client.stream("GET", "/words/large") as response:
             lines = response.iter_lines()
             next(line for line in lines if '"records": ' in line and '"records": 0' not in line)
+            assert client.get("/jobs").json() == 1
+        wait_until(lambda: client.get("/jobs").json() == 0)
+        with socket.create_connection(("127.0.0.1", port)) as impatient:
+            impatient.sendall(b"GET /top/large HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+            wait_until(lambda: client.get("/jobs").json() == 1)
+            assert client.get("/top/small").json() == {"a": 2, "b": 1}
             assert client.get("/jobs").json() == 1
         wait_until(lambda: client.get("/jobs").json() == 0)
         assert list(temp_dir.glob("amr-*")) == views_own

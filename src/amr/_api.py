@@ -61,6 +61,9 @@ async def run(
 async def run(source: Any, mapper: Any = None, reducer: Any = None, **options: Any) -> Any:
     """Run a job, and return all its results as a mapping in key order.
 
+        totals = await amr.run(amr.csv("orders.csv"), amr.by("country"), amr.Sum("cents"))
+        print(totals["FR"], totals.top(3))
+
     They must fit in memory; `stream` and `write` have no such limit. Cancelling stops the work
     and leaves nothing behind, once the calls that are running on threads have returned.
     """
@@ -112,6 +115,10 @@ def stream(
 def stream(source: Any, mapper: Any = None, reducer: Any = None, **options: Any) -> Any:
     """A job's `(key, value)` results in key order, computed no faster than they are read.
 
+        async with amr.stream(amr.csv("orders.csv"), amr.by("country"), amr.Count()) as results:
+            async for country, count in results:
+                print(country, count)
+
     With no reducer, the mapper's pairs in input order, as they come; with no mapper either,
     `((), record)`. Use it with `async with` if you may `break`, so that the job has stopped when
     the block ends.
@@ -135,7 +142,8 @@ async def write(
 ) -> Stats:
     """Write a job's results, a `Result` or a source's records to a file, or one per `{partition}`.
 
-        await amr.write(report, to="report.parquet", order_by=["month", "-revenue"])
+        report = amr.Job(amr.csv("orders.csv"), amr.by("country"), amr.Agg(n=amr.Count()))
+        await amr.write(report, to="report.parquet", order_by="-n")
 
     One for each partition is faster, since workers write them at once. No file appears until all
     are complete, so a job that fails or is cancelled leaves what was there as it was.
@@ -168,7 +176,7 @@ async def sync(
 ) -> Stats:
     """Make a target equal to the rows that `write` would give, by writing only what differs.
 
-        await amr.sync(amr.csv("users.csv"), to=amr.sql("sqlite:///app.db", "users"), key="id")
+        await amr.sync(amr.csv("orders.csv"), to=amr.sql("sqlite:///app.db", "orders"), key="order")
 
     `key` names the columns that tell rows apart, by default the job's key columns. Only rows that
     a sync wrote are deleted, and none after failed records or a `head`. Over followed input it runs
@@ -238,8 +246,15 @@ def live(
 ) -> Any:
     """A view of a fold's results while the job runs, for use with `async with`.
 
+        orders = amr.csv("orders.csv", follow=True)
+        async with amr.live(orders, amr.by("country"), amr.Count()) as view:
+            async for country, count in view:
+                if count >= 3:
+                    break
+
     Each partition's reducer takes map output from a buffer of `buffer` batches, and the mappers
     wait while one is full. The source may be endless. Every key's state is kept in memory.
+    Leaving the block stops the job.
     """
     job = as_job(source, mapper, reducer, options)
     if not isinstance(job.reducer, Fold):
