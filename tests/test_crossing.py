@@ -32,7 +32,7 @@ TABLES = "log", "jsonl", "csv", "parquet", "table", "transform"
 OTHER_SIDE = [("hot", 2.0), (3, 7.0), ("its own", 5.0), ("hot", 1.0)]
 
 CHOICES = {
-    "verb": ["run", "stream", "unordered", "write", "shards", "live", "sync"],
+    "verb": ["run", "stream", "unordered", "write", "shards", "sorted", "live", "sync"],
     "mapper": ["plain", "async", "by"],
     "reducer": ["plain", "async", "fold", "max", "agg", "tree", "none"],
     "guard": ["none", "retries", "max_errors", "all"],
@@ -432,9 +432,10 @@ async def carry_out(case, job, folder, results):
     expected = list(map(repr, results))
     if case.verb == "sync":
         return await synced(case, job, folder, results)
-    if (verb := case.verb) in ("write", "shards"):
-        to = folder / "out" / ("{partition}" if verb == "shards" else "0")
-        stats = await amr.write(job, to=to, format=lambda *pair: repr(pair), overwrite=True)
+    if (verb := case.verb) in ("write", "shards", "sorted"):
+        to = folder / "out" / ("{partition}" if verb != "write" else "0")
+        options = {"overwrite": True, "order_by": ["key"] if verb == "sorted" else None}
+        stats = await amr.write(job, to=to, format=lambda *pair: repr(pair), **options)
         files = sorted(to.parent.iterdir(), key=lambda path: int(path.name))
         return [line for path in files for line in path.read_text().splitlines()], stats
     if verb == "live":
@@ -497,10 +498,18 @@ def test_every_route_gives_the_answer_of_a_loop(request, tmp_path, case):
         assert stats.reused
 
 
+def sorted_place(pair):
+    """Digits are a number. Other text comes after all values, and then what is missing."""
+    key = int(pair[0]) if isinstance(pair[0], str) and pair[0].isdecimal() else pair[0]
+    return (2,) if key in (None, "") or key != key else (isinstance(key, str), rank(key))
+
+
 def check(case, lines, stats, results, failed, counters, pairs, resumed):
     in_order = case.verb not in ("unordered", "shards") or case.reducer == "none"
     in_order &= (case.verb, case.mapper) != ("unordered", "async")
     arranged = list if in_order else sorted
+    if case.verb == "sorted":
+        results = sorted(results, key=sorted_place)
     expected = arranged(map(repr, results))
     assert len(lines) == len(expected)
     assert [pair for pair in zip(arranged(lines), expected, strict=True) if len({*pair}) > 1] == []
