@@ -220,7 +220,8 @@ async def test_jobs_take_turns_on_a_pool(tmp_path):
     async with amr.ProcessPool(1) as pool:
         jobs = [amr.run(amr.items(name * 5), mapper, listed, executor=pool) for name in "ab"]
         await asyncio.gather(*jobs)
-    assert (tmp_path / "log").read_text() in ("ab" * 5, "ba" * 5)
+    log = (tmp_path / "log").read_text()
+    assert set(log[:5]) == set(log[5:]) == {"a", "b"}
 
 
 async def test_neither_a_stalled_nor_a_nested_job_holds_up_a_pool():

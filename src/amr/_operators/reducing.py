@@ -7,7 +7,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from amr._base.errors import Halt, Place
-from amr._base.gauge import CALL, RECORDS, STOP, new_gauge
+from amr._base.gauge import CALL, PAUSE, RECORDS, STOP, new_gauge, pause
 from amr._folds.agg import endings_of
 from amr._folds.fold import Fold
 from amr._kernel import compiled, kernel, messages
@@ -65,6 +65,8 @@ class _Reduction:
         gauge[RECORDS] = 0  # it counts keys, the kernel's too
         group: Any
         for group in groups(merges) if joined else self._unfinished(leader):
+            if gauge[PAUSE]:
+                pause(gauge)
             if gauge[STOP]:
                 raise Halt
             try:

@@ -51,7 +51,9 @@ def import_path() -> list[str]:
 class Child:
     """It uses a plain socket and `Popen`, so it is tied to no loop and needs no child watcher."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_look: Callable[[], None]) -> None:
+        """`on_look` is called at each look at the worker, while it is busy."""
+        self._on_look = on_look
         self.jobs: set[int] = set()  # whose code it has
         self.ended_jobs: list[int] = []  # that it has yet to hear of
         self._process: subprocess.Popen[bytes] | None = None
@@ -119,6 +121,7 @@ class Child:
                 self._timed_out = running[0]
                 self.kill()
             if self.alive:
+                self._on_look()
                 timers["watch"] = loop.call_later(pause, watch, running, since)
             else:  # a process that it forked would keep the channel open
                 self._kill_group()

@@ -12,6 +12,7 @@ from amr._executors.processes.child import Child, import_path
 from amr._executors.processes.logs import Levels, deliver
 from amr._executors.processes.messages import Request, Setup
 from amr._executors.processes.pool import ProcessPool
+from amr._executors.processes.slots import Turn
 from amr._kernel.codec import Codec
 from amr._operators.program import Program
 from amr._operators.task import MapChunks, MapFiles, Outcome, Task
@@ -53,7 +54,7 @@ class ProcessExecutor(Executor):
             message = pack(task, self.codec)
         else:
             message = await in_thread(pack, task, self.codec)
-        async with self._pool._lease() as child:
+        async with self._pool._lease(self._id) as child:
             setup = None
             if self._id not in child.jobs:
                 child.jobs.add(self._id)
@@ -84,10 +85,11 @@ class ProcessExecutor(Executor):
     async def _leave(self, child: Child) -> None:
         """Wait for `__exit__` to run, but not for a worker that is busy with another job."""
         child.jobs.remove(self._id)
-        if not (self._has_managers and self._pool._reserve(child)):
+        turn = Turn(self._id)
+        if not (self._has_managers and self._pool._reserve(child, turn)):
             self._pool._tell_of_end(child, self._id)
             return
-        async with self._pool._holding(child):
+        async with self._pool._holding(child, turn):
             try:
                 error = self.codec.unpack(await child.ask(Request(self._id, None), self._log))
             except WorkerLost as lost:

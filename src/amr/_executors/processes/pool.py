@@ -15,16 +15,19 @@ from amr._base.waits import in_thread, task_group, to_the_end
 from amr._executors.executor import WorkerLost
 from amr._executors.processes.child import Child
 from amr._executors.processes.messages import Request
-from amr._executors.processes.slots import Slots
+from amr._executors.processes.slots import Slots, Turn
 from amr._model.options import Cluster
+
+_STARTING = 0.25  # seconds that a new worker's task takes longer, without being a long one
 
 
 class ProcessPool(Cluster):
     """Worker processes kept warm between jobs: one for each core, unless `workers` says otherwise.
 
     `async with` starts them all and ends them. Without it they start when first needed, and end
-    with `aclose()` or with this process. Jobs running at once take turns, a task at a time,
-    whichever threads and loops they run on.
+    with `aclose()` or with this process. Jobs running at once take turns, whichever threads and
+    loops they run on. A long task pauses between records for another job, which then runs in one
+    of up to four spare processes.
     """
 
     def __init__(self, workers: int | None = None) -> None:
@@ -39,7 +42,7 @@ class ProcessPool(Cluster):
 
     async def __aenter__(self) -> Self:
         async def warm() -> None:
-            async with self._lease() as child:
+            async with self._lease(-1) as child:
                 await child.ask(Request(-1, None))
 
         try:
@@ -76,41 +79,44 @@ class ProcessPool(Cluster):
         return f"amr.ProcessPool({self.workers})"
 
     @asynccontextmanager
-    async def _lease(self) -> AsyncIterator[Child]:
-        """A live worker to oneself."""
+    async def _lease(self, job: int) -> AsyncIterator[Child]:
+        """A live worker to oneself: if possible one that has the job's code, and the last used."""
         while True:
-            await self._slots.take()
+            await self._slots.take(turn := Turn(job))
             with self._lock:
                 if self._closed:
-                    self._slots.give_back()
+                    self._slots.give_back(turn)
                     raise Error("the ProcessPool is closed")
                 is_new = not self._idle
-                child = Child() if is_new else self._idle.pop()
+                self._idle.sort(key=lambda child: job in child.jobs)
+                child = Child(self._slots.share) if is_new else self._idle.pop()
                 if is_new:
                     self._children.append(child)
-            async with self._holding(child):
+            async with self._holding(child, turn):
                 if is_new:
                     try:
                         await in_thread(child.start, self._hash_seed)
                     except OSError as error:
                         raise Error(f"cannot start a worker process: {error}") from error
                 if not self._closed and (is_new or child.alive):
+                    self._slots.allow_pause(turn, child.gauge, _STARTING if is_new else 0)
                     yield child
                     return
 
-    def _reserve(self, child: Child) -> bool:
+    def _reserve(self, child: Child, turn: Turn) -> bool:
         """Take this very worker, for `_holding`, if that needs no wait."""
         with self._lock:
-            if taken := child in self._idle and child.alive and self._slots.take_now():
+            if taken := child in self._idle and child.alive and self._slots.take_now(turn):
                 self._idle.remove(child)
             return taken
 
     @asynccontextmanager
-    async def _holding(self, child: Child) -> AsyncIterator[None]:
+    async def _holding(self, child: Child, turn: Turn) -> AsyncIterator[None]:
         """Gives back a worker and its slot."""
         try:
             yield
         finally:
+            self._slots.allow_pause(turn, None)
             try:
                 with self._lock:
                     if kept := child.alive and not self._closed:
@@ -119,7 +125,7 @@ class ProcessPool(Cluster):
                 if not kept:
                     await self._discard(child)
             finally:
-                self._slots.give_back()
+                self._slots.give_back(turn)
 
     async def _discard(self, child: Child) -> None:
         try:

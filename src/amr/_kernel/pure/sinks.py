@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from amr._base.counters import add_counts
 from amr._base.errors import Halt
-from amr._base.gauge import CALL, RECORDS, STOP, Gauge
+from amr._base.gauge import CALL, RECORDS, STOP, Gauge, pause
 from amr._kernel import messages
 from amr._kernel.codec import Codec
 from amr._kernel.keys import encode_key, is_plain
@@ -37,6 +37,7 @@ class Sink:
         """Call the mapper on each record and take its pairs."""
         for position, record in enumerate(records):
             self.position = position
+            pause(gauge)
             if gauge[STOP]:
                 raise Halt
             self._keep_all(self._staged(mapper(record), gauge))
@@ -59,6 +60,7 @@ class Sink:
         and writing happen between calls, and a failure there is a `Halt`.
         """
         for position in range(start, stop):
+            pause(gauge)
             if gauge[STOP]:
                 raise Halt
             self.position = position

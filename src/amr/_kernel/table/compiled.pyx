@@ -59,6 +59,7 @@ from amr._fields import numbers
 from amr._fields.columns import Encoded, Numbers, Text
 from amr._base.counters import add_counts
 from amr._base.errors import Halt
+from amr._base.gauge import pause
 from amr._fields.fields import look_up, none_if_na
 from amr._kernel.accumulators import SKIP, Row, accumulators_of
 from amr._fields.instants import FORMS

@@ -5,6 +5,7 @@ cdef enum:
     STOP = 0  # places in a gauge
     RECORDS = 1
     CALL = 3
+    PAUSE = 6
 
 
 cdef class Sink:
@@ -21,6 +22,8 @@ cdef class Sink:
         cdef volatile int64_t* dials = &gauge[0]
         self.position = 0
         for record in records:
+            if dials[<int>PAUSE]:
+                pause(gauge.base)
             if dials[<int>STOP]:
                 raise Halt
             self.take(mapper(record), dials)
@@ -37,6 +40,8 @@ cdef class Sink:
             raise IndexError("no such record")
         try:
             for i in range(start, stop):
+                if dials[<int>PAUSE]:
+                    pause(gauge.base)
                 if dials[<int>STOP]:
                     raise Halt
                 self.position, pairs, self.holding = i, self.pairs, True
