@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from amr._base.waits import task_group
 from amr._engine.attempts import Attempts
+from amr._engine.head_start import LITTLE, HeadStart
 from amr._engine.inputs.listings import Listings
 from amr._executors.executor import Executor
 from amr._executors.loop.executor import LoopExecutor
+from amr._executors.threads import ThreadExecutor
 from amr._observers.events import Events, Worked
 from amr._operators.policy import one_too_many
 from amr._operators.tally import Tally
@@ -111,13 +113,68 @@ class _Workers:
         else:
             self._stream = tasks
         async with task_group() as group:
+            if head_start := self._head_start(tasks):
+                await self._lead(head_start, group, size)
+                return
             for worker in range(size):
                 group.create_task(self._work(worker))
             if self._stream is not None:
                 await self._draw(self._stream)
-            self._attempts.all_queued = True
-            for worker in range(size):
-                self._queue.put_nowait((float("inf"), worker, None))
+            self._end_queue(size)
+
+    def _end_queue(self, workers: int) -> None:
+        self._attempts.all_queued = True
+        for worker in range(workers):
+            self._queue.put_nowait((float("inf"), worker, None))
+
+    def _head_start(self, tasks: Tasks) -> HeadStart | None:
+        """Not where an outcome must wait for its turn, or may be in a checkpoint."""
+        executor = self._scheduler.executor
+        if not (isinstance(executor, ThreadExecutor) and isinstance(tasks, list) and tasks[1:]):
+            return None
+        if self._in_order or self._scheduler.checkpoints or sum(it.size for it in tasks) > LITTLE:
+            return None
+        numbers = [self._queue.get_nowait()[1] for _ in tasks]
+        return HeadStart(executor, [(number, tasks[number]) for number in numbers])
+
+    async def _lead(self, head_start: HeadStart, group: asyncio.TaskGroup, size: int) -> None:
+        """Be worker 0, and start the others only if tasks are left when its head start ends."""
+        shared = False
+
+        def share() -> None:
+            nonlocal shared
+            for number, task in (left := list(head_start.not_begun())):
+                self._queue.put_nowait((-task.priority, number, task))
+            if left:
+                shared = True
+                self._end_queue(size)
+                for worker in range(1, size):
+                    group.create_task(self._work(worker))
+
+        async def hand_over() -> None:
+            async with self._turn:
+                for number, task, outcome, began, ended in head_start.finished():
+                    await self._report(0, number, task, outcome, began, ended)
+
+        def overdue() -> None:
+            group.create_task(hand_over())
+            share()
+
+        async with self._scheduler.slots:
+            error = await head_start.run(self._stage.number, overdue)
+        await hand_over()
+        if error is not None:
+            raise error
+        share()
+        if shared:
+            await self._work(0)
+
+    async def _report(
+        self, worker: int, number: int, task: Task, outcome: Outcome, began: float, ended: float
+    ) -> None:
+        doer = task, worker, began, ended, outcome.seconds, outcome.cpu, len(outcome.runs)
+        self._scheduler.count(self._stage, outcome.tally, *doer)
+        await self._accept(number, outcome)
 
     async def _draw(self, stream: TaskStream) -> None:
         for number in count():
@@ -142,11 +199,8 @@ class _Workers:
 
         async def report(outcome: Outcome, ended: float | None = None) -> None:
             nonlocal began
-            ended = ended or time.perf_counter()
-            doer = task, worker, began, ended, outcome.seconds, outcome.cpu, len(outcome.runs)
-            self._scheduler.count(self._stage, outcome.tally, *doer)
-            began = ended
-            await self._accept(number, outcome)
+            since, began = began, ended or time.perf_counter()
+            await self._report(worker, number, task, outcome, since, began)
 
         checkpoints = self._scheduler.checkpoints
         if not checkpoints or (outcome := await checkpoints.load_split(task)) is None:

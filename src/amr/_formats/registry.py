@@ -4,6 +4,7 @@ A format's name is that of its function in `amr`, whose parameters are its optio
 """
 
 import inspect
+from functools import cache
 from typing import Any, NamedTuple
 
 from amr._formats.base import Reader
@@ -46,13 +47,14 @@ def format_of(path: str) -> str:
     return next((name for name, format in FORMATS.items() if writer in format.writers), "lines")
 
 
-def options_of(format: str) -> set[str]:
+@cache
+def options_of(format: str) -> frozenset[str]:
     if format not in FORMATS:
-        return set()
+        return frozenset()
     names = set(inspect.signature(getattr(sources, format)).parameters)
     if "options" in names:
         names |= TextOptions.__annotations__.keys()
-    return names - {"paths", "options"}
+    return frozenset(names - {"paths", "options"})
 
 
 def writer_for(format: str | Line | None, path: str, escape_formulas: bool) -> RowWriter:

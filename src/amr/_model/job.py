@@ -100,7 +100,7 @@ class Job(Generic[K, R]):
                 _check_function("reducer", reducer, ["key", *["values"] * len(source.sides)])
         else:
             _check_function("mapper", mapper, ["record"])
-            if reducer is not None:
+            if reducer is not None and not isinstance(reducer, Fold):
                 function = reducer.combine if isinstance(reducer, Tree) else reducer
                 _check_function("reducer", function, ["key", "values"])
         Settings(options)
