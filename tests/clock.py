@@ -4,7 +4,10 @@ import asyncio
 import selectors
 from unittest import mock
 
+import anyio._backends._asyncio
 import anyio.to_thread
+
+from amr._base import waits
 
 
 class _Selector(selectors.DefaultSelector):
@@ -16,6 +19,12 @@ class _Selector(selectors.DefaultSelector):
             return super().select(0 if timeout == 0 else None)
         self.now += timeout
         return super().select(0)
+
+
+def _imported(modules, importing=waits._importing):
+    """An import takes no time either."""
+    (future := importing(modules)).result()
+    return future
 
 
 def simulate(main):
@@ -32,7 +41,10 @@ def simulate(main):
     loop = asyncio.SelectorEventLoop(selector)
     loop.time = lambda: selector.now
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        with mock.patch.object(anyio.to_thread, "run_sync", counted):
+        with (
+            mock.patch.object(anyio.to_thread, "run_sync", counted),
+            mock.patch.object(waits, "_importing", _imported),
+        ):
             result = runner.run(main)
         selector.threads = 1  # closing waits for real threads
         return result

@@ -1,21 +1,20 @@
 """Running a query's job, and sending its results where the flags say."""
 
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any
 
 from amr._api import stream
 from amr._base.errors import Error
-from amr._cli.following import follow
 from amr._cli.printing import Printer, largest, print_all
 from amr._cli.query import Query
 from amr._executors.dask.cluster import DaskExecutor
 from amr._formats.registry import WRITERS, writer_for
 from amr._model.job import Job, as_job
 from amr._model.sources import items
-from amr._outputs.files import Files, write_to
 from amr._rows.shape import Shape
 from amr._stats.stats import Stats
 
@@ -36,30 +35,34 @@ async def answer(
         job = as_job(query.job, None, None, {"progress": progress, **options, **executor})
         query = replace(query, job=job)
         if "follow" in given:
+            from amr._cli.following import follow
+
             return await follow(query, given, stdout)
         if ranked:
             return await _ranked(query, given, stdout if printed else None)
         if not printed:
-            return await write_to(_files(query.shape, given), job)
+            return await _writer(query.shape, given)(job)
         async with stream(job) as results:
             await print_all(results, Printer(query, given, stdout), eager)
         return results.stats
 
 
 async def _ranked(query: Query, given: dict[str, Any], stdout: IO[bytes] | None) -> Stats:
-    files = None if stdout else _files(query.shape if query.shape.columns else Shape(), given)
+    write = None if stdout else _writer(query.shape if query.shape.columns else Shape(), given)
     async with stream(query.job) as results:
         pairs = await largest(results, query, given.get("top"))
     if stdout:
         Printer(query, given, stdout).print(pairs, whole=True)
-    if files:
-        await write_to(files, Job(items(pairs), lambda pair: [pair]))
+    if write:
+        await write(Job(items(pairs), lambda pair: [pair]))
     return results.stats
 
 
-def _files(shape: Shape, given: dict[str, Any]) -> Files:
+def _writer(shape: Shape, given: dict[str, Any]) -> Callable[[Job[Any, Any]], Awaitable[Stats]]:
+    from amr._outputs.files import Files, write_to
+
     writer = writer_for(given.get("format"), given["output"], "keep_formulas" not in given)
-    return Files(given["output"], writer, shape, "overwrite" in given, None)
+    return partial(write_to, Files(given["output"], writer, shape, "overwrite" in given, None))
 
 
 @asynccontextmanager

@@ -22,6 +22,7 @@ from amr._stats.stats import Stats, timeline_suffix
 
 def main() -> int:
     gc.freeze()  # what was imported stays, so no collection, at exit least of all, need visit it
+    gc.set_threshold(20_000)  # as in a worker, since this process is ours too
     arguments = _parse()
     given = {name: value for name, value in vars(arguments).items() if value != []}
     began = time.perf_counter()

@@ -11,7 +11,7 @@ from amr._base.waits import task_group
 from amr._cli.query import Pair, Query
 from amr._formats.registry import writer_for
 from amr._formats.writing import encoded
-from amr._operators.writing import as_text
+from amr._operators.row_text import as_text
 from amr._rows.shape import PAIRS
 from amr._stats.words import visible
 

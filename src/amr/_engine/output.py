@@ -2,14 +2,17 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
-from amr._engine.live.reducers import Reducers
 from amr._engine.partitions import Partitions, Store
 from amr._engine.scheduler import Scheduler
-from amr._formats.follow.tail import Tail
 from amr._operators.program import Program
 from amr._plan import Stage
 from amr._runs.runs import Run
+
+if TYPE_CHECKING:
+    from amr._engine.live.reducers import Reducers
+    from amr._formats.follow.tail import Tail
 
 
 class Output:
@@ -29,10 +32,10 @@ class Output:
         """Around all else: it commits once the user's functions have exited."""
         yield
 
-    async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
+    async def watch(self, reducers: "Reducers", tail: "Tail | None") -> None:
         """Before the first record, where reducers run beside the mappers."""
 
-    async def resume(self, tail: Tail) -> None:
+    async def resume(self, tail: "Tail") -> None:
         """Before the first record, where the pairs of followed files come with no reducer."""
 
     async def save(self) -> None:

@@ -7,17 +7,13 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from amr._base.errors import InputError
-from amr._base.waits import task_group
+from amr._base.waits import load, task_group
 from amr._engine.combiners import combiners
 from amr._engine.inputs.builder import TaskBuilder
 from amr._engine.inputs.files import FileTasks
-from amr._engine.inputs.followed import FollowedTasks
 from amr._engine.inputs.items import ItemTasks
 from amr._engine.inputs.piped import PipedTasks
 from amr._engine.inputs.results import ResultTasks
-from amr._engine.inputs.tables import TableTasks
-from amr._engine.live.idle import IdleWatch
-from amr._engine.live.reducers import Reducers
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.pipe import Pipe
@@ -26,7 +22,6 @@ from amr._fields.fields import check_found
 from amr._model.sources import FileSource, ItemSource, TableSource
 from amr._model.steps import after_transforms, hint_for, required_fields
 from amr._operators.folding import wanted_fields
-from amr._operators.joining import columns_of
 from amr._operators.task import (
     Action,
     Flow,
@@ -55,7 +50,9 @@ async def map_phase(
     store: Store,
     receive: Receiver,
 ) -> None:
-    async with _map_tasks(builder := _builder(stage, flow, inputs, scheduler, store)) as tasks:
+    async with _map_tasks(
+        builder := await _builder(stage, flow, inputs, scheduler, store)
+    ) as tasks:
         if tail := builder.tail if stage is output.stage else None:
             await output.resume(tail)
         await scheduler.run(stage, tasks, _runs_to(receive), flow.in_order)
@@ -74,9 +71,13 @@ async def fold_phase(
     receive: Receiver,
 ) -> None:
     """Map, and merge states meanwhile. Results come as windows close, or else at the end."""
+    await load("amr._engine.live.idle", "amr._engine.live.reducers")
+    from amr._engine.live.idle import IdleWatch
+    from amr._engine.live.reducers import Reducers
+
     reducers = Reducers(stage, scheduler, store, receive, output.buffer)
     watch = IdleWatch(reducers.clock)
-    builder = _builder(stage, flow, inputs, scheduler, store)
+    builder = await _builder(stage, flow, inputs, scheduler, store)
     builder.through = watch.over
     async with _map_tasks(builder) as tasks:
         async with reducers.running(), watch.running():
@@ -94,16 +95,24 @@ async def fold_phase(
         await reducers.close_all()
 
 
-def _builder(
+async def _builder(
     stage: Stage, flow: Flow, inputs: Inputs, scheduler: Scheduler, store: Store
 ) -> TaskBuilder:
     match source := stage.job.source:
         case TableSource():
+            await load("amr._engine.inputs.tables")
+            from amr._engine.inputs.tables import TableTasks
+
             return TableTasks(stage, flow, scheduler)
         case ItemSource():
             return ItemTasks(stage, flow, scheduler, source)
+        case FileSource() if source.reading.follow:
+            await load("amr._engine.inputs.followed")
+            from amr._engine.inputs.followed import FollowedTasks
+
+            return FollowedTasks(stage, flow, scheduler)
         case FileSource():
-            return (FollowedTasks if source.reading.follow else FileTasks)(stage, flow, scheduler)
+            return FileTasks(stage, flow, scheduler)
     ((parent, results),) = inputs
     if isinstance(results, Pipe):
         return PipedTasks(stage, flow, scheduler, parent, results, store)
@@ -163,6 +172,9 @@ async def reduce_phase(
         form = scheduler.tallies[stage.number].time_form
         action: Callable[[int], Action] = partial(Reduce, time_form=form)
         if pairing and filled:
+            await load("amr._operators.joining")
+            from amr._operators.joining import columns_of
+
             # A partition that lacks a side must still know that side's columns.
             tasks = [task_over(stage, SurveySides(), runs) for runs in filled.values()]
             action = partial(

@@ -20,7 +20,6 @@ from amr._model.checkpoint import Checkpoint
 from amr._model.sources import FileSource, ItemSource
 from amr._observers.events import Events
 from amr._observers.ledger import Ledger
-from amr._observers.progress import Reporter
 from amr._observers.recorder import Recorder
 from amr._operators.program import Program, Step
 from amr._plan import Plan, Stage
@@ -101,6 +100,9 @@ async def resources(plan: Plan, ledger: Ledger) -> AsyncIterator[Resources]:
         ]
         events.observers.append(Recorder(plan, sizes, ledger.stats))
         if settings.progress:
+            await load("amr._observers.progress")
+            from amr._observers.progress import Reporter
+
             group = await stack.enter_async_context(task_group())
             events.observers.append(Reporter(plan, executors, loop, ledger.tallies, group))
         at_once = sum(size for size, _ in set(limits))

@@ -8,7 +8,6 @@ from array import array
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
-from urllib.parse import unquote
 
 from amr._base.errors import InputError
 from amr._base.urls import is_web
@@ -25,6 +24,8 @@ def folder_columns(path: str, reading: Reading) -> dict[str, Any]:
     found: dict[str, Any] = {}
     path = path.partition("?")[0] if is_web(path) else path
     for folder in path.split("/")[:-1] if "=" in path else ():
+        from urllib.parse import unquote
+
         name, equals, text = map(unquote, folder.partition("="))
         name = next((wanted for wanted in reading.wanted if is_alike(wanted, name)), name)
         if name and equals and (reading.columns is None or name in reading.columns):

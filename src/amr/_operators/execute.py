@@ -8,7 +8,6 @@ from amr._base.gauge import Gauge
 from amr._formats.registry import reader_for
 from amr._operators.combining import run_combine
 from amr._operators.guard import Guard
-from amr._operators.joining import run_pair, run_survey_sides
 from amr._operators.mapping import run_map
 from amr._operators.program import Program, Runtime
 from amr._operators.reads import Reads
@@ -28,7 +27,6 @@ from amr._operators.task import (
     Write,
 )
 from amr._operators.windowing import Assembler
-from amr._operators.writing import run_sort, run_survey, run_write
 from amr._storage.temporary import temp_folder
 
 
@@ -77,14 +75,24 @@ def _run(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
             survey = reader_for(guard.step.reading).survey(piece, guard.gauge)
             return Outcome(guard.tally, [], survey)
         case SurveySides():
+            from amr._operators.joining import run_survey_sides
+
             return run_survey_sides(task, runtime.program.space, guard)
         case Pair() as action:
+            from amr._operators.joining import run_pair
+
             return run_pair(task, action, runtime.program.space, guard)
         case SurveyRows() as rows:
+            from amr._operators.writing import run_survey
+
             return run_survey(task, rows, guard)
         case SortRows() as unsorted:
+            from amr._operators.writing import run_sort
+
             return run_sort(task, unsorted, runtime.program.space, guard)
         case Write() as target:
+            from amr._operators.writing import run_write
+
             return run_write(task, target, runtime, guard)
         case _:
             return run_map(task, runtime, guard)

@@ -18,11 +18,11 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from functools import cache, cached_property, lru_cache, partial
-from pathlib import PurePath
 from types import CodeType, FrameType
 from typing import Any, Literal, Self
 
 from amr._base.functions import unwrap
+from amr._base.unloaded import is_a
 from amr._kernel.picklers import find
 
 Kind = Literal["file", "name", "folder", "variable", "variables", "package"]
@@ -126,10 +126,10 @@ def stamp_of(path: str) -> tuple[int, ...] | None:
     return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def names_among(values: Iterable[object]) -> Iterator[tuple[Read, Any]]:
+def names_among(values: Iterable[Any]) -> Iterator[tuple[Read, Any]]:
     """Those that look like the path of a file that is there, with its stamp."""
     for value in values:
-        if isinstance(value, PurePath) or (type(value) is str and _SUFFIX.search(value[-8:])):
+        if _SUFFIX.search(value[-8:]) if type(value) is str else is_a(value, "pathlib", "PurePath"):
             path = os.path.normpath(value)
             if (stamp := stamp_of(path)) and stat.S_ISREG(stamp[0]):
                 yield ("name", path), stamp

@@ -33,7 +33,6 @@ from amr._operators.guard import Guard
 from amr._operators.policy import out_of_time
 from amr._operators.records import log_of, parsed
 from amr._operators.tally import Tally
-from amr._operators.transforms import Transformer
 
 _DROPPED: Any = object()
 _SINGLE = str, bytes, int, float
@@ -60,6 +59,8 @@ class RowSteps:
         self._earlier: RowSteps | None = None
         self.step = guard.step  # whose `reading` says what the blocks for the `rest` are
         if starts := after_transforms(steps):  # the last one's rows are this object's records
+            from amr._operators.transforms import Transformer
+
             *earlier, last = steps[: starts[-1]]
             assert isinstance(last, Transform)
             self._earlier, steps = RowSteps(earlier, guard), steps[starts[-1] :]

@@ -2,22 +2,21 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import count
 from typing import Any
 
-from amr._base.errors import BadRecord, Error, Halt, Place
+from amr._base.errors import BadRecord, Error, Halt
 from amr._base.gauge import RECORDS, STOP, Gauge, new_gauge
 from amr._formats.writing import Rows, RowWriter, encoded
 from amr._kernel import kernel
-from amr._operators.errors import task_error
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
+from amr._operators.row_text import as_text
 from amr._operators.shortcut import Shortcut
 from amr._operators.task import Outcome, SortRows, SurveyRows, Task, Write
 from amr._rows.arrow import is_plain, schema_of, table_of_cells
-from amr._rows.shape import Row
 from amr._rows.survey import Survey
 from amr._runs.merging import merge_into_one, narrowed
 from amr._runs.runs import Space, delete, files_of
@@ -124,14 +123,3 @@ def _one_by_one(batch: Rows, gauge: Gauge) -> Iterator[Rows]:
         if gauge[STOP]:
             raise Halt
         yield [key], [row]
-
-
-def as_text(writer: RowWriter, columns: list[str], keys: Sequence[Any], rows: list[Row]) -> bytes:
-    """If the rows cannot be written, it finds the key at fault."""
-    try:
-        return encoded(writer.lines(columns, rows))
-    except Exception as error:
-        if len(keys) == 1:
-            raise task_error("format", writer.line, error, Place(key=keys[0])) from error
-    pairs = zip(keys, rows, strict=True)
-    return b"".join([as_text(writer, columns, [key], [row]) for key, row in pairs])

@@ -1,8 +1,6 @@
 """A job's temporary folder."""
 
 import os
-import shutil
-import tempfile
 import threading
 from typing import Any
 
@@ -30,6 +28,8 @@ class Scratch:
 
     def __fspath__(self) -> str:
         if not self.exists:
+            import tempfile
+
             with self._making:
                 self._make(os.path.abspath(self._parent or tempfile.gettempdir()))
         return self._path
@@ -48,5 +48,7 @@ class Scratch:
 
     def remove(self) -> None:
         if self._lock is not None:
+            import shutil
+
             shutil.rmtree(self._path, ignore_errors=True)
             os.close(self._lock)

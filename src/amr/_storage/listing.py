@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from typing import IO, Any
-from urllib.parse import urlsplit
 
 from amr._base.errors import InputError
 from amr._base.gauge import Gauge, new_gauge
@@ -118,6 +117,8 @@ def _walk(
 
 
 def _web(given: str, options: StorageOptions, gauge: Gauge) -> Iterator[InputFile]:
+    from urllib.parse import urlsplit
+
     is_pattern = "*" in urlsplit(given).path
     for url in web_matches(given, options, gauge) if is_pattern else [given]:
         yield InputFile(shown(url), url, *web_details(url, options, gauge))

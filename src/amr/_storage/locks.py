@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
@@ -30,6 +29,8 @@ def sweep(parent: str, prefix: str, first: Callable[[str], object] = str) -> Non
             if os.lstat(path).st_uid == os.getuid() and (lock := _try_lock(path)) is not None:
                 try:
                     first(name)
+                    import shutil
+
                     shutil.rmtree(path, ignore_errors=True)
                 finally:
                     os.close(lock)

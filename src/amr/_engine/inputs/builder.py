@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Generator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TYPE_CHECKING
 
 from amr._base.errors import InputError
 from amr._base.functions import is_async
@@ -11,7 +12,6 @@ from amr._engine.inputs.feeds import block_feed
 from amr._engine.inputs.leading import leading_steps
 from amr._engine.inputs.pacing import FromFeed
 from amr._engine.scheduler import Scheduler, Tasks
-from amr._formats.follow.tail import Tail
 from amr._formats.records import Block, Chunk
 from amr._formats.splits import default_split_size
 from amr._model.steps import leading_count
@@ -19,6 +19,9 @@ from amr._operators.records import read_chunks
 from amr._operators.tally import Tally
 from amr._operators.task import Feed, Flow, MapFeed, Task
 from amr._plan import Stage, may_not_end, origin_of
+
+if TYPE_CHECKING:
+    from amr._formats.follow.tail import Tail
 
 MOST_LINES = 200_000  # in a task that is made from a feed
 MOST_FED = 16 * 2**20
@@ -30,7 +33,7 @@ _SPLITS_ON_A_CLUSTER = 40  # the most for each worker
 class TaskBuilder(ABC):
     """A task gives its pairs only when it ends, so where they are awaited, tasks are short."""
 
-    tail: Tail | None = None  # if files are followed
+    tail: "Tail | None" = None  # if files are followed
 
     def __init__(self, stage: Stage, flow: Flow, scheduler: Scheduler) -> None:
         self.stage, self.flow, self.scheduler = stage, flow, scheduler

@@ -15,15 +15,17 @@ from collections.abc import (
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from amr._base.errors import InputError
 from amr._base.gauge import BYTES, Gauge
 from amr._base.waits import in_thread, task_group, to_the_end
-from amr._formats.follow.tail import Tail
 from amr._formats.records import Block, Chunk
 from amr._operators.records import log_of
 from amr._operators.task import Feed
+
+if TYPE_CHECKING:
+    from amr._formats.follow.tail import Tail
 
 LINGER = 0.03  # how long a partial batch waits for more, where someone is waiting for it
 
@@ -70,7 +72,7 @@ async def block_feed(
 class TailFeed:
     """From followed files. They have no end, so a take gives nothing only when the tail pauses."""
 
-    def __init__(self, tail: Tail, room: int, count_bytes: Callable[[int], None]) -> None:
+    def __init__(self, tail: "Tail", room: int, count_bytes: Callable[[int], None]) -> None:
         self._tail, self._count_bytes = tail, count_bytes
         self._blocks = BlockFeed(tail, tail.gauge, room)
         self._unfinished: dict[int | None, None] = {}  # the log of a block that is partly taken

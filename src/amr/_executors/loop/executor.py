@@ -8,12 +8,11 @@ from typing import Any
 
 from amr._base.errors import Error
 from amr._base.gauge import new_gauge
+from amr._base.waits import load
 from amr._executors.executor import Report
 from amr._executors.in_process import InProcess
 from amr._executors.loop.budget import Spending
 from amr._executors.loop.caller import Caller, SavedCalls
-from amr._executors.loop.mapping import map_feed
-from amr._executors.loop.reducing import reduce_all
 from amr._kernel.codec import Codec
 from amr._model.retry import Retry
 from amr._operators.policy import Policy
@@ -43,7 +42,13 @@ class LoopExecutor(InProcess):
         space, gauge = self.runtime.program.space, new_gauge()
         with self.watching(task.step, gauge):
             if isinstance(action, MapFeed):
+                await load("amr._executors.loop.mapping")
+                from amr._executors.loop.mapping import map_feed
+
                 return await map_feed(action, caller, space, report)
+            await load("amr._executors.loop.reducing")
+            from amr._executors.loop.reducing import reduce_all
+
             return await reduce_all(action, task.inputs, caller, space, gauge, report)
 
     def caller(self, stage: int, step: Step, role: str, function: Any) -> Caller:

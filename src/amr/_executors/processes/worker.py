@@ -26,6 +26,7 @@ def main(channel: int, lifeline: int, shared: int) -> None:
     # This process is ours. Tasks make many short-lived containers and few cycles.
     gc.freeze()
     gc.set_threshold(20_000)
+    gc.enable()
     gauge = memoryview(mmap.mmap(shared, GAUGE_SIZE)).cast("q")
     with open(channel, "rb", closefd=False) as reader, open(channel, "wb") as writer:
 
