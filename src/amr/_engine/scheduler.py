@@ -128,11 +128,11 @@ class _Workers:
             self._queue.put_nowait((float("inf"), worker, None))
 
     def _head_start(self, tasks: Tasks) -> HeadStart | None:
-        """Not where an outcome must wait for its turn, or may be in a checkpoint."""
-        executor = self._scheduler.executor
+        """Not where a consumer may hold tasks back, or their outcomes may be in a checkpoint."""
+        executor, held_back = self._scheduler.executor, self._in_order or self._stage.eager
         if not (isinstance(executor, ThreadExecutor) and isinstance(tasks, list) and tasks[1:]):
             return None
-        if self._in_order or self._scheduler.checkpoints or sum(it.size for it in tasks) > LITTLE:
+        if held_back or self._scheduler.checkpoints or sum(it.size for it in tasks) > LITTLE:
             return None
         numbers = [self._queue.get_nowait()[1] for _ in tasks]
         return HeadStart(executor, [(number, tasks[number]) for number in numbers])
