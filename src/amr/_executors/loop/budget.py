@@ -44,7 +44,8 @@ class Spending:
         )
 
     def end(self, stage: int, counters: Mapping[str, float]) -> None:
-        add_counts(self._tallies[stage].spent, counters)
+        if counters:
+            add_counts(self._tallies[stage].spent, counters)
         self._flying -= 1
         if self._reached and not self._flying:
             self._landed.set()

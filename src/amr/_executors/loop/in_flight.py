@@ -1,8 +1,13 @@
-"""Many calls at once, so that a slow one holds up none of the others, committed in order."""
+"""Many calls at once, so that a slow one holds up none of the others, committed in order.
+
+A commit is a trip to a thread, which takes the GIL from calls that are due. So results that nobody
+is waiting for gather until there are as many as there are calls in flight, or for a moment.
+"""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from itertools import count
 from typing import Any, Generic, TypeVar
 
@@ -13,10 +18,14 @@ C = TypeVar("C", bound=Call)
 
 WINDOW = 64  # times the throttle's width: calls that may be ahead of the oldest uncommitted one
 _COMMIT = 1024  # calls at most at once
+_GATHER = 0.1  # seconds at most
 
 
 class InFlight(Generic[C]):
-    def __init__(self, caller: Caller, in_order: bool, small_calls: bool = False) -> None:
+    def __init__(
+        self, caller: Caller, in_order: bool, small_calls: bool = False, eager: bool = True
+    ) -> None:
+        self._eager, self._enough = eager, asyncio.Event()
         self._caller, self._in_order, self._small_calls = caller, in_order, small_calls
         self._throttle = caller.throttle
         self._queue: asyncio.Queue[tuple[int, C] | None] = asyncio.Queue()
@@ -48,6 +57,7 @@ class InFlight(Generic[C]):
                     self._tell_of_failures()
                 self._all_queued = True
                 self._changed.set()
+                self._enough.set()
                 await committing
             finally:
                 self._caller.stopping = True
@@ -83,12 +93,19 @@ class InFlight(Generic[C]):
             self._done[number if self._in_order else next(self._finished)] = call, result
             if self._committed in self._done:
                 self._changed.set()
+            if self._has_enough():
+                self._enough.set()
             self._tell_of_failures()
+
+    def _has_enough(self) -> bool:
+        left = self._started - self._committed if self._all_queued else _COMMIT
+        return len(self._done) >= min(self._throttle.width, left)
 
     def _tell_of_failures(self) -> None:
         """They are reported as they happen, and not behind a slow call."""
         if self._caller.policy.tally.failures.count:
             self._changed.set()
+            self._enough.set()
 
     async def _commit(self, commit: Callable[[list[tuple[C, Any]]], Awaitable[None]]) -> None:
         while not (self._all_queued and self._committed == self._started):
@@ -102,3 +119,8 @@ class InFlight(Generic[C]):
             await commit(ready)
             self._committed += len(ready)
             self._room.set()
+            if not (self._eager or self._has_enough() or self._caller.policy.tally.failures.count):
+                self._enough.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_GATHER):
+                        await self._enough.wait()

@@ -1,14 +1,14 @@
 """An async mapper: records from a feed, calls on the loop, and pairs into the same kernel."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from functools import partial
 from itertools import groupby
-from types import GeneratorType
+from types import CoroutineType, GeneratorType
 from typing import Any
 
-from amr._base.errors import Error
+from amr._base.errors import Error, Place
 from amr._base.gauge import new_gauge
 from amr._base.waits import in_thread
 from amr._executors.executor import Report
@@ -33,7 +33,7 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
     assert mapper is not None
     # A pair that the kernel refuses fails its call, which it is too late to try again.
     guard = Guard(step._replace(retry=Retry(0)), codec, new_gauge(), {})
-    pairs = Pairs(guard, space)
+    pairs, attempt = Pairs(guard, space), partial(_attempt, mapper, codec)
 
     reading = Guard(step, codec, new_gauge(), {})  # which goes on while pairs are stored
     steps = steps_in_task(reading)
@@ -58,15 +58,9 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
         for error in errors:
             policy.tolerate(error)
         return [
-            Call(
-                partial(_attempt, mapper, record, codec),
-                partial(group.place, index),
-                partial(_alone, record),
-                record,
-                log=group.log,
-            )
+            _RecordCall(attempt, group, index)
             for group in groups
-            for index, record in enumerate(group.arguments)
+            for index in range(len(group.arguments))
         ]
 
     def feed(good: Done, log: int | None) -> None:
@@ -92,22 +86,38 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
 
     in_order = action.flow.in_order or not action.flow.eager
     # Batches are large, and a feed waits until they are full.
-    window = InFlight[Call](caller, in_order, small_calls=not step.batch)
+    window = InFlight[Call](caller, in_order, small_calls=not step.batch, eager=action.flow.eager)
     await window.run(next_calls, commit)
     return await part([], flush=True)
 
 
-def _alone(record: Any) -> tuple[Any, tuple[()]]:
-    return record, ()
+class _RecordCall(Call):
+    """One object for a record. Closures would be ten, and the collector would stall the loop."""
+
+    __slots__ = "_attempt", "_group", "_index"
+
+    def __init__(self, attempt: Callable[[Any], Awaitable[Any]], group: Calls, index: int) -> None:
+        self._attempt, self._group, self._index = attempt, group, index
+        self.record, self.log = group.arguments[index], group.log
+        self.release = self.failed = self.gave_up = self.name = self.names = self.saved = None
+
+    def attempt(self) -> Awaitable[Any]:
+        return self._attempt(self.record)
+
+    def place(self) -> Place:
+        return self._group.place(self._index)
+
+    def given(self) -> tuple[Any, tuple[()]]:
+        return self.record, ()
 
 
-async def _attempt(mapper: Callable[[Any], Any], record: Any, codec: Codec) -> list[Any]:
+async def _attempt(mapper: Callable[[Any], Any], codec: Codec, record: Any) -> list[Any]:
     """The call's pairs, which wait for their turn as copies."""
     result = mapper(record)
-    if not isinstance(result, AsyncGenerator):
+    if type(result) is CoroutineType or not isinstance(result, AsyncGenerator):
         if (result := await result) is None:
             return []
-        if not isinstance(result, GeneratorType | list):
+        if not isinstance(result, (list, GeneratorType)):
             messages.check_result(result)
         return [_copy(pair, result, codec) for pair in result]
     held: list[Any] = []
