@@ -81,16 +81,43 @@ WORDS = {
 }
 
 
+FIRST_JOB = """
+import amr, asyncio, sys
+source = amr.csv(sys.argv[1], delimiter=";")
+asyncio.run(amr.run(source, amr.by("station"), amr.Count(), executor=sys.argv[2]))
+"""
+
+
+def over_asyncio(path, repeats):
+    """Whole processes, with their imports, as multiples of one that only imports asyncio."""
+    python = shlex.join([sys.executable, "-c"])
+    commands = {
+        "import asyncio": f"{python} 'import asyncio'",
+        "import amr": f"{python} 'import amr'",
+        "amr count": COUNTS["amr"],
+        "amr.run": f'{python} {shlex.quote(FIRST_JOB)} "$1" threads',
+        "amr.run on processes": f'{python} {shlex.quote(FIRST_JOB)} "$1" processes',
+    }
+    rounds = [{name: timed(it, path)[0] for name, it in commands.items()} for _ in range(repeats)]
+    seconds = {name: statistics.median(round[name] for round in rounds) for name in commands}
+    return {
+        name: {"seconds": it, "ratio": it / seconds["import asyncio"]}
+        for name, it in seconds.items()
+    }
+
+
 def suite(run):
     stations, (text,) = path_of("stations.csv", run.scale), data.paths("text", run.scale, [100])
     with tempfile.NamedTemporaryFile(suffix=".csv") as small, open(stations, "rb") as large:
         small.writelines(large.readlines(1000))
         small.flush()
         start = compared(COUNTS, small.name, 3 * run.repeats - 2)
+        first = over_asyncio(small.name, 3 * run.repeats - 2)
     return {
         "stats, seconds": {
             name: compared(stats(name), path_of(name, run.scale), run.repeats) for name in QUESTIONS
         },
         "count, seconds": {"stations.csv": compared(COUNTS, stations, run.repeats), "1 KB": start},
+        "a new process on 1 KB, over `import asyncio`": first,
         "wordcount, seconds": {"text": compared(WORDS, text, run.repeats)},
     }

@@ -150,10 +150,11 @@ async def write(
     """
     job, shape, result = _rows_of(source, mapper, reducer, key_columns, options)
     await load("amr._outputs.files")
-    from amr._formats.registry import writer_for
+    from amr._formats.registry import WRITERS, writer_for
     from amr._operators.order import RowOrder
     from amr._outputs.files import Files, write_to
 
+    await load(*(writer.module for writer in WRITERS.values()))
     path, reading = os.fspath(to), _origin(job).reading
     order = RowOrder.of(order_by, reading.decimal + (reading.thousands or "")) if order_by else None
     writer = writer_for(format, path, escape_formulas)

@@ -23,7 +23,7 @@ async def answer(
     query: Query, options: dict[str, Any], given: dict[str, Any], stdout: IO[bytes]
 ) -> Stats:
     printed, ranked = given.get("output", "-") == "-", bool(given.keys() & {"top", "sort"})
-    if printed and WRITERS[given.get("format", "tsv")].typed:
+    if printed and WRITERS[given.get("format", "tsv")].imported().typed:
         raise ValueError(f"{given['format'].title()} is written to a file; add --output")
     # Windows are printed as they close, unless they make one table on a terminal.
     closing = "window" in query.job.options and not ("window" in given and stdout.isatty())

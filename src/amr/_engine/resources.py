@@ -16,6 +16,7 @@ from amr._engine.partitions import Store
 from amr._engine.scheduler import Scheduler
 from amr._executors.executor import Executor
 from amr._executors.loop.executor import LoopExecutor
+from amr._formats.registry import module_of
 from amr._model.checkpoint import Checkpoint
 from amr._model.sources import FileSource, ItemSource
 from amr._observers.events import Events
@@ -67,6 +68,7 @@ async def resources(plan: Plan, ledger: Ledger) -> AsyncIterator[Resources]:
     """Half the budget is for the workers' tables, an eighth for the runs they have finished,
     and a quarter for the runs that the store holds."""
     await _claim_sources(plan)
+    await load(*{module_of(stage.step.reading.format) for stage in plan.stages})
     settings, events, listings = plan.settings, Events(ledger), Listings()
     executors = await executors_for(plan.stages, ledger.codec)
     limits = await _limits(plan, executors)

@@ -29,7 +29,8 @@ _ISO = re.compile(
 _CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN|BRL|MXN|ZAR"
 _SIGN = "(?:[A-Z]{0,2}[$]|[%‰¢-¥\u20a0-\u20c0])"
 _DIGITS = r"[.,]?\d[\d.,'\s]*"
-_AMOUNT = re.compile(
+# These two are slow to compile and seldom needed, so `re` compiles them on first use.
+_AMOUNT = (
     rf"[-+(]?(?:(?:{_SIGN}\s*|(?:{_CODES})\s+)[-+(]?{_DIGITS}[kKMB]?"
     rf"|{_DIGITS}(?:{_SIGN}|\s(?:{_CODES}|kr|zł)))\)?|\({_DIGITS}\)"
 )
@@ -38,13 +39,12 @@ _NAME = (
     rf"(?:january|february|march|april|june|july|august|sept(?:ember)?|october|november|december"
     rf"|{_MONTH})\.?"
 )
-_DATE = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
+_DATE = (
+    r"(?ai)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
     r"(?:\d\d?([-/.])\d\d?\1(?:\d\d){1,2}|\d{4}([-/.])\d\d?\2\d\d?|\d\d?/\d{4}"
     rf"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?{_NAME}[-/ ]?(?:\d\d){{1,2}}"
     rf"|{_NAME} +\d\d?(?:st|nd|rd|th)?(?:,? \d{{4}})?|{_NAME} \d{{4}}|{_MONTH}[-/]\d+(?:[-/]\d+)?)"
-    r"(?:(?:[T:]|,? +(?:at )?)\d\d?:\d\d.*)?|\d:\d\d(?::\d\d)?|\d\d?:\d\d(?::\d\d)? ?[ap]m",
-    re.I | re.A,
+    r"(?:(?:[T:]|,? +(?:at )?)\d\d?:\d\d.*)?|\d:\d\d(?::\d\d)?|\d\d?:\d\d(?::\d\d)? ?[ap]m"
 )
 
 
@@ -64,9 +64,9 @@ def read_ordered(text: str, field: object) -> str | bytes:
         return bare.encode()
     if _moment(bare):
         return bare
-    if _AMOUNT.fullmatch(bare):
+    if re.fullmatch(_AMOUNT, bare):
         kind = "an amount"
-    elif _DATE.fullmatch(bare):
+    elif re.fullmatch(_DATE, bare):
         kind = "a date or time that is not valid ISO 8601"
     else:
         return text

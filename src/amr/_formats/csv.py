@@ -253,7 +253,7 @@ def _header(top: Top, file: InputFile) -> Header | None:
 
 
 class CsvWriter(RowWriter):
-    name, suffixes, mark = "csv", (".csv",), ","
+    mark = ","
 
     def heading(self, columns: Sequence[str]) -> str:
         return self._table([columns], guarded=True) if columns else ""
@@ -285,7 +285,7 @@ class CsvWriter(RowWriter):
 class TsvWriter(CsvWriter):
     """Pairs have a line each and no header, as `cut`, `sort` and Hadoop expect."""
 
-    name, suffixes, mark = "tsv", (".tsv",), "\t"
+    mark = "\t"
 
     def heading(self, columns: Sequence[str]) -> str:
         return "" if self.of_pairs else super().heading(columns)

@@ -151,7 +151,7 @@ def _explain(error: BaseException, line: str) -> str:
 
 
 class JsonWriter(RowWriter):
-    name, suffixes, needs_columns = "jsonl", (".jsonl", ".ndjson"), False
+    needs_columns = False
 
     def lines(self, columns: Sequence[str], rows: list[Row]) -> str:
         return "".join([f"{_encode(for_json(row))}\n" for row in rows])

@@ -278,7 +278,7 @@ def _exact(name: str | None, micros: Any, nanos: Any) -> Any:
 
 
 class ParquetWriter(RowWriter):
-    name, suffixes, typed = "parquet", (".parquet",), True
+    typed = True
 
     @classmethod
     def check(cls, path: str) -> None:

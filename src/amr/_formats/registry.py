@@ -1,53 +1,64 @@
 """The formats. Each is a module with a reader, and writers if amr writes it, and a line here.
 
-A format's name is that of its function in `amr`, whose parameters are its options.
+A format's name is that of its function in `amr`, whose parameters are its options. Its module
+is imported when its reader or writer is asked for, so code on the loop loads `module_of` it first.
 """
 
 import inspect
-from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from amr._formats.base import Reader
-from amr._formats.csv import CsvReader, CsvWriter, TsvWriter
-from amr._formats.file import FileReader
-from amr._formats.jsonl import JsonReader, JsonWriter
-from amr._formats.lines import LineReader
-from amr._formats.log import LogReader
-from amr._formats.parquet import ParquetReader, ParquetWriter
 from amr._formats.writing import FunctionWriter, Line, RowWriter
 from amr._model import sources
 from amr._model.sources import Reading, TextOptions
 from amr._storage.opening import suffix_of
 
 
-class Format(NamedTuple):
-    reader: type[Reader[Any]]
-    writers: tuple[type[RowWriter], ...] = ()  # it is also known by their suffixes
+class Part(NamedTuple):
+    """A reader or a writer."""
+
+    module: str
+    name: str  # of its class
+    suffixes: tuple[str, ...] = ()  # of what it writes, by which its format is also known
+
+    def imported(self) -> Any:
+        return getattr(import_module(self.module), self.name)
 
 
 FORMATS = {
-    "lines": Format(LineReader),
-    "log": Format(LogReader),
-    "jsonl": Format(JsonReader, (JsonWriter,)),
-    "csv": Format(CsvReader, (TsvWriter, CsvWriter)),
-    "parquet": Format(ParquetReader, (ParquetWriter,)),
-    "files": Format(FileReader),
+    "lines": Part("amr._formats.lines", "LineReader"),
+    "log": Part("amr._formats.log", "LogReader"),
+    "jsonl": Part("amr._formats.jsonl", "JsonReader"),
+    "csv": Part("amr._formats.csv", "CsvReader"),
+    "parquet": Part("amr._formats.parquet", "ParquetReader"),
+    "files": Part("amr._formats.file", "FileReader"),
 }
-WRITERS = {writer.name: writer for format in FORMATS.values() for writer in format.writers}
+WRITERS = {
+    "jsonl": Part("amr._formats.jsonl", "JsonWriter", (".jsonl", ".ndjson")),
+    "tsv": Part("amr._formats.csv", "TsvWriter", (".tsv",)),
+    "csv": Part("amr._formats.csv", "CsvWriter", (".csv",)),
+    "parquet": Part("amr._formats.parquet", "ParquetWriter", (".parquet",)),
+}
+# A table's blocks are as Parquet's. Objects are never in blocks, so any reader will do.
+_READERS = FORMATS | {"table": FORMATS["parquet"], "objects": FORMATS["files"]}
+
+
+def module_of(format: str) -> str:
+    return _READERS[format].module
 
 
 def reader_for(reading: Reading) -> Reader[Any]:
-    """A table's blocks are as Parquet's. Objects are never in blocks, so any reader will do."""
-    return FORMATS.get(reading.format, FORMATS["parquet"]).reader(reading)
+    reader: type[Reader[Any]] = _READERS[reading.format].imported()
+    return reader(reading)
 
 
 def format_of(path: str) -> str:
     """The format to read a file in, by its suffix."""
-    writer = _by_suffix(path)
-    return next((name for name, format in FORMATS.items() if writer in format.writers), "lines")
+    module = writer.module if (writer := _by_suffix(path)) else None
+    return next((name for name, reader in FORMATS.items() if reader.module == module), "lines")
 
 
-@cache
 def options_of(format: str) -> frozenset[str]:
     if format not in FORMATS:
         return frozenset()
@@ -70,9 +81,10 @@ def writer_for(format: str | Line | None, path: str, escape_formulas: bool) -> R
         raise ValueError(
             f"format must be one of {list(WRITERS)} or a function of (key, value), not {format!r}"
         )
-    writer.check(path)
-    return writer(escape_formulas)
+    kind: type[RowWriter] = writer.imported()
+    kind.check(path)
+    return kind(escape_formulas)
 
 
-def _by_suffix(path: str) -> type[RowWriter] | None:
+def _by_suffix(path: str) -> Part | None:
     return next((each for each in WRITERS.values() if suffix_of(path) in each.suffixes), None)

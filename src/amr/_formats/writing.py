@@ -26,8 +26,6 @@ class Spelling(NamedTuple):
 class RowWriter:
     """A format of text needs `lines`. Any other is `typed`, and needs `write`."""
 
-    name: ClassVar[str] = ""
-    suffixes: ClassVar[tuple[str, ...]] = ()
     needs_columns: ClassVar[bool] = True  # whether they must all be known before the first row
     typed: ClassVar[bool] = False  # and their types too
 

@@ -12,7 +12,6 @@ from dataclasses import fields
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from fractions import Fraction
 from typing import Any
 
 from amr._base.errors import brief
@@ -54,7 +53,7 @@ def encode_key(key: Any, depth: int = 0) -> bytes:
             return _sequence(TUPLE, key, depth)
         case Decimal() if not key.is_snan():  # which cannot be hashed
             return _decimal(key)
-        case Fraction():
+        case _ if is_a(key, "fractions", "Fraction"):
             if key.denominator.bit_length() > MAX_DIGITS * math.log2(10):
                 raise _too_many_digits("Fraction")
             return _number(int(key.numerator), int(key.denominator))

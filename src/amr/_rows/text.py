@@ -10,7 +10,6 @@ from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from fractions import Fraction
 from typing import Any
 
 from amr._base.unloaded import is_a
@@ -75,7 +74,8 @@ def simpler(value: Any) -> Any:
     for base, convert in _BASES.items():
         if isinstance(value, base):
             return convert(value)
-    if isinstance(value, (Fraction, os.PathLike)) or is_a(value, "uuid", "UUID"):
+    is_fraction = is_a(value, "fractions", "Fraction")
+    if is_fraction or isinstance(value, os.PathLike) or is_a(value, "uuid", "UUID"):
         return str(value)
     if is_a(value, "pydantic.networks", "AnyUrl"):
         return str(value)

@@ -25,7 +25,8 @@ _READ = 64 * 1024
 # The package is made by hand so that its `__init__`, and with it asyncio, is not imported until
 # user code asks for one of its names. That more than halves a worker's start.
 _BOOT = """
-import sys
+import gc, sys
+gc.disable()  # until `main`, since imports make no garbage
 sys.path[:] = sys.argv[4:]
 def boot(descriptors):
     from importlib.util import find_spec, module_from_spec

@@ -41,6 +41,11 @@ class ProcessExecutor(Executor):
                 shipped, import_path(), os.getcwd(), Interpreter.current(), Levels.current()
             )
 
+        # One worker, which any input needs, starts up while code is packed and files are listed.
+        # A checkpoint may hold all the work, and then none is needed.
+        if self._owned and not program.notes_reads:
+            async with self._pool._lease(self._id):
+                pass
         self._timeouts = {number: step.timeout for number, step in program.steps.items()}
         self._setup = await in_thread(setup)
         self._has_managers = any(
