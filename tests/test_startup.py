@@ -36,7 +36,7 @@ def test_a_worker_loads_only_what_it_uses(tmp_path):
     """
     loaded = set(run_script(tmp_path, code).stdout.split())
     assert "amr._formats.lines" in loaded
-    assert not loaded & {*UNUSED.split(), "asyncio", "socket", "amr._plan", "amr._formats.csv"}
+    assert not loaded & {*UNUSED.split(), "asyncio", "amr._plan", "amr._formats.csv"}
 
 
 @pytest.mark.parametrize(

@@ -22,10 +22,11 @@ def is_web(path: str) -> bool:
 
 def decoded(url: str) -> str:
     """A `file://` URL as fsspec takes it: with no host, and without the escapes of `as_uri`."""
+    if not (path := re.fullmatch(r"(?is)file://(?:localhost(?=/))?(.*)", url)):
+        return url
     from urllib.parse import unquote
 
-    path = re.fullmatch(r"(?is)file://(?:localhost(?=/))?(.*)", url)
-    return f"file://{unquote(path[1], errors='surrogateescape')}" if path else url
+    return f"file://{unquote(path[1], errors='surrogateescape')}"
 
 
 def shown(path: str) -> str:

@@ -15,6 +15,7 @@ from amr._formats.base import Reader
 from amr._formats.records import Chunk, Failed
 from amr._formats.splits import Piece
 from amr._kernel.picklers import stored_as
+from amr._storage.http import web_reads
 from amr._storage.opening import InputFile, StorageOptions, open_bytes, reason
 from amr._storage.temporary import temporary_file
 
@@ -71,8 +72,6 @@ class File(os.PathLike[str]):
 
 def _download(url: str, options: StorageOptions) -> IO[bytes]:
     """All of it, to a file with no name, since its reader may seek."""
-    from amr._storage.http import web_reads
-
     with ExitStack() as unless_whole:
         copy = unless_whole.enter_context(temporary_file())
         try:
