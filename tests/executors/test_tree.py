@@ -114,6 +114,14 @@ async def test_one_keys_plain_calls_run_side_by_side(executor, tmp_path):
     assert result == {"k": 6}
 
 
+async def test_small_keys_go_to_workers_in_batches(executor):
+    tree = amr.Tree(lambda key, values: sum(values), limit=4)
+    source = amr.items(range(6000))
+    result = await amr.run(source, lambda n: [(n // 2, n)], tree, executor=executor)
+    assert result == {key: 4 * key + 1 for key in range(3000)}
+    assert result.stats._histories()[0].phase("reduce").tasks < 200
+
+
 async def test_a_key_and_its_levels_may_be_larger_than_memory():
     def mapper(n):
         yield "k", (n, n + 1, b"." * 100_000)

@@ -17,14 +17,16 @@ from amr._plan import Stage
 _Answer = asyncio.Future[tuple[Combined, Reads | None]]
 _Request = tuple[tuple[Any, list[Any]], _Answer]
 
-_SECONDS = 0.01  # of work in a task; slower calls have a task each
+_SECONDS = 0.02  # of work in a task; slower calls have a task each
+_ROOM = 1024  # calls that wait for an answer, from which a task's batch is made
 
 
 class _Requests:
     """A stream of tasks, made of the calls that are waiting."""
 
     def __init__(self, stage: Stage, scheduler: Scheduler) -> None:
-        self.room = max(32, 4 * scheduler.size)
+        self.few = max(32, 4 * scheduler.size)
+        self.room = max(self.few, 1 if scheduler.checkpoints else _ROOM)
         self._stage, self._scheduler = stage, scheduler
         self._waiting: asyncio.Queue[_Request] = asyncio.Queue()
         self._sent: dict[int, list[_Request]] = {}

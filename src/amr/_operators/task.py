@@ -84,6 +84,7 @@ Combined = tuple[Any, dict[str, float]] | Error  # one call's result, and what i
 
 class Combiners(Protocol):
     room: int  # how many calls to ask for at once
+    few: int  # and how many, if their keys have more than a little data
 
     async def combine(self, key: Any, values: list[Any]) -> Combined: ...
 

@@ -1,6 +1,7 @@
 """A `Tree` as the reducer: the calls of all levels, and of several keys, in one window."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,8 @@ from amr._executors.loop.results import Reduced
 from amr._executors.tree.levels import TreeLevels
 from amr._kernel import kernel
 from amr._operators.task import Combiners
+
+_LITTLE = 8 * 1024  # bytes of one key's values
 
 
 @dataclass(slots=True, kw_only=True)
@@ -45,7 +48,7 @@ class TreeReducer:
         self._open: dict[TreeLevels, int] = {}  # not yet delivered
         self._climbing: dict[TreeLevels, int] = {}  # not yet finished, and the progress last seen
         self._calls: list[_GroupCall] = []
-        self._all_begun = False
+        self._all_begun, self._unanswered = False, 0
         self._turn, self._moved = asyncio.Lock(), asyncio.Event()
 
     async def run(self) -> None:
@@ -64,6 +67,7 @@ class TreeReducer:
 
     async def _commit(self, done: list[tuple[_GroupCall, Any]]) -> None:
         def put() -> None:
+            self._unanswered -= len(done)
             for call, result in done:
                 if not call.levels.error:
                     call.levels.put(call.number, result)
@@ -88,22 +92,30 @@ class TreeReducer:
                 self._moved.set()
 
     def _gather(self, wanted: int) -> None:
-        ahead = WINDOW * self._caller.throttle.width
+        few = self._combiners.few if self._combiners else self._caller.throttle.width
+        ahead = WINDOW * few
 
-        def draw(levels: TreeLevels) -> None:
-            while len(self._calls) < wanted and (group := levels.next_group(ahead)):
+        def draw(levels: TreeLevels) -> bool:
+            """Whether there is room for more. A batch is of many small keys, since calls hold
+            their values, and those of one key are wasted if it fails."""
+            batched = self._combiners and levels.size <= _LITTLE
+            most = few if self._combiners and not batched else math.inf
+            while len(self._calls) < wanted and self._unanswered < most:
+                if not (group := levels.next_group(few if batched else ahead)):
+                    return True
                 self._calls.append(self._call(levels, *group))
+                self._unanswered += 1
+            return False
 
-        for levels in self._climbing:
-            draw(levels)
+        if not all(map(draw, self._climbing)):
+            return
         while len(self._calls) < wanted and len(self._open) < ahead:
             if (entry := next(self._climbs, None)) is None:
                 self._all_begun = True
                 return
             levels, partition = entry
             self._open[levels], self._climbing[levels] = partition, 0
-            draw(levels)
-            if levels.error:  # which may be one too many
+            if not draw(levels) or levels.error:  # which may be one too many
                 return
 
     def _harvest(self) -> tuple[list[Reduced], list[Error]]:
