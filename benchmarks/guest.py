@@ -5,10 +5,13 @@ import random
 import statistics
 import subprocess
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks import by_hand, data
 from benchmarks.engines import amr_job, inputs_of, trial
@@ -89,6 +92,32 @@ async def small_job(executor):
     return {"ms": statistics.median(times) * 1000}
 
 
+async def behind_a_large_job():
+    """A small job's whole time on a pool whose workers all have long tasks: first, and later."""
+    import amr
+
+    def slowly(line):
+        time.sleep(0.01)
+        return words(line)
+
+    small, times = data.paths("text", 48 / 2_000_000, [100 / 3] * 3), []
+    with TemporaryDirectory() as folder:
+        large = Path(folder, "large.txt")
+        await asyncio.to_thread(large.write_text, "a few words\n" * 1_000_000)
+        async with amr.ProcessPool() as pool:
+            await amr.run(small, words, amr.Sum(), executor=pool)
+            task = asyncio.create_task(amr.run(large, slowly, amr.Sum(), executor=pool))
+            for _ in range(6):
+                await asyncio.sleep(0.3)
+                with Stopwatch() as watch:
+                    await amr.run(small, words, amr.Sum(), executor=pool)
+                times.append(watch.seconds * 1000)
+            assert task.cancel()
+            with suppress(asyncio.CancelledError):
+                await task
+    return {"ms": times[0], "later_ms": statistics.median(times[1:])}
+
+
 def importing(module, after):
     code = f"import time, {after}; began = time.perf_counter(); import {module}; "
     code += "print(time.perf_counter() - began)"
@@ -118,6 +147,7 @@ def suite(run):
             "three 1 KB files, by hand with to_thread": median(small_job, "to_thread"),
             "three 1 KB files, warm pool": median(small_job, "pool"),
             "three 1 KB files, by hand on a warm pool": median(small_job, "by hand"),
+            "three 1 KB files, behind a large job on a pool": median(behind_a_large_job),
             "import asyncio": median(importing, "asyncio", "sys"),
             "import amr, after asyncio": median(importing, "amr", "asyncio"),
         }
