@@ -29,9 +29,7 @@ async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
             async with task_group() as group:
                 for stage, scheduler, into in zip(stages, held.schedulers, made, strict=True):
                     inputs = [(stages[n], made[n]) for n in stage.parents]
-                    receive: Receiver = (
-                        output.take if stage is last and stage.eager else into.accept
-                    )
+                    receive = output.receiver(results) if stage is last else into.accept
                     receive = store.passing_to(held.plan.reader_of(stage), stage, receive)
                     running = _run_stage(stage, inputs, into, receive, scheduler, store, output)
                     group.create_task(running)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from amr._engine.partitions import Partitions, Store
+from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.scheduler import Scheduler
 from amr._operators.program import Program
 from amr._plan import Stage
@@ -43,6 +43,10 @@ class Output:
 
     def save_soon(self) -> None:
         """Windows have closed, though the tail has not moved."""
+
+    def receiver(self, results: Partitions) -> Receiver:
+        """For the last stage's runs. What goes into `results` comes to `deliver` at the end."""
+        return self.take if self.stage.eager else results.accept
 
     async def take(self, number: int, runs: list[Run]) -> None:
         """The next of the results. While this waits, the job is held back."""

@@ -41,6 +41,7 @@ from libc.math cimport copysign, fabs, frexp, isinf, isnan, ldexp, rint
 from libc.stdint cimport INT64_MIN, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, qsort, realloc, strtod
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr, strlen, strstr
+from posix.unistd cimport usleep
 
 import datetime as dates
 import decimal

@@ -53,6 +53,7 @@ cdef class Merge:
     cdef uint32_t size
 
     cdef Buffer current  # the current key and its original, which outlive their page
+    cdef Buffer noted  # a page of keys with no values
     cdef Name name
     cdef uint128_t prefix
     cdef readonly uint32_t run
@@ -82,6 +83,7 @@ cdef class Merge:
         free(self.cursors)
         free(self.losers)
         release(&self.current)
+        release(&self.noted)
 
     cdef uint32_t play(self, uint32_t match) noexcept:
         if match >= self.size:
@@ -189,12 +191,14 @@ cdef class Merge:
         self.leave()
         return None if self.top().done else as_bytes(self.top().name.data, self.top().name.key)
 
-    def take(self, Py_ssize_t size):
+    def take(self, Py_ssize_t size, bint noting=False):
         cdef list keys = [], values = [], runs = []
         self.leave()
         while size > 0 and not self.top().done:
             self.enter()
             size -= self.current.size + (self.unread.end - self.unread.at) + 32
+            if noting:
+                self.note_key()
             keys.append(key_of(&self.name, self.codec))
             values.append(read_value(&self.unread, self.codec, 0))
             runs.append(self.run)
@@ -207,6 +211,31 @@ cdef class Merge:
             self.inside = False
             untrack_list(values[len(values) - 1])
         return keys, values, runs
+
+    cdef int note_key(self) except -1:
+        cdef uint8_t* out = write_varint(reserve(&self.noted, 13), self.name.key)
+        memset(out, 0, 3)  # the sizes of the entry's other parts
+        self.noted.size = out + 3 - self.noted.data
+        return put_bytes(&self.noted, self.name.data, self.name.key)
+
+    def take_noting(self, Py_ssize_t size):
+        """The keys and values that `take` gives, and a page of those keys for `interleave`."""
+        self.noted.size = 0
+        keys, values, _ = self.take(size, True)
+        return keys, values, as_bytes(self.noted.data, self.noted.size)
+
+    def interleave(self, Py_ssize_t count, list keys_of_runs, list values_of_runs, list homes):
+        """Over such pages, and iterators of each run's objects: the next results in key order."""
+        cdef list keys = [], values = [], partitions = []
+        while len(keys) < count and not self.top().done:
+            self.enter()
+            keys.append(next(keys_of_runs[self.run]))
+            values.append(next(values_of_runs[self.run]))
+            partitions.append(homes[self.run])
+            self.step()
+            if self.inside:
+                raise messages.key_in_two_partitions(keys.pop())
+        return keys, values, partitions
 
 
 cdef inline Span span_of(bytes data):

@@ -195,23 +195,33 @@ cdef inline int64_t unzigzag(uint64_t number) noexcept nogil:
     return <int64_t>(number >> 1 ^ -(number & 1))
 
 
+cdef inline void give_way(Py_ssize_t items) noexcept:
+    """Let the event loop have the GIL within a huge value. `count_read` says why this sleeps."""
+    if items & 0x7FFF == 0x7FFF:
+        with nogil:
+            usleep(10)
+
+
 cdef object read_container(Span* span, object codec, uint8_t tag, Py_ssize_t size, int depth):
     cdef Py_ssize_t i
     if tag == V_DICT:
         items = {}
         for i in range(size):
+            give_way(i)
             key = read_value(span, codec, depth)
             items[key] = read_value(span, codec, depth)
         return items
     if tag == V_TUPLE:
         row = PyTuple_New(size)
         for i in range(size):
+            give_way(i)
             item = read_value(span, codec, depth)
             Py_INCREF(item)
             PyTuple_SET_ITEM(row, i, item)
         return untracked(row)
     sequence = PyList_New(size)
     for i in range(size):
+        give_way(i)
         item = read_value(span, codec, depth)
         Py_INCREF(item)
         PyList_SET_ITEM(sequence, i, item)
