@@ -73,3 +73,12 @@ def test_a_first_job_imports_nothing_on_the_loop(tmp_path, job):
     """
     done = run_script(tmp_path, code)
     assert (done.stdout, done.stderr) == ("", "")
+
+
+def test_what_an_old_pickle_imports_hides_nothing_from_a_later_job(tmp_path):
+    code = """
+        import asyncio, amr, amr._kernel.compiled
+        asyncio.run(amr.write(amr.items([1, 1]), lambda key: [(key, 1)], amr.Sum(), to="out.tsv"))
+    """
+    run_script(tmp_path, code)
+    assert (tmp_path / "out.tsv").read_text().endswith("1\t2\n")

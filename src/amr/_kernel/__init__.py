@@ -20,6 +20,7 @@ else:
     )
 
 KERNEL_NAME = "python" if ".pure." in kernel.__name__ else "compiled"
-compiled: Any = kernel if KERNEL_NAME == "compiled" else None  # for fast paths with no twin
+# For fast paths with no twin. `compiled` is taken: old pickles import a module of that name here.
+compiled_kernel: Any = kernel if KERNEL_NAME == "compiled" else None
 
-__all__ = ["KERNEL_NAME", "compiled", "kernel"]
+__all__ = ["KERNEL_NAME", "compiled_kernel", "kernel"]

@@ -10,7 +10,7 @@ from amr._base.errors import Halt, Place
 from amr._base.gauge import CALL, PAUSE, RECORDS, STOP, new_gauge, pause
 from amr._folds.agg import endings_of
 from amr._folds.fold import Fold
-from amr._kernel import compiled, kernel, messages
+from amr._kernel import compiled_kernel, kernel, messages
 from amr._operators.folding import FailedState, keys_and_states, reducer_for
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
@@ -89,12 +89,12 @@ class _Reduction:
         """Keys and their values, but for those whose results the kernel has written itself."""
         fold = self._guard.step.combiner
         left = keys_and_states(merge, fold)
-        if compiled is None or fold is None or left is merge:
+        if compiled_kernel is None or fold is None or left is merge:
             return left
         endings, names = endings_of(fold)
         if None in endings:
             return left
-        return compiled.Finisher(left, self._writer, endings, names, self._guard.gauge)
+        return compiled_kernel.Finisher(left, self._writer, endings, names, self._guard.gauge)
 
     def _timed(self, reducer: Callable[..., Any], *arguments: Any) -> Any:
         gauge = self._guard.gauge

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from amr._base.gauge import BYTES, RECORDS, Gauge
-from amr._kernel import compiled, kernel
+from amr._kernel import compiled_kernel, kernel
 from amr._kernel.codec import Codec
 from amr._operators.guard import Guard
 from amr._operators.task import Task
@@ -69,11 +69,18 @@ def cells_for(shape: Shape, columns: Sequence[str], codec: Codec) -> Any:
     """None if no result is sure to be a row of these columns, as it stands."""
     parts = len(shape.key_names)
     names = list(columns[parts:])
-    if compiled is None or shape.several or not names or tuple(columns[:parts]) != shape.key_names:
+    if (
+        compiled_kernel is None
+        or shape.several
+        or not names
+        or tuple(columns[:parts]) != shape.key_names
+    ):
         return None
     if shape.repeats is not False and not set(names).isdisjoint(shape.by or ()):
         return None
-    return compiled.Cells(parts, names, not shape.whole, names == [value_name(shape.by)], codec)
+    return compiled_kernel.Cells(
+        parts, names, not shape.whole, names == [value_name(shape.by)], codec
+    )
 
 
 def _parts(merge: kernel.Merge, gauge: Gauge) -> Iterator[Batch]:

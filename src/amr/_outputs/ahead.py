@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from amr._base.gauge import Gauge, new_gauge
 from amr._base.waits import in_thread
 from amr._engine.partitions import Store
-from amr._kernel import compiled
+from amr._kernel import compiled_kernel
 from amr._kernel.codec import Codec
 from amr._model.result import ResultBatch
 from amr._outputs.decoding import Emit
@@ -59,7 +59,9 @@ class DecodedAhead:
         await self._store.release(runs)
 
     async def emit_all(self, emit: Emit) -> None:
-        merge = compiled.Merge([_emptying(run.pages) for run in self._runs], self._store.codec)
+        merge = compiled_kernel.Merge(
+            [_emptying(run.pages) for run in self._runs], self._store.codec
+        )
         sources = (
             [chain.from_iterable(_emptying(run.keys)) for run in self._runs],
             [chain.from_iterable(_emptying(run.values)) for run in self._runs],

@@ -10,7 +10,7 @@ from amr._base.waits import has_gil, load, task_group
 from amr._engine.driver import Driver
 from amr._engine.job import run_job
 from amr._engine.partitions import Partitions, Receiver
-from amr._kernel import compiled, kernel
+from amr._kernel import compiled_kernel, kernel
 from amr._model.job import shape_of
 from amr._model.result import Result, ResultBatch
 from amr._observers.ledger import Ledger
@@ -49,7 +49,7 @@ class _InMemory(Decoded):
         """The large results of worker processes are decoded as they come."""
         stage, executor = self.stage, self.scheduler.executor
         from_tasks = stage.reducing and stage.step.keyed and not stage.step.reduces_on_loop
-        if stage.eager or not (from_tasks and executor.local and compiled and has_gil()):
+        if stage.eager or not (from_tasks and executor.local and compiled_kernel and has_gil()):
             return super().receiver(results)
 
         async def receive(number: int, runs: list[Run]) -> None:
