@@ -1,6 +1,7 @@
 """Little input costs few hand-overs, and still runs in parallel if it proves to be much work."""
 
 import asyncio
+import os
 import threading
 from contextvars import ContextVar
 
@@ -68,3 +69,19 @@ async def test_no_task_begins_after_a_cancel(paths, monkeypatch):
     with pytest.raises(asyncio.CancelledError):
         await job
     assert calls == ["xxxx"]
+
+
+async def test_the_users_values_are_still_merged_in_worker_processes(paths, pool):
+    class Places(frozenset):
+        def __add__(self, other):
+            return Places({*self, *other, os.getpid()})
+
+        def __radd__(self, zero):
+            return self
+
+    def mapper(line):
+        return [(key, Places()) for key in range(20)]
+
+    result = await amr.run(paths, mapper, amr.Sum(), executor=pool, split_size=5)
+    assert len(result) == 20
+    assert all(places and os.getpid() not in places for places in result.values())

@@ -3,6 +3,7 @@
 import inspect
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import partial
+from types import WrapperDescriptorType
 from typing import Any
 
 
@@ -15,10 +16,12 @@ def unwrap(function: Any) -> Any:
 def is_async(function: object) -> bool:
     """Whether calls belong on the loop: an `async def`, or an object whose `__call__` is one."""
     function = unwrap(function)
-    return callable(function) and any(
-        inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate)
-        for candidate in (function, type(function).__call__)
-    )
+    if not callable(function):
+        return False
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        return True
+    call = type(function).__call__
+    return not isinstance(call, WrapperDescriptorType) and is_async(call)
 
 
 def is_manager(function: object) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from amr._base.waits import task_group
 from amr._engine.attempts import Attempts
-from amr._engine.head_start import LITTLE, HeadStart
+from amr._engine.head_start import LITTLE, HeadStart, is_all_ours
 from amr._engine.inputs.listings import Listings
 from amr._executors.executor import Executor
 from amr._executors.loop.executor import LoopExecutor
@@ -129,13 +129,16 @@ class _Workers:
 
     def _head_start(self, tasks: Tasks) -> HeadStart | None:
         """Not where a consumer may hold tasks back, or their outcomes may be in a checkpoint."""
-        executor, held_back = self._scheduler.executor, self._in_order or self._stage.eager
-        if not (isinstance(executor, ThreadExecutor) and isinstance(tasks, list) and tasks[1:]):
+        stage, scheduler = self._stage, self._scheduler
+        if self._in_order or stage.eager or scheduler.checkpoints or not isinstance(tasks, list):
             return None
-        if held_back or self._scheduler.checkpoints or sum(it.size for it in tasks) > LITTLE:
+        if len(tasks) < 2 or sum(task.size for task in tasks) > LITTLE:
+            return None
+        here = scheduler.executor if isinstance(scheduler.executor, ThreadExecutor) else None
+        if not (here or (scheduler.executor.local and is_all_ours(stage.step, tasks))):
             return None
         numbers = [self._queue.get_nowait()[1] for _ in tasks]
-        return HeadStart(executor, [(number, tasks[number]) for number in numbers])
+        return HeadStart(here or scheduler.loop, [(number, tasks[number]) for number in numbers])
 
     async def _lead(self, head_start: HeadStart, group: asyncio.TaskGroup, size: int) -> None:
         """Be worker 0, and start the others only if tasks are left when its head start ends."""
