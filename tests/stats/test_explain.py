@@ -38,11 +38,11 @@ def total(key, values):
 
 
 async def test_every_task_has_a_bar(executor, file, tmp_path):
-    path = file("a b c d e f\n" * 1000)
-    job = amr.Job(path, words, total, split_size=2000, partitions=1, workers=2)
+    path = file("a b c d e f\n" * 10_000)
+    job = amr.Job(path, words, total, split_size=20_000, partitions=1, workers=2)
     stats = (await amr.run(job, executor=executor)).stats
     lines = stats.explain().splitlines()
-    assert lines[0].startswith("1,000 records (12.0 kB) → 6 keys in ")
+    assert lines[0].startswith("10,000 records (120.0 kB) → 6 keys in ")
     assert [line.split()[0] for line in lines[1:5]] == ["map", "reduce", "deliver", "largest"]
     assert "6 tasks; 2 workers" in lines[1] and "partition 0 of 1, with 100%" in lines[4]
     await asyncio.to_thread(stats.timeline, tmp_path / "job.svg")
