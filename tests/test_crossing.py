@@ -518,7 +518,9 @@ def check(case, lines, stats, results, failed, counters, pairs, resumed):
     assert culprits <= Counter(failed) if resumed else culprits == Counter(failed)
     for error in stats.errors:
         assert "holds 'oops'" in str(error) if case.mapper == "by" else type(error.cause) is Fails
-        if error.key is None:
+        if case.mapper == "by":  # which may read no more of a record than it names
+            assert error.record["x"] == "oops"
+        elif error.key is None:
             assert numbers_in(error.record) == [culprit(case, error)]
     assert stats.counters == counters
     is_join = case.sides == "join"

@@ -5,7 +5,7 @@ import pytest
 from tests.support import run_script
 
 UNUSED = """
-    anyio sortedcontainers statistics hashlib fractions sqlite3 pyarrow rich msgspec fsspec
+    sortedcontainers statistics hashlib fractions sqlite3 pyarrow rich msgspec fsspec
     amr._checkpoint.checkpoints amr._engine.live amr._executors.loop.mapping amr._executors.tree
     amr._formats.follow.tail amr._formats.jsonl amr._formats.log amr._formats.arrow
     amr._observers.progress amr._operators.joining amr._operators.writing
@@ -36,7 +36,7 @@ def test_a_worker_loads_only_what_it_uses(tmp_path):
     """
     loaded = set(run_script(tmp_path, code).stdout.split())
     assert "amr._formats.lines" in loaded
-    assert not loaded & {*UNUSED.split(), "asyncio", "amr._plan", "amr._formats.csv"}
+    assert not loaded & {*UNUSED.split(), "asyncio", "anyio", "amr._plan", "amr._formats.csv"}
 
 
 @pytest.mark.parametrize(

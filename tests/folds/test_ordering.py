@@ -152,7 +152,7 @@ async def test_rows_of_pandas_and_numpy(local_executor):
 def test_a_frame_is_no_iterable_of_rows():
     pandas, arrow = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
     for frame in pandas.DataFrame({"k": [1]}), arrow.table({"k": [1]}):
-        with pytest.raises(TypeError, match=r'to_dict\("records"\)'):
+        with pytest.raises(TypeError, match=r"use amr\.table\(frame\)"):
             amr.items(frame)
     amr.items(pandas.Series([1]))
 

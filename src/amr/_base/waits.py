@@ -4,8 +4,7 @@ amr cancels its own tasks as asyncio does, once, so that async user code can cle
 
 Most of a first small job's time goes to imports, so a job loads only what it uses. The rule is that
 the branch which chooses a feature imports it: on a worker with a plain `import`, and on the loop
-after `await load(...)`. The same goes for anyio's pool of threads, whose backend takes longer to
-import than a small job takes to run. Until it is there, a few calls get a thread each.
+after `await load(...)`.
 """
 
 import asyncio
@@ -16,10 +15,8 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
-from contextvars import copy_context
 from functools import cache
 from importlib import import_module
-from itertools import count
 from typing import Any, TypeVar
 
 from amr._base.errors import Halt
@@ -28,8 +25,6 @@ from amr._base.gauge import SHARES_GIL, STOP, Gauge
 T = TypeVar("T")
 
 _ANYIO_BACKEND = "anyio._backends._asyncio"  # which anyio would import on the loop
-_FIRST_CALLS = 32  # of a process, which do without it
-_calls = count()
 
 
 async def to_the_end(work: Awaitable[T], hurry: Callable[[], object] | None = None) -> T:
@@ -90,33 +85,11 @@ async def in_thread(function: Callable[..., T], *arguments: Any, gauge: Gauge | 
 
 
 async def _to_thread(function: Callable[[], T]) -> T:
-    if _ANYIO_BACKEND not in sys.modules and next(_calls) < _FIRST_CALLS:
-        return await _to_new_thread(function)
     await load("anyio.to_thread", _ANYIO_BACKEND)
     import anyio.to_thread
 
     # The default limiter is shared with the host's web framework. Callers bound themselves.
     return await anyio.to_thread.run_sync(function, limiter=anyio.CapacityLimiter(math.inf))
-
-
-async def _to_new_thread(function: Callable[[], T]) -> T:
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
-    results: list[T] = []
-    errors: list[BaseException] = []
-
-    def work() -> None:
-        try:
-            results.append(function())
-        except BaseException as error:
-            errors.append(error)
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(ended.set)
-
-    threading.Thread(target=copy_context().run, args=[work], name="amr", daemon=True).start()
-    await ended.wait()
-    if errors:
-        raise errors.pop()
-    return results.pop()
 
 
 async def load(*modules: str) -> None:
