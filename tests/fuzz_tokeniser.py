@@ -66,8 +66,8 @@ def make_case(rng):
         return rng.choice(['"' + noise(4).replace('"', '""') + '"', "", "cell", "cell", noise(1)])
 
     if rng.random() < 0.5:
-        return noise(40).encode(), dialect, width
-    rows = [delimiter.join(cell() for _ in range(width)) for _ in range(rng.randint(0, 8))]
+        return noise(rng.choice([40, 200])).encode(), dialect, width
+    rows = [delimiter.join(cell() for _ in range(width)) for _ in range(rng.randint(0, 30))]
     return rng.choice(["\n", "\r\n", "\r"]).join(rows).encode(), dialect, width
 
 

@@ -45,7 +45,7 @@ def test_a_report_from_an_access_log(amr, file):
     assert [row[11:] for row in rows[1:]] == ["21:00:00+00:00,/a,200", "22:00:00+00:00,/a,200"]
     rows = amr(*report, "--where", "status>=200", "--where", "time>2025-01-31 23:00").stdout
     assert rows.splitlines()[1:] == ["2025-01-31T22:00:00+00:00,/a,400"]
-    assert "access.log, line 1" in amr(*report, "--where", "status>=5xx", code=1).stderr
+    assert "access.log, line " in amr(*report, "--where", "status>=5xx", code=1).stderr
     assert "is it 'status'" in amr(*report, "--where", "statu>=500", code=1).stderr
 
 

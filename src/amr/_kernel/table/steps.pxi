@@ -119,7 +119,11 @@ cdef class Evaluator:
         return has_objects
 
     cdef int make_room(self, size_t rows) except -1:
-        """A full table starts afresh, or stops looking if most rows have missed."""
+        """A full table starts afresh, or stops looking if most rows have missed. So does one
+        whose first rows repeat so seldom that their values would not fit.
+        """
+        if self.count > MOST_ENTRIES // 4 and self.hits * 16 < self.count:
+            self.looks = False
         cdef size_t size = self.keys.size + self.texts.size + self.held
         if self.count > MOST_ENTRIES or size > MOST_REMEMBERED or not self.looks:
             self.looks &= self.hits > self.count

@@ -99,11 +99,12 @@ def rows(bytes data not None, dialect, names, bint ragged, header=()):
     cdef Py_ssize_t line = 0, count = 0, i, verdict
     cdef list records = [], odd = [], lines = None
     cdef dict blank = dict.fromkeys(keys)  # a copy is quicker to fill than a new dict
+    cdef Ahead ahead = Ahead(start, 0)
     cdef Row row
     cdef Cell* cell
     row.cells, row.width = <Cell*>cells.at, len(keys)
     while at < end:
-        after = next_row(at, end, &marks, BETWEEN_ROWS, &row)
+        after = read_row(at, end, &marks, &ahead, &row)
         verdict = judge(&row, &marks, ragged)
         if verdict != FITS and verdict != BLANK:
             odd.append((line, at - start, after - start, verdict))
@@ -147,12 +148,13 @@ def spans(bytes data not None, dialect, Py_ssize_t width, bint ragged, wanted, h
     cdef Names known = Names(header, dialect)
     cdef bint is_unusual
     cdef list odd = []
+    cdef Ahead ahead = Ahead(start, 0)
     cdef Row row
     cdef Cell* cell
     row.cells, row.width = <Cell*>cells.at, width
     with nogil:
         while at < end:
-            after = next_row(at, end, &marks, BETWEEN_ROWS, &row)
+            after = read_row(at, end, &marks, &ahead, &row)
             verdict = judge(&row, &marks, ragged)
             if verdict == BROKEN or verdict == SPANS_LINES:
                 with gil:

@@ -22,7 +22,26 @@ cdef extern from "Python.h":
         while (at < end && *at != a && *at != b && *at != c && *at != d) at++;
         return at;
     }
+
+    /* A bit for each of 64 bytes that is a delimiter, a quote or a line end. */
+    static inline uint64_t amr_marks(const uint8_t *at, uint8_t delimiter) {
+        uint64_t found = 0;
+    #ifdef __SSE2__
+        for (int i = 0; i < 64; i += 16) {
+            __m128i bytes = _mm_loadu_si128((const __m128i *)(at + i));
+            found |= (uint64_t)_mm_movemask_epi8(_mm_or_si128(
+                _mm_or_si128(AMR_IS(delimiter), AMR_IS(34)),
+                _mm_or_si128(AMR_IS(10), AMR_IS(13)))) << i;
+        }
+    #else
+        for (int i = 0; i < 64; i++)
+            found |= (uint64_t)(at[i] == delimiter || at[i] == 34 || at[i] == 10 || at[i] == 13) << i;
+    #endif
+        return found;
+    }
     """
+    uint64_t marks_in "amr_marks"(Bytes at, uint8_t delimiter) noexcept nogil
+    int first_bit "__builtin_ctzll"(uint64_t bits) noexcept nogil
     Bytes find "amr_find"(Bytes at, Bytes end, uint8_t a, uint8_t b, uint8_t c, uint8_t d) nogil
     str PyUnicode_New(Py_ssize_t size, uint32_t largest)
     void* PyUnicode_DATA(object text)

@@ -18,6 +18,7 @@ cdef struct Marks:
     uint8_t delimiter
     int escape
     bint quoting, spaced
+    bint is_plain  # whether it has neither an escape nor spaces to skip
 
 cdef struct Cell:
     Bytes start, end  # within its quotes
@@ -38,6 +39,7 @@ cdef Marks marks_of(dialect) except *:
     marks.delimiter = ord(dialect.delimiter)
     marks.escape = ord(dialect.escape) if dialect.escape else NO_MARK
     marks.quoting, marks.spaced = dialect.quoting, dialect.spaced
+    marks.is_plain = not (dialect.escape or dialect.spaced)
     return marks
 
 
@@ -81,6 +83,59 @@ cdef inline Bytes next_row(
             row.count = count
             return past(at, end)
         at += 1
+
+
+cdef struct Ahead:  # the marks in the 64 bytes before `end` that have not been passed
+    Bytes end
+    uint64_t bits
+
+
+cdef inline Bytes read_row(
+    Bytes at, Bytes end, const Marks* marks, Ahead* ahead, Row* row
+) noexcept nogil:
+    """As `next_row`, for one row after another. Searching from each cell to the next would have
+    each search wait for the last, so the marks of a plain row are found many at a time.
+    """
+    cdef Ahead seen = ahead[0]
+    cdef Bytes start = at, mark
+    cdef Cell* cell = row.cells
+    cdef Cell* last = cell + row.width
+    cdef uint8_t delimiter = marks.delimiter
+    if seen.end <= at:
+        seen = Ahead(at, 0)
+    else:
+        seen.bits &= ~<uint64_t>0 << (at + 64 - seen.end)
+    while cell < last and marks.is_plain:
+        if (mark := next_of(&seen, end, delimiter)) == NULL:
+            break
+        cell[0] = Cell(start, mark, False, False)
+        if mark[0] == QUOTE:
+            if mark != start or not marks.quoting:
+                break
+            while (mark := next_of(&seen, end, delimiter)) != NULL and mark[0] == delimiter:
+                pass
+            if mark == NULL or mark[0] != QUOTE or next_of(&seen, end, delimiter) != mark + 1:
+                break
+            cell[0], mark = Cell(start + 1, mark, True, False), mark + 1
+            if mark[0] == QUOTE:
+                break
+        cell, start = cell + 1, mark + 1
+        if mark[0] != delimiter:
+            ahead[0], row.count, row.breaks, row.state = seen, cell - row.cells, 0, BETWEEN_ROWS
+            row.bad_quote = row.overflows = row.overflows_with_text = False
+            return past(mark, end)
+    return next_row(at, end, marks, BETWEEN_ROWS, row)
+
+
+cdef inline Bytes next_of(Ahead* ahead, Bytes end, uint8_t delimiter) noexcept nogil:
+    """NULL near the end."""
+    while not ahead.bits:
+        if end - ahead.end < 64:
+            return NULL
+        ahead[0] = Ahead(ahead.end + 64, marks_in(ahead.end, delimiter))
+    cdef Bytes mark = ahead.end - 64 + first_bit(ahead.bits)
+    ahead.bits &= ahead.bits - 1
+    return mark
 
 
 cdef inline Bytes quoted_cell(
