@@ -189,7 +189,7 @@ async def sync(
             "to= takes amr.sql(url, table), or an object with `async def upsert(rows)` and "
             f"`async def delete(keys)`, not a {type(to).__name__}"
         )
-    job, shape, result = _rows_of(source, mapper, reducer, key_columns, options)
+    job, shape, _ = _rows_of(source, mapper, reducer, key_columns, options)
     if key is None:
         rows = job.source.shape if isinstance(job.source, JobSource) else None
         key = (rows if rows and isinstance(source, Source) and mapper is None else shape).key_names
@@ -202,8 +202,7 @@ async def sync(
     await load("amr._outputs.sync.outputs")
     from amr._outputs.sync.outputs import sync_to
 
-    is_whole = not plan.has_head and (result is None or not result.stats.failed)
-    return await sync_to(to, plan, shape, names, is_whole)
+    return await sync_to(to, plan, shape, names, not plan.is_sample)
 
 
 def _rows_of(

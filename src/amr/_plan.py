@@ -16,6 +16,7 @@ from amr._formats.follow.checks import check_can_follow
 from amr._model.checkpoint import Checkpoint
 from amr._model.job import Job, JobSource, JoinSource
 from amr._model.options import Settings
+from amr._model.result import lacks_records
 from amr._model.sources import FileSource, ItemSource, Source
 from amr._model.steps import async_steps, is_derived, required_fields, through_last_head
 from amr._model.tree import Tree
@@ -90,8 +91,13 @@ class Plan:
 
     @property
     def has_head(self) -> bool:
-        """Whether any stage reads only its first records, so that the results are a sample."""
+        """Whether any stage reads only its first records."""
         return any(stage.has_head for stage in self.stages)
+
+    @property
+    def is_sample(self) -> bool:
+        """Whether its input is known to lack records, so that `sync` must delete no row."""
+        return self.has_head or any(lacks_records(stage.job.source) for stage in self.stages)
 
     @property
     def checkpoints(self) -> dict[Checkpoint, list[Stage]]:

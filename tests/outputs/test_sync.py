@@ -132,6 +132,11 @@ async def test_nothing_is_deleted_after_a_run_that_lacks_rows(sync):
     assert await sync(failing, store, **keyed) == (1, 0)
     assert await sync(await amr.run(failing), store, **keyed) == (0, 0)
     assert await sync(amr.items([{"id": 2}, {"id": 3}]).head(1), store) == (1, 0)
+    sample = await amr.run(amr.items([1, 2]).head(1), inverse, amr.Last())
+    for lacking in sample, await amr.run(failing):
+        again = amr.Job(lacking, lambda pair: [pair], amr.Last())
+        for rows in lacking, again, await amr.run(again):
+            assert await sync(rows, store, **keyed) == (0, 0)
     with pytest.raises(amr.BudgetError):
         await sync(amr.Job(amr.items(range(99)), paid), store, budget={"tokens": 1}, **keyed)
     assert sorted(store.rows) == [1, 2, 10, 11, 12]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from amr._base.errors import BadRecord, InputError, brief
 from amr._fields.fields import Field, Probe, check_field, check_found, look_up
 from amr._fields.numbers import is_nan, read_number
-from amr._model.sources import Source, items
+from amr._model.sources import ItemSource, Source, items
 from amr._rows.arrow import check_arrow, schema_of, table_of
 from amr._rows.shape import Row, Shape
 from amr._rows.survey import Survey
@@ -192,3 +192,10 @@ class Result(SortedMapping[K, R]):
     def batched(self, n: int) -> Source:
         """A source of lists of up to `n` of its `(key, value)` pairs."""
         return items(self.items()).batched(n)
+
+
+def lacks_records(source: Source) -> bool:
+    """Whether it reads the `Result` of a run that had failures or only a sample of its input."""
+    read = source.iterable if isinstance(source, ItemSource) else None
+    read = read._mapping if isinstance(read, _Items | _Values) else read
+    return isinstance(read, Result) and (read.stats.is_sample or read.stats.failed > 0)

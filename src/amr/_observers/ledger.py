@@ -21,7 +21,7 @@ class Ledger(Observer):
         self.codec = Codec()  # the job's; it outlives the job, to unpack errors
         self.tallies = [Tally() for _ in plan.stages]
         self.spending = Spending(_limits(plan), self.tallies)
-        self._stats = Stats(stages=[Stats() for _ in plan.stages])
+        self._stats = Stats(stages=[Stats() for _ in plan.stages], is_sample=plan.is_sample)
         self._began: dict[int, Began] = {}  # the latest phase of each stage
         self._stages, self._may_be_endless = plan.stages, False
 

@@ -33,6 +33,7 @@ class Stats:
     spent: dict[str, float] = field(default_factory=dict)
     upserted: int = 0  # rows that `amr.sync` wrote
     deleted: int = 0
+    is_sample: bool = False  # whether it had a `head`, or read a `Result` that lacks records
 
     if TYPE_CHECKING:
         _history: History | None = field(init=False)
