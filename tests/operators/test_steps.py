@@ -210,6 +210,11 @@ async def test_retries_and_timeout_hold(pool):
     assert await records(slow, timeout=0.3, max_errors=1, executor=pool) == [0, 2]
 
 
+async def test_an_error_over_a_bare_source_names_no_key(tmp_path):
+    with pytest.raises(amr.TaskError, match=r"^the format failed"):
+        await amr.write(amr.items([{"a": object()}]), to=tmp_path / "out.jsonl")
+
+
 async def test_slips_are_reported(source):
     with pytest.raises(amr.InputError, match=r"'staus' \(is it '[Ss]tatus'\?\)"):
         await amr.run(source.where(lambda staus: True), amr.by("n"), amr.Count())

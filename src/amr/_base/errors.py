@@ -21,7 +21,8 @@ class Place(NamedTuple):
         parts = [] if self.path is None else [self.path]
         if self.line is not None:
             parts.append(f"{'item' if self.path is None else 'line'} {self.line}")
-        if self.key is not _NO_KEY:
+        is_empty = type(self.key) is tuple and not self.key  # as for a source with no mapper
+        if self.key is not _NO_KEY and not is_empty:
             parts.append(f"key {brief(self.key)}")
         return ", ".join(parts)
 
