@@ -208,28 +208,54 @@ def some_column(rng, rows, sound):
     return rng.choice([text, rng.choice(others)])
 
 
+def value_at(column, row):
+    if isinstance(column, list):
+        return column[row]
+    if column is None or (column.valid is not None and not column.valid[row]):
+        return None
+    if isinstance(column, Numbers):
+        return column.values[row]
+    at = row if column.codes is None else column.codes[row]
+    return str(column.data[column.starts[at] : column.ends[at]], "utf-8")
+
+
 def fuzz_columns(compiled, rng, seed):
     fold, sound = some_fold(rng.choice([*range(13), *range(14, 40)])), rng.random() < 0.5
     rows = rng.choices([1, 4, 12, 300], [30, 30, 30, 1])[0]
     keys = [some_column(rng, rows, sound) for _ in range(rng.choice([0, 1, 1, 2]))]
     values = [some_column(rng, rows, sound)] * len(accumulators_of(fold.add))
 
-    def fed(kernel):
+    def pairs(row):
+        key = tuple(value_at(column, row) for column in keys)
+        record = {it.field: value_at(values[0], row) for it in accumulators_of(fold.add)}
+        return [(key[0] if len(key) == 1 else key, record)]
+
+    def by_columns(table, start):
+        return table.feed_columns(keys, values, start, rows)
+
+    def by_records(table, start):
+        try:
+            table.feed(pairs, list(range(start, rows)), new_gauge())
+        except Exception:
+            return start + table.position
+        return rows
+
+    def fed(kernel, feed):
         combiner = Combiner(fold.add, lambda key, error: "failed")
         table = kernel.Table(pages := Pages(), Codec(), 10**8, 1, None, combiner, None)
         stops = [-1]
         while stops[-1] + 1 < rows:
-            stops.append(table.feed_columns(keys, values, stops[-1] + 1, rows))
+            stops.append(feed(table, stops[-1] + 1))
         table.drain()
         states = [(key, next(some)) for key, some in kernel.Merge([pages], Codec())]
         return stops, repr([(k, s if s == "failed" else fold.finish(s)) for k, s in states])
 
     try:
-        ours = fed(compiled)
+        ours = fed(compiled, by_columns)
     except (ValueError, OverflowError, Halt):  # an edge within a character, or far too late
         assert not sound, seed
         return False
-    assert not sound or ours == fed(twin), seed
+    assert not sound or ours == fed(twin, by_records), seed
     return True
 
 

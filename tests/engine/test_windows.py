@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import amr
 from amr._fields.instants import instant_of
-from amr._kernel import kernel
+from amr._kernel import compiled_kernel
 from tests.outputs.test_live import from_queue
 from tests.support import itself, records_of, until
 
@@ -281,7 +281,7 @@ def test_a_sliding_p95_needs_no_call_for_each_row(tmp_path, monkeypatch, kind, v
     monkeypatch.setattr(type(amr.by()), "__call__", lambda *call: calls.append(call))
     p95 = amr.Agg(n=amr.Count(), p95=amr.Quantile(0.95, "ms"))
     job = amr.Job(source, amr.by("t", "path"), p95, window=amr.Window(300, step=60))
-    if kernel.__name__.endswith("twin"):  # which makes no columns of times
+    if compiled_kernel is None:  # only it has the column path
         monkeypatch.undo()
     results, _ = asyncio.run(by_verb(verb, job))
     expected = sequential([[((time, path), ms) for time, path, ms in drawn]], 300, 60)
@@ -357,6 +357,7 @@ async def test_an_hour_that_comes_twice_is_two_hours_and_a_naive_time_is_local()
     }
 
 
+@pytest.mark.skipif(compiled_kernel is None, reason="only it has the column path")
 @given(
     st.lists(
         st.integers(-(10**20), 10**20)
@@ -396,7 +397,7 @@ async def test_an_hour_that_comes_twice_is_two_hours_and_a_naive_time_is_local()
 )
 def test_the_kernel_reads_a_time_as_python_does_or_declines(times, endings):
     times += [f"2024-05-01T12:00:{end}" for end in endings]  # which the kernel has a short cut for
-    instants, spans, forms, declined = kernel.read_times(times, len(times), ".", 7_000_000)
+    instants, spans, forms, declined = compiled_kernel.read_times(times, len(times), ".", 7_000_000)
     taken = {row: instant_of(time, ".") for row, time in enumerate(times) if row not in declined}
     assert forms == {form for _, form in taken.values()}
     for row, (instant, _) in taken.items():

@@ -10,7 +10,7 @@ from amr._base.errors import Place
 from amr._fields.columns import Column, Numbers, Text
 from amr._fields.fields import Field, look_up
 from amr._formats.records import Chunk
-from amr._kernel import kernel
+from amr._kernel import compiled_kernel
 
 # What these functions raise for a date beyond Python's, say, or a map whose keys repeat.
 NO_PYTHON_FORM = ValueError, OverflowError, KeyError, TypeError
@@ -150,10 +150,12 @@ def column_of(batch: Any, name: str) -> Column:
     if kind in ("float32", "float64"):
         return Numbers(_view(array if kind == "float64" else array.cast("float64"), "d"), valid)
     if types.is_decimal128(kind):
-        return kernel.decimal_column(_view(array, "B"), kind.scale, valid) or _values(array)
+        return compiled_kernel.decimal_column(_view(array, "B"), kind.scale, valid) or _values(
+            array
+        )
     if (count := _count_of_time(kind)) is not None:
         ticks = _view(array, "i" if kind.bit_width == 32 else "q")
-        return kernel.time_column(ticks, *count, valid) or _values(array)
+        return compiled_kernel.time_column(ticks, *count, valid) or _values(array)
     return _values(array)
 
 

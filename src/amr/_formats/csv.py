@@ -216,7 +216,7 @@ class CsvReader(LineReader):
 
     def named_columns(self, block: TextBlock, names: list[str]) -> Columns | None:
         header, data = block.header, self._strict_utf8(block)
-        if header is None or data is None:
+        if header is None or data is None or tokeniser_for(header.dialect) is twin:
             return None
         own = self._names(block)
         present = [name for name in names if name in own]

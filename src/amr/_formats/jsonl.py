@@ -14,7 +14,7 @@ from amr._fields.fields import look_up
 from amr._formats.blocks import TextBlock
 from amr._formats.lines import LineReader
 from amr._formats.records import Chunk, Failed, bad_record, fail
-from amr._formats.text import tokeniser
+from amr._formats.text import compiled_tokeniser, tokeniser
 from amr._formats.writing import RowWriter, Spelling, encoded
 from amr._rows.shape import Row
 from amr._rows.text import for_json
@@ -61,7 +61,7 @@ class JsonReader(LineReader):
         if any("._" in name for name in names):  # which may be an attribute of a list
             return None
         data = self._strict_utf8(block)
-        if data is None or (spans := tokeniser.members(data, names)) is None:
+        if data is None or (spans := compiled_tokeniser.members(data, names)) is None:
             return None
 
         def place(row: int) -> Place:

@@ -19,8 +19,8 @@ from amr._fields.schema import Schema
 from amr._formats.blocks import TextBlock
 from amr._formats.lines import LineReader
 from amr._formats.records import Chunk, Failed, bad_record, fail
-from amr._formats.text import tokeniser
-from amr._kernel import kernel
+from amr._formats.text import compiled_tokeniser, tokeniser
+from amr._kernel import compiled_kernel
 from amr._model.sources import NGINX_VARIABLE
 
 Record = dict[str, Any]
@@ -54,7 +54,8 @@ class LogReader(LineReader):
         # The time is always read, since a line with an impossible one is no record.
         wanted = [name for name in COMBINED if name in names or name == "time"]
         data = self._strict_utf8(block)
-        if not data or not (found := tokeniser.requests(data, list(map(COMBINED.index, wanted)))):
+        numbers = list(map(COMBINED.index, wanted))
+        if not data or not (found := compiled_tokeniser.requests(data, numbers)):
             return None
         spans, times = found
         count, unusual = len(spans.lines), set(spans.unusual)
@@ -62,8 +63,7 @@ class LogReader(LineReader):
         for name, cells in zip(wanted, spans.cells, strict=True):
             columns[name] = column = Text(times if name == "time" else data, *cells)
             if name in _KINDS:
-                typed = kernel.typed_column(column, count, _KINDS[name], Schema())
-                assert typed is not None
+                typed = compiled_kernel.typed_column(column, count, _KINDS[name], Schema())
                 columns[name] = typed[0]
                 unusual.update(typed[1])
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from importlib import import_module
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from amr._base.errors import Halt
 from amr._base.gauge import STOP, Gauge, new_gauge
@@ -22,6 +22,7 @@ if TYPE_CHECKING or KERNEL_NAME == "python":
     tokeniser = twin
 else:
     tokeniser = import_module("amr._kernel.tokeniser.compiled")
+compiled_tokeniser: Any = None if tokeniser is twin else tokeniser  # for the column path
 
 BLOCK_SIZE = 64 * 1024  # so that a block's records stay in the processor's cache
 LARGE_BLOCK = 512 * 1024  # where no object is made for a record, and each block costs a GIL turn

@@ -6,7 +6,7 @@ from typing import Any
 from amr._fields.columns import Column, Columns, Text
 from amr._fields.schema import Kind, Schema
 from amr._formats.records import Chunk, fail
-from amr._kernel import kernel
+from amr._kernel import compiled_kernel
 
 
 def typed_columns(block: Columns, names: Sequence[str], schema: Schema) -> Columns | None:
@@ -36,7 +36,7 @@ def _typed(
     if column is None or (kind is None and not schema.missing):
         return column, []
     if isinstance(column, Text):
-        return kernel.typed_column(column, rows, kind, schema)
+        return compiled_kernel.typed_column(column, rows, kind, schema)  # type: ignore[no-any-return]
     if not isinstance(column, list):
         return (column, []) if kind is None else None  # only text can be `missing`
     found = set(map(type, column)) - {type(None)}

@@ -5,11 +5,11 @@ Any other row, such as one whose call fails, becomes unusual and goes by its rec
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from amr._fields.columns import Column, Columns, Encoded, Numbers, Text
 from amr._fields.fields import Field, Probe
-from amr._kernel import kernel
-from amr._kernel.pure.steps import DROPPED, UNUSUAL
+from amr._kernel import compiled_kernel
 from amr._model.sources import Reading
 from amr._model.steps import (
     Computed,
@@ -36,12 +36,12 @@ class ColumnSteps:
         self._evaluators = list(map(self._evaluator, self._steps))
         self.declined = ""  # why, once it has
 
-    def _evaluator(self, step: Computed) -> kernel.Evaluator:
+    def _evaluator(self, step: Computed) -> Any:
         guard = self._guard
         defaults = tuple((it.default,) * it.optional for it in step.arguments)
         adds = isinstance(step, Derive) and self._is_only_added(step.name)
         kind = not isinstance(step, Derive), adds
-        return kernel.Evaluator(
+        return compiled_kernel.Evaluator(
             step.positional(), defaults, *kind, guard.codec, guard.gauge, guard.pending
         )
 
@@ -62,7 +62,7 @@ class ColumnSteps:
             return None
         fates = bytearray(block.count)
         for row in block.unusual:
-            fates[row] = UNUSUAL
+            fates[row] = compiled_kernel.UNUSUAL
         self._guard.keep_counts()  # so that the kernel sees whether a call counts
         for step, evaluator in zip(self._steps, self._evaluators, strict=True):
             made = evaluator.evaluate([named[it.field] for it in step.arguments], fates)
@@ -71,9 +71,9 @@ class ColumnSteps:
                 return None
             if isinstance(step, Derive):
                 named[step.name] = made
-        rows, unusual = kernel.survivors(fates)
+        rows, unusual = compiled_kernel.survivors(fates)
         columns = [named[field] for field in self._wanted]
-        if DROPPED in fates:
+        if compiled_kernel.DROPPED in fates:
             columns = [_only(column, rows) for column in columns]
         return Columns(
             len(rows),
@@ -86,7 +86,7 @@ class ColumnSteps:
 
 def _only(column: Column, rows: memoryview) -> Column:
     def items(view: memoryview) -> memoryview:
-        return memoryview(kernel.gather(view, view.itemsize, rows)).cast(view.format)  # type: ignore[call-overload,no-any-return]
+        return memoryview(compiled_kernel.gather(view, view.itemsize, rows)).cast(view.format)  # type: ignore[call-overload,no-any-return]
 
     if column is None or isinstance(column, list):
         return column and list(map(column.__getitem__, rows))
@@ -94,7 +94,7 @@ def _only(column: Column, rows: memoryview) -> Column:
     if isinstance(column, Numbers):
         return Numbers(items(column.values), valid)
     if isinstance(column, Encoded):
-        return Encoded(kernel.gather(column.data, column.width, rows), column.width, valid)
+        return Encoded(compiled_kernel.gather(column.data, column.width, rows), column.width, valid)
     if column.codes is not None:
         return column._replace(valid=valid, codes=items(column.codes))
     return Text(column.data, items(column.starts), items(column.ends), valid)

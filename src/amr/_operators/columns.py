@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from typing import Any
 
 from amr._base.errors import Halt, InputError, Place
 from amr._base.gauge import RECORDS, STOP
@@ -10,7 +11,6 @@ from amr._fields.columns import Columns
 from amr._fields.fields import By, Probe
 from amr._formats.records import Block, Chunk
 from amr._formats.registry import reader_for
-from amr._kernel import kernel
 from amr._operators.column_steps import ColumnSteps, fields_to_read, past_transforms
 from amr._operators.contenders import contenders
 from amr._operators.folding import accumulators_in
@@ -27,7 +27,7 @@ class ColumnMapper:
 
     def __init__(
         self,
-        table: kernel.Table,
+        table: Any,  # the compiled kernel's
         probe: Probe,
         windows: Windowing | None,
         guard: Guard,

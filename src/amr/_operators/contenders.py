@@ -12,7 +12,7 @@ from amr._fields.columns import Column
 from amr._fields.fields import Field
 from amr._folds.basic import Count
 from amr._folds.ranking import Max
-from amr._kernel import kernel
+from amr._kernel import compiled_kernel
 from amr._kernel.accumulators import Accumulator, accumulators_of, layout_of
 from amr._operators.guard import Guard
 
@@ -36,7 +36,7 @@ def contenders(
         )
         readers = replace(rank, decimal=it.decimal), present
         values = named[it.rank], None if it.field is None else named[it.field]
-        found = kernel.contenders(
+        found = compiled_kernel.contenders(
             readers, codec, keys, values, count, unusual, it.size or 1, it.least
         )
         if found is None:

@@ -11,7 +11,7 @@ from amr._base.gauge import BYTES, RECORDS
 from amr._fields.fields import Field, Probe, look_up
 from amr._formats.names import is_alike
 from amr._formats.records import Block, Chunk
-from amr._kernel import kernel
+from amr._kernel import compiled_kernel, kernel
 from amr._kernel.accumulators import Accumulator
 from amr._operators.column_steps import fields_to_read, past_transforms
 from amr._operators.columns import ColumnMapper
@@ -40,9 +40,8 @@ def run_map(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
         rest: Iterable[Chunk | Block] = (
             steps.transformed(chunks, guard.tolerate) if steps else chunks
         )
-        if fields_to_read(past_transforms(step)) is not None and isinstance(
-            pairs.sink, kernel.Table
-        ):
+        # The only way onto the column path, which the pure-Python kernel does not have.
+        if compiled_kernel and step.keyed and fields_to_read(past_transforms(step)) is not None:
             columns = ColumnMapper(pairs.sink, pairs.probe, pairs.windows, guard, call, steps)
             rest = columns.leftovers(rest)
         if steps:

@@ -16,7 +16,7 @@ from amr._base.gauge import Gauge
 from amr._fields.columns import Column, Numbers
 from amr._fields.fields import Grouping
 from amr._fields.instants import Form, instant_of, joint_form
-from amr._kernel import kernel, messages
+from amr._kernel import compiled_kernel, kernel, messages
 from amr._kernel.codec import Codec
 from amr._model.window import HOUR
 from amr._operators.panes import Panes
@@ -118,7 +118,7 @@ class Windowing:
         """Or `None`, if the rows must all go as records."""
         panes = self.panes
         length = math.gcd(panes.length, _OFFSET_UNIT) if panes.zone else panes.length
-        instants, numbers, forms, declined = kernel.read_times(
+        instants, numbers, forms, declined = compiled_kernel.read_times(
             times, rows, self._step.reading.decimal, min(length, 2**62)
         )
         form = reduce(joint_form, forms, None)
@@ -134,7 +134,7 @@ class Windowing:
             if "naive" in forms and len(forms) > 1:
                 return None
             try:
-                numbers = kernel.renumber(numbers, pane_of)
+                numbers = compiled_kernel.renumber(numbers, pane_of)
             except ValueError:  # a span lies in two panes, as with the offsets of a century ago
                 return None
         return PaneColumn(Numbers(numbers), declined, instants, form)

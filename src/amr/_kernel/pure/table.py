@@ -1,11 +1,10 @@
 """The grouping table of a map task: pairs in, a sorted run for each partition out."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from amr._fields.columns import Column, Numbers, Text
 from amr._kernel.accumulators import SKIP, Accumulator, Row, accumulators_of
 from amr._kernel.codec import Codec
 from amr._kernel.keys import encode_key, is_plain, partition_of
@@ -60,32 +59,6 @@ class Table(Sink):
         )
         data = [b"" if item is SKIP else encode_value(item, self._codec) for item in items]
         return key, encoded, suffix, data
-
-    def feed_columns(
-        self,
-        keys: Sequence[Column],
-        values: Sequence[Column],
-        start: int,
-        stop: int,
-        in_tuple: bool = False,
-    ) -> int:
-        """Take rows as `amr.by` would give them, with a column of `values` for each accumulator.
-
-        After those comes the rank of each correlation. One column of `keys` is the key itself,
-        unless it is to be `in_tuple`.
-        Returns `stop`, or the first row that it cannot take, which then leaves no trace.
-        """
-        fields = [accumulator.field for accumulator in self._accumulators]
-        fields += [it.rank for it in self._accumulators if it.native == "corr"]
-        for row in range(start, stop):
-            key = tuple(value_at(column, row) for column in keys)
-            record = {name: value_at(it, row) for name, it in zip(fields, values, strict=True)}
-            try:
-                staged = self._stage(key[0] if len(key) == 1 and not in_tuple else key, record)
-            except Exception:
-                return row
-            self._keep_all([staged])
-        return stop
 
     def _keep(self, staged: Any) -> None:
         key, encoded, suffix, data = staged
@@ -148,33 +121,3 @@ class Table(Sink):
             values = [encode_value(self._state(self._combiner.layout, group), self._codec)]
         for value in values or [b""]:
             self._writer.entry(encoded, suffix, original, value)
-
-
-def contenders(
-    accumulators: tuple[Accumulator, Accumulator],
-    codec: Codec,
-    keys: Sequence[Column],
-    values: tuple[Column, Column],
-    count: int,
-    unusual: Sequence[int],
-    k: int,
-    least: bool,
-) -> list[int] | None:
-    """Rows that include each key's best `k`, in order; or None, to decline.
-
-    The first accumulator reads a row's rank. One that is `unusual`, or that either accumulator
-    passes over, has none.
-    """
-    return None
-
-
-def value_at(column: Column, row: int) -> Any:
-    if isinstance(column, list):
-        return column[row]
-    if column is None or (column.valid is not None and not column.valid[row]):
-        return None
-    if isinstance(column, Numbers):
-        return column.values[row]
-    assert isinstance(column, Text)
-    at = row if column.codes is None else column.codes[row]
-    return str(column.data[column.starts[at] : column.ends[at]], "utf-8")

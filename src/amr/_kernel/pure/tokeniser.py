@@ -35,16 +35,6 @@ class Dialect(NamedTuple):
     encoding: str = "utf-8"  # of what `scan` is given; all else is UTF-8
 
 
-class Spans(NamedTuple):
-    """Where the cells of some columns lie. The arrays are of int32, with an item for each row."""
-
-    lines: memoryview
-    offsets: memoryview  # of the rows
-    cells: list[Any]  # for each column: starts, ends, and valid bytes or None
-    unusual: list[int]  # rows that are at fault, or whose cells are not just their bytes
-    odd: list[Odd]
-
-
 @cache
 def _csv() -> Any:
     """A second instance of the standard parser, because its field limit is shared with the host."""
@@ -172,28 +162,3 @@ def rows(
                     odd.append((line, start, end, LIKE_HEADER))
         line, start = reader.line_num, end
     return records, numbers, odd
-
-
-def spans(
-    data: bytes,
-    dialect: Dialect,
-    width: int,
-    ragged: bool,
-    wanted: Sequence[int],
-    header: Sequence[str] = (),
-) -> Spans | None:
-    """Only the compiled form gains by leaving cells as bytes."""
-    return None
-
-
-def members(data: bytes, names: Sequence[str]) -> Spans | None:
-    """The same for fields in lines of JSON objects, in UTF-8. None if a line is no object.
-
-    A column that is not all plain strings is a JSON array instead, and one that no row has is None.
-    """
-    return None
-
-
-def requests(data: bytes, wanted: Sequence[int]) -> tuple[Spans, bytes] | None:
-    """The same for an access log's fields, by number. Times lie in the bytes, as ISO text."""
-    return None

@@ -8,6 +8,11 @@ ctypedef struct Contender:
 
 
 def contenders(accumulators, codec, keys, values, size_t count, unusual, size_t k, bint least):
+    """Rows that include each key's best `k`, in order; or None, to decline.
+
+    The first of two accumulators reads a row's rank. One that is `unusual`, or that either
+    accumulator passes over, has none.
+    """
     cdef Table table = Table(None, codec, MAX_BUDGET, 1, None, (Row(accumulators), None), None)
     cdef ColumnFeed feed = ColumnFeed(table, keys, values, 0, count, False)
     cdef Buffer tops = Buffer(NULL, 0, 0)

@@ -1,5 +1,5 @@
-# Columns from Arrow's buffers and from typed text. encodings.py has the interface, and
-# _fields/schema.py is the judge of what text means.
+# Columns from Arrow's buffers and from typed text. _fields/schema.py is the judge of what text
+# means. Each function may decline, by returning None, and the caller then makes objects.
 
 cdef enum:
     AS_IS, AS_INT, AS_FLOAT, AS_DECIMAL, AS_BOOL, AS_DATE, AS_DATETIME
@@ -11,6 +11,7 @@ cdef dict TYPED = {  # how each kind is read, and the bytes that a row takes
 
 
 def decimal_column(digits, int scale, valid):
+    """From integers of 16 bytes each."""
     cdef size_t row, rows = digits.nbytes // 16
     cdef const uint8_t* given = address_of(digits, 16 * rows)
     cdef Fixed number = Fixed(0, scale, DECIMAL)
@@ -26,6 +27,7 @@ def decimal_column(digits, int scale, valid):
 
 
 def time_column(ticks, epoch, int64_t nanoseconds, valid):
+    """From the ticks since `epoch`, each so many `nanoseconds` long. Its type and zone are kept."""
     cdef uint8_t[MAX_TIME] first
     cdef size_t row, rows = len(ticks), size = ticks.itemsize
     cdef const uint8_t* given = address_of(ticks, size * rows)
@@ -68,6 +70,7 @@ def time_column(ticks, epoch, int64_t nanoseconds, valid):
 
 
 def typed_column(text, size_t rows, kind, schema):
+    """What the schema makes of a field of this kind, and the rows that are left to the schema."""
     cdef int how
     cdef size_t row, width
     cdef Column column

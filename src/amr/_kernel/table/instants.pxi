@@ -143,6 +143,9 @@ cdef inline bint repeats_code(const Column* column, size_t row) noexcept nogil:
 
 
 def read_times(column, size_t rows, str decimal, int64_t length):
+    """Each row's instant, and how many whole `length`s that is from the epoch; the forms that the
+    times had; and the rows that are not plainly times, which have the numbers of another row, or 0.
+    """
     cdef bytes found = PyBytes_FromStringAndSize(NULL, 17 * rows)
     cdef int64_t* instants = <int64_t*>PyBytes_AS_STRING(found)
     cdef int64_t* spans = instants + rows
@@ -183,6 +186,7 @@ def read_times(column, size_t rows, str decimal, int64_t length):
 
 
 def renumber(const int64_t[::1] numbers, function):
+    """The function is called once for equal neighbours."""
     cdef bytes made = PyBytes_FromStringAndSize(NULL, 8 * numbers.shape[0])
     cdef int64_t* out = <int64_t*>PyBytes_AS_STRING(made)
     cdef Py_ssize_t i

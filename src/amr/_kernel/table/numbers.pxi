@@ -164,7 +164,7 @@ cdef inline bint is_no_number(const uint8_t* text, size_t size) noexcept nogil:
 
 
 cdef inline uint64_t stable_hash_of(const uint8_t* key, size_t size) noexcept nogil:
-    """See `stable_hash` in cells.py."""
+    """See `stable_hash` in pure/sketches.py."""
     cdef uint64_t code = 0xCBF29CE484222325ULL
     cdef size_t i
     for i in range(size):

@@ -1,10 +1,10 @@
-# A function of `where` or `derive`, over columns. pure/steps.py has the interface.
+# A function of `where` or `derive`, over columns.
 #
 # A block takes three passes. The first, without the GIL, gives each row the entry for the bytes of
 # its arguments, which tell 1 from 1.0 and from True. The second calls the function for each new
 # entry. The third copies the entries' results out as a column.
 
-cdef enum:
+cpdef enum:
     LIVE, DROPPED, UNUSUAL  # the fate of a row
 
 cdef enum:  # what a call gave
@@ -25,6 +25,7 @@ ctypedef struct Remembered:
 
 
 def gather(buffer, size_t width, const int32_t[::1] rows):
+    """The items at these ascending rows."""
     cdef size_t i, count = rows.shape[0]
     cdef const uint8_t* given = address_of(buffer, width * (rows[count - 1] + 1) if count else 0)
     made = PyBytes_FromStringAndSize(NULL, count * width)
@@ -42,6 +43,7 @@ def gather(buffer, size_t width, const int32_t[::1] rows):
 
 
 def survivors(const uint8_t[::1] fates):
+    """The rows that are not dropped, as int32, and the indexes among them of the unusual."""
     made = PyBytes_FromStringAndSize(NULL, 4 * fates.shape[0] + 4)
     cdef int32_t* out = <int32_t*>PyBytes_AS_STRING(made)
     cdef Py_ssize_t row, count = 0
@@ -56,6 +58,12 @@ def survivors(const uint8_t[::1] fates):
 
 @cython.final
 cdef class Evaluator:
+    """Calls a function for the rows of blocks, and remembers its results in a bounded table.
+
+    `defaults` has, for each parameter, its default in a tuple or else `()`. With `adds`, the results
+    are only added, so that `True` is 1.
+    """
+
     cdef object function, codec
     cdef tuple defaults, given
     cdef dict pending
@@ -91,6 +99,10 @@ cdef class Evaluator:
         release(&self.scratch)
 
     def evaluate(self, columns, uint8_t[::1] fates):
+        """A column of results for the live rows, or False if it declines from now on.
+
+        A row becomes unusual if its call fails, counts something, or gives what could change.
+        """
         cdef size_t rows = fates.shape[0]
         cdef bint has_objects = self.lay_out(tuple(columns), rows)
         self.make_room(rows)

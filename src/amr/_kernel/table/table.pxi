@@ -120,6 +120,12 @@ cdef class Table(Sink):
         return 0
 
     def feed_columns(self, keys, values, start, stop, in_tuple=False):
+        """Take rows as `amr.by` would give them, with a column of `values` for each accumulator.
+
+        After those comes the rank of each correlation. One column of `keys` is the key itself,
+        unless it is to be `in_tuple`.
+        Returns `stop`, or the first row that it cannot take, which then leaves no trace.
+        """
         self.columns = ColumnFeed(self, keys, values, start, stop, in_tuple)
         try:
             return self.columns.run()

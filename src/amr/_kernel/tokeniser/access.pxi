@@ -107,6 +107,7 @@ cdef inline bint write_iso(uint8_t* out, Bytes time) noexcept nogil:
 
 
 def requests(bytes data not None, wanted):
+    """The `Spans` of some fields, by number, and the bytes that hold the times as ISO text."""
     if len(data) >= 2**31 // ISO_TIME or len(wanted) > PARTS:
         return None
     cdef Bytes start = <Bytes>PyBytes_AS_STRING(data), end = start + len(data), at = start, stop

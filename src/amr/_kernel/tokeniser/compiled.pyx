@@ -14,7 +14,7 @@ from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memchr, memcmp, memcpy
 
-from amr._kernel.pure.tokeniser import Spans
+from collections import namedtuple
 
 ctypedef const uint8_t* Bytes
 
@@ -131,6 +131,7 @@ def rows(bytes data not None, dialect, names, bint ragged, header=()):
 
 
 def spans(bytes data not None, dialect, Py_ssize_t width, bint ragged, wanted, header=()):
+    """The `Spans` of the `wanted` columns, by number; or None, to decline."""
     if len(data) >= 2**31 - 1:
         return None
     cdef Marks marks = marks_of(dialect)

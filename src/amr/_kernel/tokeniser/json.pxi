@@ -199,6 +199,10 @@ cdef inline Bytes over_line(Bytes at, Search* search) noexcept nogil:
 
 
 def members(bytes data not None, names):
+    """The `Spans` of fields in lines of JSON objects, in UTF-8. None if a line is no object.
+
+    A column that is not all plain strings is a JSON array instead, and one that no row has is None.
+    """
     if len(data) >= 2**31 - 1 or len(names) > MOST_FIELDS:
         return None
     cdef list encoded = [name.encode("utf-8", "surrogatepass") for name in names]

@@ -3,6 +3,11 @@
 cdef enum:
     AS_JSON = 2  # in place of a cell's validity: its bytes are not its text
 
+# `lines` and `offsets` have an int32 for each row. `cells` has, for each column, its starts, its
+# ends, and valid bytes or None. An `unusual` row is at fault, or has cells that are not just their
+# bytes. `odd` is as `rows` gives it, for those that are broken, span lines or are like the header.
+Spans = namedtuple("Spans", ["lines", "offsets", "cells", "unusual", "odd"])
+
 
 @cython.final
 cdef class Memory:
