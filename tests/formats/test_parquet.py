@@ -218,3 +218,12 @@ def test_a_delta_table_is_refused_unless_its_files_are_named(tmp_path):
         with pytest.raises(amr.InputError, match="t: this is a Delta table"):
             asyncio.run(records_of(amr.parquet(given)))
     assert [row["n"] for row in asyncio.run(records_of(amr.parquet(path)))] == [1]
+
+
+async def test_a_stream_is_copied_to_temp_dir(tmp_path, monkeypatch):
+    stream = io.BytesIO()
+    pq.write_table(pa.table({"n": [1, 2]}), stream)
+    stream.seek(0)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    options = {"executor": "threads", "temp_dir": tmp_path / "temp"}
+    assert await records_of(amr.parquet(stream), **options) == [{"n": 1}, {"n": 2}]

@@ -31,6 +31,7 @@ from amr._rows.arrow import check_arrow, schema_of, table_of
 from amr._rows.survey import Survey
 from amr._storage.fetching import fetch, opened
 from amr._storage.opening import InputFile, can_seek, compression_of, reason
+from amr._storage.temporary import temporary_file
 from amr._storage.unreadable import Unreadable
 
 T = TypeVar("T")
@@ -98,13 +99,11 @@ class ParquetReader(Reader[ArrowBlock]):
     @contextmanager
     def _seekable(self, file: InputFile, gauge: Gauge) -> Iterator[IO[bytes]]:
         """The index is at the end, so what can only be read once is first copied."""
-        import tempfile
-
         if can_seek(file):
             with opened(file, self.reading.storage_options) as raw:
                 yield raw
             return
-        with tempfile.TemporaryFile() as copy:
+        with temporary_file() as copy:
             copy.writelines(fetch(file, 0, None, self.reading.storage_options, 2**20, gauge))
             yield copy
 
