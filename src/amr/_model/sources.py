@@ -297,10 +297,8 @@ def csv(
     _check_mark("escape", escape, "\\")
     if escape is not None and escape in (delimiter or ",;\t|") + " ":
         raise ValueError(f"escape cannot be a space or a delimiter, as {escape!r} is")
-    if not isinstance(quoting, bool | None):
-        raise TypeError(f"quoting must be True or False, not {brief(quoting)}")
-    if not isinstance(ragged, bool):
-        raise TypeError(f"ragged must be True or False, not {brief(ragged)}")
+    check_type("quoting", quoting, bool | None, "True or False")
+    check_type("ragged", ragged, bool, "True or False")
     if decimal not in (".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {brief(decimal)}")
     if thousands not in (None, *",. '\u2019_") or thousands == decimal:

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from amr._stats.stats import Progress
-from amr._stats.words import visible
+from amr._stats.words import size, visible
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -73,11 +73,9 @@ def _calls(progress: Progress) -> str:
 
 
 def _figures(progress: Progress) -> str:
-    from rich.filesize import decimal
-
     seconds, fraction = max(progress.seconds, 0.05), progress.fraction
     if progress.phase == "map" and progress.bytes and (progress.stage == 1 or fraction):
-        rate = f"{decimal(int(progress.bytes / seconds))}/s"
+        rate = f"{size(progress.bytes / seconds)}/s"
     else:
         rate = f"{progress.records / seconds:,.0f}/s"
     if not fraction:

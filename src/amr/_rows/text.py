@@ -13,6 +13,7 @@ from enum import Enum
 from typing import Any
 
 from amr._base.unloaded import is_a
+from amr._fields.fields import none_if_na
 
 _json = json.JSONEncoder(ensure_ascii=False).encode
 _AS_THEY_ARE = {type(None), str, int, bool}
@@ -94,8 +95,7 @@ def simpler(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in fields(value)}
     if is_numpy(value):
         return _from_numpy(value)
-    pandas = sys.modules.get("pandas")
-    return None if pandas and (value is pandas.NaT or value is pandas.NA) else value
+    return none_if_na(value)
 
 
 def is_model(value: Any) -> bool:

@@ -4,7 +4,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 CALLER = -1  # the lane of what happens on the caller's loop
-MARKS = "retry", "timeout", "lost", "backup", "spill"
+MARKS = {
+    "retry": "call retried",
+    "timeout": "call timed out",
+    "lost": "worker lost",
+    "backup": "backup started",
+    "spill": "spill",
+}
 
 _MOST_BARS = 2000
 

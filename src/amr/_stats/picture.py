@@ -6,7 +6,7 @@ from html import escape
 from itertools import accumulate
 
 from amr._stats.history import CALLER, MARKS, History, Interval, Track, all_bars, extent
-from amr._stats.words import MEANINGS, describe, duration, lane_name, phase_name, visible
+from amr._stats.words import describe, duration, lane_name, phase_name, visible
 
 _WIDTH, _LEFT, _RIGHT = 900, 116, 872
 _TOP, _HEADING, _GAP = 40, 28, 12
@@ -146,7 +146,7 @@ class _Picture:
                 yield _sign(kind, x + 5, y)
             else:
                 yield _rect(x, x + 10, y - 5, 10, f'fill="{_COLOURS[kind]}"')
-            yield _text(x + 15, y + 4, label := MEANINGS.get(kind, kind))
+            yield _text(x + 15, y + 4, label := MARKS.get(kind, kind))
             x += len(label) * _LETTER + 26
         yield _text(
             _RIGHT, 24, "pale: starting, sending or lost", f'text-anchor="end" fill="{_GREY}"'

@@ -1,14 +1,6 @@
 """Figures and names as a person reads them."""
 
-from amr._stats.history import CALLER, History, Interval, Phase
-
-MEANINGS = {
-    "retry": "call retried",
-    "timeout": "call timed out",
-    "lost": "worker lost",
-    "backup": "backup started",
-    "spill": "spill",
-}
+from amr._stats.history import CALLER, MARKS, History, Interval, Phase
 
 
 def visible(text: str) -> str:
@@ -48,9 +40,9 @@ def phase_name(history: History, phase: Phase, stages: int) -> str:
 
 
 def describe(kind: str, bar: Interval) -> str:
-    if kind in MEANINGS:
+    if kind in MARKS:
         times = f", {bar.times:,} times" if bar.times > 1 else ""
-        return MEANINGS[kind] + times + (f": {size(bar.amount)}" if bar.amount else "")
+        return MARKS[kind] + times + (f": {size(bar.amount)}" if bar.amount else "")
     parts = [f"{bar.times:,} tasks" if bar.times > 1 else visible(bar.label)]
     if bar.amount:
         parts.append(counted(bar.amount, "record" if kind == "map" else "key"))
