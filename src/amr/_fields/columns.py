@@ -24,7 +24,7 @@ class Numbers(NamedTuple):
 
 class Encoded(NamedTuple):
     """Decimals or times. Row `i` is the value that starts at `data[i * width]`, as the kernel
-    stores values. Only the compiled kernel makes such a column, and only it takes one."""
+    stores values."""
 
     data: bytes
     width: int

@@ -13,7 +13,7 @@ from amr._operators.guard import Guard
 from amr._operators.task import Outcome, Pair, Task
 from amr._rows.pairing import Pairing
 from amr._rows.shape import Row, cells_of, key_cells, value_name
-from amr._runs.merging import groups, merge_of, narrowed
+from amr._runs.merging import HELD_IN_MEMORY, groups, merge_of, narrowed
 from amr._runs.runs import Space, Spool, delete, files_of
 
 # Where each name first comes: under which encoded key, and after how many other names.
@@ -22,7 +22,6 @@ Firsts = dict[Any, tuple[bytes, int]]
 Kinds = dict[int | None, dict[object, Any]]
 
 _ROWS_AT_ONCE = 32
-_HELD_IN_MEMORY = 256 * 1024
 
 
 class SideSurvey(NamedTuple):
@@ -159,7 +158,7 @@ class _Side:
             yield from (left | row for left in lefts for row in few)
             return
         space, guard = self._space, self._guard
-        spool = Spool(space.folder, min(space.keep, _HELD_IN_MEMORY))
+        spool = Spool(space.folder, min(space.keep, HELD_IN_MEMORY))
         writer = kernel.Writer(spool, guard.codec)
         for row in chain(few, rows):
             writer.add(None, row)

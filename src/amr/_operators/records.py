@@ -51,10 +51,6 @@ def read_chunks(task: Task, step: Step, codec: Codec, gauge: Gauge) -> Generator
                         yield Results(shape.rows(*spread), lines=spread[0])
 
 
-def is_parsed(raw: Chunk | Block) -> bool:
-    return isinstance(raw, Chunk)
-
-
 def as_calls(
     chunks: Iterable[Chunk | Block], step: Step, failed: Callable[[Error], None]
 ) -> Iterator[Calls]:

@@ -14,12 +14,13 @@ from amr._base.waits import in_thread
 from amr._executors.executor import Report
 from amr._executors.loop.caller import FAILED, Call, Caller
 from amr._executors.loop.in_flight import InFlight
+from amr._formats.records import Chunk
 from amr._kernel import kernel, messages
 from amr._kernel.codec import Codec
 from amr._model.retry import Retry
 from amr._operators.guard import Guard
 from amr._operators.mapping import Pairs
-from amr._operators.records import Calls, as_calls, is_parsed
+from amr._operators.records import Calls, as_calls
 from amr._operators.steps import steps_in_task
 from amr._operators.task import MapFeed, Outcome
 from amr._runs.runs import Space
@@ -48,7 +49,7 @@ async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report
         errors: list[Error] = []
         rest = steps.over(chunks, errors.append) if steps else chunks
         parsed = as_calls(rest, step, errors.append)
-        if is_parsed(chunks[0]) and not steps:
+        if isinstance(chunks[0], Chunk) and not steps:
             groups = list(parsed)
         else:
             groups = await in_thread(listed, parsed, gauge=reading.gauge)
