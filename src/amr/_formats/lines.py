@@ -174,9 +174,6 @@ class LineReader(Reader[TextBlock]):
             raise error.at(piece.file.name, number_of(origin) + line) from error.__cause__
 
     def records(self, block: TextBlock, failed: Failed) -> Chunk:
-        return self._texts(block, failed)
-
-    def _texts(self, block: TextBlock, failed: Failed) -> Chunk:
         lines = self._text(block, failed)
         if "\r" in lines:
             lines = lines.replace("\r\n", "\n").replace("\r", "\n")

@@ -33,7 +33,7 @@ class LogReader(LineReader):
     adds_folders = True
 
     def records(self, block: TextBlock, failed: Failed) -> Chunk:
-        texts, parse = self._texts(block, failed), _parser(self.reading.layout)
+        texts, parse = super().records(block, failed), _parser(self.reading.layout)
         assert texts.lines is not None
         records, lines = [], []
         for at, text in enumerate(texts.records):
