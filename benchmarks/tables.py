@@ -6,7 +6,6 @@ import math
 import os
 import tempfile
 from collections import defaultdict
-from importlib import import_module
 from importlib.util import find_spec
 from statistics import geometric_mean
 
@@ -34,8 +33,6 @@ def source_of(path):
 async def by_field(path, key, field):
     import amr
 
-    if path.endswith(".parquet"):  # as the peers are imported before their clocks start
-        import_module("pyarrow.parquet")
     source = source_of(path)
     with Stopwatch() as watch:
         result = await amr.run(source, amr.by(key), amr.Mean(field))
