@@ -4,6 +4,7 @@ import asyncio
 import csv
 import itertools
 import json
+import random
 import time
 import tracemalloc
 from collections import Counter
@@ -124,6 +125,31 @@ async def test_what_counts_or_could_change_is_not_remembered(table):
     assert result.stats.counters == {"paid": 1500, "open": 750, "gone": 750}
     grown = table.derive(seen=lambda status: [], size=lambda seen: seen.append(1) or len(seen))
     assert await amr.run(grown, amr.by("size"), amr.Count()) == {1: 3000}
+
+
+def toss():
+    return random.random() < 0.5
+
+
+async def test_a_function_that_uses_chance_or_state_is_called_for_every_record(table):
+    async def count(function):
+        return (await amr.run(table.where(function), amr.by(), amr.Count(), workers=1))[()]
+
+    seen, met, turn, draw = set(), {}, 0, random.Random(1).uniform
+
+    def is_new(status):
+        met[status] = met.get(status, 0) + 1
+        return met[status] == 1
+
+    def every_tenth(status):
+        nonlocal turn
+        return (turn := turn + 1) % 10 == 0
+
+    assert await count(lambda status: not (status in seen or seen.add(status))) == 3
+    assert (await count(is_new), await count(every_tenth)) == (3, 300)
+    for half in toss, lambda: draw(0, 1) < 0.5, lambda: random.choice([0, 1]):
+        assert 550 < await count(partial(lambda status, f: status == "paid" and f(), f=half)) < 950
+    assert 550 < await count(lambda status: status == "paid" and toss()) < 950
 
 
 @compiled

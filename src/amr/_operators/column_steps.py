@@ -23,6 +23,7 @@ from amr._model.steps import (
 from amr._operators.folding import EVERY_FIELD, accumulators_in, wanted_fields
 from amr._operators.guard import Guard
 from amr._operators.program import Step
+from amr._operators.purity import may_vary
 
 
 class ColumnSteps:
@@ -120,6 +121,9 @@ def obstacle(step: Step) -> str | None:
         return f"{steps[leading - 1]} runs in the caller"
     if steps and step.timeout:
         return "timeout= times each call"
+    for each in steps:
+        if isinstance(each, Computed) and each.arguments and may_vary(each.function):
+            return f"{each} seems to use chance or keep state"
     named = [it.field for each in steps if isinstance(each, Computed) for it in each.arguments]
     for field in *named, *step.fields:
         if isinstance(field, int):
