@@ -13,8 +13,7 @@ from itertools import chain
 from typing import Literal
 
 from amr._base.checks import StrPath
-from amr._base.errors import Error
-from amr._checkpoint.index import FORMAT_VERSION
+from amr._checkpoint.index import FORMAT_VERSION, unwritable
 from amr._runs.runs import OnDisk, Run
 from amr._storage.opening import reason
 
@@ -26,8 +25,12 @@ _CHECKSUM = struct.Struct("<I")
 _DRAFT = re.compile(r"[0-9a-f]{32}(-\d+)*\.\w+\.[0-9a-f]{16}\.tmp")
 
 
+def digest_of(plain: object) -> str:
+    return hashlib.sha256(ascii(plain).encode()).hexdigest()[:32]
+
+
 def entry_name(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+    return digest_of(parts)
 
 
 def runs_in(pages: OnDisk, layout: Iterable[tuple[int, list[int]]]) -> list[Run]:
@@ -53,7 +56,7 @@ class Archive:
             self._lock = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
             fcntl.flock(self._lock, fcntl.LOCK_SH)
         except OSError as error:
-            raise self._failure(error) from error
+            raise unwritable(self.folder, error) from error
 
     def load(self, file_name: str, version: int = FORMAT_VERSION) -> tuple[bytes, OnDisk] | None:
         """An entry's description and where its pages start, unless it is missing or damaged."""
@@ -90,7 +93,7 @@ class Archive:
             if kind == "state" or file_name in self.unusable or self.load(file_name) is None:
                 os.replace(draft, path)
         except OSError as error:
-            raise self._failure(error) from error
+            raise unwritable(self.folder, error) from error
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(draft)
@@ -114,9 +117,6 @@ class Archive:
     def close(self) -> None:
         if self._lock is not None:
             os.close(self._lock)
-
-    def _failure(self, error: OSError) -> Error:
-        return Error(f"the checkpoint cannot be written: {reason(error)}", self.folder)
 
 
 def _read(path: str, version: int) -> tuple[bytes, OnDisk]:

@@ -1,6 +1,5 @@
 """An edition is a function together with all that it can reach. Work is saved under one."""
 
-import hashlib
 import json
 import logging
 import os
@@ -13,6 +12,7 @@ from functools import partial
 from importlib.util import MAGIC_NUMBER
 from typing import Any, NamedTuple
 
+from amr._checkpoint.archive import digest_of
 from amr._checkpoint.fingerprint.anatomy import INNER
 from amr._checkpoint.fingerprint.digests import IGNORED, LISTING, Fingerprint, fingerprint
 from amr._checkpoint.index import Database, Index
@@ -157,7 +157,7 @@ def changes_in(digests: Stored, keys: Mapping[str, str], stored: Stored) -> list
 
 
 def hidden(name: object) -> str:
-    return hashlib.sha256(ascii(name).encode()).hexdigest()[:20]
+    return digest_of(name)[:20]
 
 
 def pack(stored: Stored) -> bytes:

@@ -39,10 +39,14 @@ def marks(values: Sized, mark: str = "?") -> str:
     return ", ".join([mark] * len(values))
 
 
+def unwritable(folder: str, error: Exception) -> Error:
+    return Error(f"the checkpoint cannot be written: {reason(error)}", folder)
+
+
 class Index:
     def __init__(self, folder: str) -> None:
         self._folder, self._path = folder, os.path.join(folder, "index.sqlite")
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._database: Database | None = None
 
     def read(self, query: str, *arguments: Any) -> list[Any]:
@@ -72,8 +76,7 @@ class Index:
                 self._set_aside()
                 return work(self._connection())
             except (sqlite3.Error, OSError) as error:
-                message = f"the checkpoint cannot be written: {reason(error)}"
-                raise Error(message, self._folder) from error
+                raise unwritable(self._folder, error) from error
 
     def shrink(self) -> None:
         """Give back the room of deleted rows."""
@@ -82,12 +85,9 @@ class Index:
 
     def close(self) -> None:
         with self._lock:
-            self._disconnect()
-
-    def _disconnect(self) -> None:
-        if self._database is not None:
-            self._database.close()
-            self._database = None
+            if self._database is not None:
+                self._database.close()
+                self._database = None
 
     def _connection(self) -> Database:
         if self._database is None:
@@ -97,7 +97,7 @@ class Index:
             try:
                 self._prepare(self._database)
             except BaseException:
-                self._disconnect()
+                self.close()
                 raise
         return self._database
 
@@ -133,7 +133,7 @@ class Index:
 
     def _set_aside(self) -> None:
         """It may hold paid work that `sqlite3 .recover` can get back, so it is not deleted."""
-        self._disconnect()
+        self.close()
         aside = f"{self._path}.{os.urandom(4).hex()}.damaged"
         for suffix in "-wal", "-shm", "":
             with suppress(FileNotFoundError):

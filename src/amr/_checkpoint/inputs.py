@@ -12,6 +12,7 @@ from amr._base.errors import Error, InputError
 from amr._checkpoint.editions import Edition, Editions
 from amr._checkpoint.fingerprint.digests import fingerprint
 from amr._checkpoint.fingerprint.reach import Reach
+from amr._checkpoint.reads import MOST_HASHED
 from amr._formats.file import File
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
@@ -19,7 +20,6 @@ from amr._kernel.picklers import Pickler
 from amr._storage.opening import InputFile, is_url
 
 DIGEST_SIZE = 16
-_MOST_HASHED = 64_000_000  # bytes of a file
 _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 
 
@@ -99,7 +99,7 @@ class _Steady(Pickler):
 
 def _version_of(file: InputFile) -> str:
     """A copy or a checkout gives a file a new time, which is no reason to pay for it again."""
-    if file.size is not None and file.size <= _MOST_HASHED and not is_url(file.location):
+    if file.size is not None and file.size <= MOST_HASHED and not is_url(file.location):
         with suppress(OSError), open(file.location, "rb") as raw:
             return hashlib.file_digest(raw, "sha256").hexdigest()
     return file.version

@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
+from amr._checkpoint.archive import digest_of
 from amr._checkpoint.editions import Edition
 from amr._checkpoint.fingerprint.origins import is_installed, namespace_of, package_of, version_of
 from amr._checkpoint.index import Database, Index, marks
@@ -22,17 +23,12 @@ from amr._operators.reads import Kind, Read, Reads, stamp_of
 
 NOTHING = ""  # the name of the list of reads of work that read nothing
 
-_MOST_HASHED = 64_000_000  # bytes of a file. A larger one counts by its size and time.
+MOST_HASHED = 64_000_000  # bytes of a file. A larger one counts by its size and time.
 _UNKNOWN = "?"  # for the digest of a file that changed while it was in use
-_SYSTEM: tuple[str, ...] = (
-    "/proc/",
-    "/sys/",
-    "/dev/",
-    "/etc/ssl/",
-    "/etc/pki/",
-    "/usr/share/ca-certificates/",
+_SYSTEM = (
+    *("/proc/", "/sys/", "/dev/", "/etc/ssl/", "/etc/pki/", "/usr/share/ca-certificates/"),
+    *("/etc/os-release", "/usr/lib/os-release", "/etc/mime.types"),  # which clients look at
 )
-_SYSTEM += "/etc/os-release", "/usr/lib/os-release", "/etc/mime.types"  # which clients look at
 _OF_A_SESSION = re.compile(
     r"(?i)_|SHLVL|(OLD)?PWD|HOSTNAME|DISPLAY|COLUMNS|LINES|WINDOWID|INVOCATION_ID|JOURNAL_STREAM"
     r"|PYTHONHASHSEED|(TERM|TMUX|SSH_|SSL_|XDG_SESSION|PYTEST_|OTEL_|LANGSMITH_).*"
@@ -57,7 +53,7 @@ class SavedReads:
         self._versions = {package: version_of(package) for package in packages}
         query = f"SELECT path FROM written WHERE edition IN ({marks(edition.names)})"
         self._written = {_absolute(os.fsdecode(it)) for (it,) in index.read(query, *edition.names)}
-        self._content, self._warned = lru_cache(4096)(content_of_file), False
+        self._content, self._warned = lru_cache(4096)(_content_of), False
         self._latest: tuple[dict[Read, Any] | None, str] = None, NOTHING
         home = namespace_of(sys.modules.get(package_of(edition.subject.home)))
         self._home = tuple(os.path.join(folder, "") for folder in home.get("__path__") or ())
@@ -92,7 +88,7 @@ class SavedReads:
         if not found:
             return NOTHING
         text = json.dumps(sorted(found))
-        self._index.put("reads", name := _hash(text), text, on_conflict="IGNORE")
+        self._index.put("reads", name := digest_of(text), text, on_conflict="IGNORE")
         return name
 
     def changes(self, name: str) -> list[str]:
@@ -146,9 +142,9 @@ class SavedReads:
         if kind == "package":
             return str(seen)
         if kind == "variable":
-            return _hash(seen and without_credentials(seen))
+            return digest_of(seen and without_credentials(seen))
         if kind == "variables":
-            return _hash(sorted(it for it in seen if self._counts("variable", it)))
+            return digest_of(sorted(it for it in seen if self._counts("variable", it)))
         if seen is None:
             return ""
         return self._content(name, seen, kind == "folder")
@@ -159,21 +155,21 @@ def forget_unused(database: Database) -> None:
     database.execute(f"DELETE FROM reads WHERE name NOT IN ({used})")
 
 
-def content_of_file(path: str, stamp: tuple[int, ...], listed: bool = False) -> str:
+def _content_of(path: str, stamp: tuple[int, ...], listed: bool) -> str:
     """A copy or a checkout gives a file a new time, which is no reason to pay for it again."""
     mode, size, time, *_ = stamp
     try:
         if stat.S_ISDIR(mode):
-            digest = _hash(listed and sorted(os.listdir(path)))
+            digest = digest_of(listed and sorted(os.listdir(path)))
         elif not stat.S_ISREG(mode):  # a pipe, which has something else each time
             return _UNKNOWN + os.urandom(8).hex()
-        elif size > _MOST_HASHED:
-            return _hash((size, time))
+        elif size > MOST_HASHED:
+            return digest_of((size, time))
         else:
             with open(path, "rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     except OSError as error:
-        digest = _hash(error.errno)
+        digest = digest_of(error.errno)
     return digest if stamp_of(path) == stamp else _UNKNOWN + os.urandom(8).hex()
 
 
@@ -190,7 +186,3 @@ def _is_written(kind: Kind, name: str, written: set[str]) -> bool:
 
 def _absolute(path: str) -> str:
     return os.path.abspath(path) + "/" * path.endswith("/")
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]

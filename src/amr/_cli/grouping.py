@@ -22,7 +22,6 @@ from amr._model.job import Job, as_job
 from amr._model.steps import arguments_read
 from amr._model.window import Window
 from amr._rows.shape import Shape
-from amr._storage.opening import InputFile
 
 _FOLDS: dict[str, Callable[[str], Fold[Any]]] = {
     "count": Count,
@@ -42,9 +41,9 @@ def count(given: dict[str, Any]) -> Query:
     keys = given.get("by", [])
     if len(keys) > 1 or _window(given):
         return stats(given)
-    files = files_of(given)
     if keys:
-        return Query(_job(files, keys, [], Count(), given), Shape())
+        return Query(_job(keys, [], Count(), given), Shape())
+    files = files_of(given)
     kind = kind_of([files[0].name], given)
     if kind in ("parquet", "log") or given.get("input", "lines") != "lines":
         raise ValueError("only plain lines can be counted whole; name a --field")
@@ -59,7 +58,10 @@ def stats(given: dict[str, Any]) -> Query:
     if not fields and makers.keys() != {"count"}:
         raise ValueError(f"name the --field to find the {','.join(names)} of")
     folds = {f"{field}_{name}": make(field) for field in fields for name, make in makers.items()}
-    return _rows(files_of(given), given.get("by", []), fields, folds or {"count": Count()}, given)
+    folds, keys = folds or {"count": Count()}, given.get("by", [])
+    keys = list(dict.fromkeys([given["time"], *keys] if "time" in given else keys))
+    job = _job(keys, fields, Agg(**folds), given)
+    return Query(job, Shape(tuple(keys), tuple(folds)), given.get("sort"))
 
 
 def _fold_called(name: str, exact: bool) -> Callable[[str], Fold[Any]]:
@@ -69,18 +71,6 @@ def _fold_called(name: str, exact: bool) -> Callable[[str], Fold[Any]]:
     if name not in _FOLDS:
         raise ValueError(f"--agg has {', '.join(_FOLDS)}, median and p0 to p100, but no {name!r}")
     return _FOLDS[name]
-
-
-def _rows(
-    files: list[InputFile],
-    keys: list[str],
-    fields: list[str],
-    folds: dict[str, Fold[Any]],
-    given: dict[str, Any],
-) -> Query:
-    keys = list(dict.fromkeys([given["time"], *keys] if "time" in given else keys))
-    job = _job(files, keys, fields, Agg(**folds), given)
-    return Query(job, Shape(tuple(keys), tuple(folds)), given.get("sort"))
 
 
 def _window(given: dict[str, Any]) -> Window | None:
@@ -95,12 +85,9 @@ def _window(given: dict[str, Any]) -> Window | None:
 
 
 def _job(
-    files: list[InputFile],
-    keys: list[str],
-    fields: list[str],
-    fold: Fold[Any],
-    given: dict[str, Any],
+    keys: list[str], fields: list[str], fold: Fold[Any], given: dict[str, Any]
 ) -> Job[Any, Any]:
+    files = files_of(given)
     kind, wanted = kind_of((file.name for file in files), given), [*keys, *fields]
     if any(name.isdecimal() and int(name) == 0 for name in wanted):
         raise ValueError("a field's position is counted from 1")

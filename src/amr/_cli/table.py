@@ -67,12 +67,8 @@ def print_table(query: Query, pairs: list[Pair], terminal: IO[bytes], cut: bool)
     console.print(table)
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
 def _are_numbers(column: Sequence[Any]) -> bool:
-    return all(value is None or _is_number(value) for value in column)
+    return all(isinstance(it, int | float | None) and not isinstance(it, bool) for it in column)
 
 
 def _figures(column: Sequence[Any]) -> list[str]:

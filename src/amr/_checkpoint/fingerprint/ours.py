@@ -43,8 +43,6 @@ def public_class(kind: type) -> type | None:
 def name_of_code(code: Any) -> str:
     if code in KNOWN:
         return KNOWN[code][0]
-    if code is By or code is SortedMapping:
-        return "By" if code is By else "SortedMapping"
     name: str = ((isinstance(code, type) and public_class(code)) or code).__qualname__
     return name
 

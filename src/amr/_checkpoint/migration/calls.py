@@ -1,7 +1,6 @@
 """Adopting the answers of one function's calls."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 from amr._checkpoint.index import marks
@@ -17,10 +16,7 @@ class FormerCalls:
     def __init__(self, work: Work, in_index: bool, first: Calls1 | None, done: set[str]) -> None:
         self._work, self._in_index, self._first, self._done = work, in_index, first, done
         self._inputs = Inputs(work.editions, work.edition, work.pickles.codec, Reach2)
-
-    @cached_property
-    def _guesses(self) -> Guesses:
-        return Guesses(self._work.edition.subject)
+        self._guesses = Guesses(work.edition.subject)
 
     def adopt(
         self, calls: Mapping[bytes, Given], commit: Callable[[list[Any]], list[Exception | None]]

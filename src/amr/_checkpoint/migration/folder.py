@@ -9,7 +9,7 @@ from amr._checkpoint.archive import Archive, entry_name
 from amr._checkpoint.editions import VOLATILE, Edition, Subject, changes_in, hidden
 from amr._checkpoint.fingerprint.digests import IGNORED, SECRET, fingerprint
 from amr._checkpoint.index import Database, Index
-from amr._checkpoint.migration import conversions, counts
+from amr._checkpoint.migration import counts, logs, quantiles, windows
 from amr._checkpoint.migration.calls import FormerCalls
 from amr._checkpoint.migration.format1.entries import Format1
 from amr._checkpoint.migration.format2 import Reach2, digests_of, roots_as_released
@@ -21,6 +21,8 @@ from amr._model.checkpoint import Checkpoint
 from amr._operators.program import Step
 
 _EDITIONS = "SELECT * FROM editions_2 WHERE role = ? ORDER BY rowid"
+# In this order. A live state is always resumed, since its input may be gone.
+_CONVERSIONS = quantiles.convert_state, windows.convert_state, logs.convert_state
 
 
 class Migration:
@@ -86,7 +88,7 @@ class Migration:
             ):
                 path = os.path.join(self._archive.folder, file)
                 old = OldState(state, step, work.pickles.codec, os.stat(path).st_mtime_ns)
-                for convert in conversions.STATES:
+                for convert in _CONVERSIONS:
                     convert(old)
                 if save(old.state):
                     os.unlink(path)

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import PurePath
 from types import CodeType, FunctionType
 from typing import Any
@@ -19,6 +20,10 @@ _MOST = 1000  # strings. A function that reaches more holds data.
 
 class Guesses:
     def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+
+    @cached_property
+    def _found(self) -> dict[Read, Any]:
         met: list[Any] = []
         variables: set[str] = set()
 
@@ -34,9 +39,8 @@ class Guesses:
                     variables.update(it for it in constants if re.fullmatch(r"[A-Z][A-Z\d_]+", it))
                 return super().shape(thing)
 
-        fingerprint(subject.roots, subject.home, (), rules=Noting)
-        self._found = _files(met)
-        self._found |= {("variable", it): os.getenv(it) for it in variables}
+        fingerprint(self._subject.roots, self._subject.home, (), rules=Noting)
+        return _files(met) | {("variable", it): os.getenv(it) for it in variables}
 
     def reads(self, record: Any = None) -> Reads:
         reads = Reads()

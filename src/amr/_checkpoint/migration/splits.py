@@ -1,11 +1,10 @@
 """Adopting the splits of one stage."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from amr._checkpoint.archive import runs_in
-from amr._checkpoint.migration import conversions, records
+from amr._checkpoint.migration import counts, keys, quantiles, records, sums, windows
 from amr._checkpoint.migration.format1.entries import Splits1
 from amr._checkpoint.migration.guesses import Guesses
 from amr._checkpoint.migration.stored import STAND_INS, OldSplit
@@ -17,14 +16,21 @@ from amr._operators.task import Outcome
 from amr._runs.runs import Run
 from amr._storage.opening import InputFile
 
+# What is done to each old split, once, in this order. One that returns a reason has the split
+# mapped again, since it would now give a wrong answer.
+_CONVERSIONS = (
+    counts.convert_split,
+    keys.convert_split,
+    quantiles.convert_split,
+    sums.convert_split,
+    windows.convert_split,
+)
+
 
 class FormerSplits:
     def __init__(self, work: Work, step: Step, first: Splits1 | None, done: set[str]) -> None:
         self._work, self._step, self._first, self._done = work, step, first, done
-
-    @cached_property
-    def _guesses(self) -> Guesses:
-        return Guesses(self._work.edition.subject)
+        self._guesses = Guesses(work.edition.subject)
 
     def split_size(self, file: InputFile) -> int | None:
         return self._first.split_size(file) if self._first else None
@@ -61,7 +67,7 @@ class FormerSplits:
         runs = runs_in(entry[1], saved["runs"])
         old = OldSplit(saved, runs, piece.file, self._step, self._work.pickles.codec)
         first = [self._first.convert] if self._first and version == 1 else []
-        for convert in *first, *conversions.SPLITS:
+        for convert in *first, *_CONVERSIONS:
             if reason := convert(old):
                 raise Unloadable(reason)
         return old

@@ -1,10 +1,13 @@
 """Old entries as a conversion gets them, and stand-ins for the private classes that they name."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from amr._base.gauge import new_gauge
 from amr._kernel.codec import Codec
 from amr._operators.program import Step
+from amr._runs.merging import merge_of
 from amr._runs.runs import Run
 from amr._storage.opening import InputFile
 
@@ -41,6 +44,11 @@ class OldSplit:
     file: InputFile
     step: Step
     codec: Codec
+
+    def states(self) -> Iterator[Any]:
+        for run in self.runs:
+            for _, states in merge_of([run], self.codec, new_gauge()):
+                yield from states
 
 
 @dataclass

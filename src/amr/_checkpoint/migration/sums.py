@@ -1,10 +1,8 @@
 """Sums of a field in format 2, which added decimal text as floats, and so rounded at each step."""
 
-from amr._base.gauge import new_gauge
 from amr._checkpoint.migration.stored import OldSplit
 from amr._kernel.accumulators import Row, accumulators_of, layout_of
 from amr._operators.folding import FailedState
-from amr._runs.merging import merge_of
 
 
 def convert_split(old: OldSplit) -> str | None:
@@ -15,13 +13,11 @@ def convert_split(old: OldSplit) -> str | None:
     sums = [
         at for at, it in enumerate(cells) if it.native in ("sum", "mean") and it.field is not None
     ]
-    for run in old.runs if sums else ():
-        for _, states in merge_of([run], old.codec, new_gauge()):
-            for state in states:
-                if isinstance(state, FailedState):
-                    continue
-                row = state if isinstance(layout, Row) else [state]
-                totals = (row[at][0] if cells[at].native == "mean" else row[at] for at in sums)
-                if float in map(type, totals):
-                    return "it may have added decimal text as floats"
+    for state in old.states() if sums else ():
+        if isinstance(state, FailedState):
+            continue
+        row = state if isinstance(layout, Row) else [state]
+        totals = (row[at][0] if cells[at].native == "mean" else row[at] for at in sums)
+        if float in map(type, totals):
+            return "it may have added decimal text as floats"
     return None

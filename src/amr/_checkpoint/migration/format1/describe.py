@@ -19,7 +19,7 @@ from typing import Any
 from uuid import UUID
 
 from amr._base.functions import unwrap
-from amr._checkpoint.fingerprint.ours import name_of_code, options_of
+from amr._checkpoint.fingerprint.ours import STEPS, name_of_code, options_of
 from amr._checkpoint.migration import format2
 from amr._folds.base import BuiltIn
 from amr._folds.fold import Fold
@@ -45,7 +45,6 @@ class _Said:
         """So that it can stand in a `partial`."""
 
 
-_STEP_NAMES = "start", "add", "merge", "finish"
 _SAME, _NOTHING = _Said("_same"), _Said("_nothing")
 _STEPS: dict[str, tuple[Any, ...]] = {
     "Sum": (_NOTHING, _Said("_add"), operator.add, _SAME),
@@ -165,7 +164,7 @@ def _fold_fields(fold: Fold[Any]) -> dict[str, Any]:
     fields = {
         field: value
         for field, value in vars(fold).items()
-        if field in _STEP_NAMES or not (_is_ours(type(fold)) or field == "_arguments")
+        if field in STEPS or not (_is_ours(type(fold)) or field == "_arguments")
     }
     if name == "Fold":
         return fields
@@ -181,7 +180,7 @@ def _fold_fields(fold: Fold[Any]) -> dict[str, Any]:
         steps = _STEPS[name]
     else:
         return {**fields, "arguments": arguments}
-    for field, step in zip(_STEP_NAMES, steps, strict=True):
+    for field, step in zip(STEPS, steps, strict=True):
         now = unwrap(fields.get(field))
         if not isinstance(now, FunctionType) or _is_ours(now) or now is heapq.nlargest:
             fields[field] = step  # unless the user has put a function in its place

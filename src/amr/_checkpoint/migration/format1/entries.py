@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from amr._base.gauge import new_gauge
 from amr._checkpoint.archive import Archive
 from amr._checkpoint.editions import Edition
 from amr._checkpoint.index import Index
@@ -26,10 +25,7 @@ from amr._checkpoint.work import Work
 from amr._executors.loop.caller import Answer
 from amr._fields.numbers import is_nan
 from amr._formats.splits import Piece
-from amr._kernel import kernel
-from amr._kernel.codec import Codec
 from amr._operators.program import Step
-from amr._runs.runs import Run, read_pages
 from amr._storage.opening import InputFile
 
 
@@ -121,20 +117,18 @@ class Splits1:
             (message.replace(path, shown), {"path": shown, "line": line})
             for message, path, line in old.saved["errors"]
         ]
-        return None if self._is_sound(old.runs, old.codec) else "a NaN may have misled its fold"
+        return None if self._is_sound(old) else "a NaN may have misled its fold"
 
-    def _is_sound(self, runs: list[Run], codec: Codec) -> bool:
+    def _is_sound(self, old: OldSplit) -> bool:
         """`Min`, `Max` and `TopK` were thrown by a NaN, which then stayed in their states."""
         if self._fold is None or (kind := built_in(self._fold)) not in ("Min", "Max", "TopK"):
             return True
         key = arguments(self._fold)[1] if kind == "TopK" else None
-        for run in runs:
-            for _, states in kernel.Merge([read_pages(run, new_gauge())], codec):
-                for state in states:
-                    with suppress(Exception):  # if the key fails now, it will in the mapper too
-                        if not _has_nan(state if key is None else list(map(key, state))):
-                            continue
-                    return False
+        for state in old.states():
+            with suppress(Exception):  # if the key fails now, it will in the mapper too
+                if not _has_nan(state if key is None else list(map(key, state))):
+                    continue
+            return False
         return True
 
 
