@@ -9,7 +9,7 @@ KERNEL_TESTS := tests/kernel/test_kernel.py tests/kernel/test_tokeniser.py tests
 PROPERTIES := tests/test_crossing.py tests/test_properties.py
 # Read from pyproject.toml, so that they can be installed without compiling the kernel again.
 LIST_NEEDS := import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-	extras = map(project['optional-dependencies'].get, 'arrow http s3 dask test lint bench'.split()); \
+	extras = map(project['optional-dependencies'].get, 'arrow http s3 sql dask test lint bench'.split()); \
 	print(*(need for needs in [project['dependencies'], *extras] for need in needs if 'async-mapreduce' not in need), sep='\n')
 
 .PHONY: demo test twin lint bench asan
@@ -17,9 +17,10 @@ LIST_NEEDS := import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'
 demo: $(VENV)/.amr
 	$(BIN)/python -m benchmarks.demo $(ARGS)
 
+# Two processes for each core, since many tests wait for a server or a timer.
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses=auto $(ARGS)
+	$(BIN)/pytest --numprocesses=$$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses=16 --dist=worksteal $(ARGS)
 
 # The properties on the pure-Python kernel.
 twin: $(VENV)/.test
