@@ -1,14 +1,12 @@
 """Cutting a file where it was cut before, and telling whether a piece's bytes are the same."""
 
 import hashlib
-import math
-from itertools import pairwise
 from typing import Any
 
 from amr._base.errors import Halt
 from amr._base.gauge import new_gauge
 from amr._formats.lines import LineReader
-from amr._formats.splits import Piece, whole
+from amr._formats.splits import Piece, cut_between, even_ends, whole
 from amr._storage.fetching import fetch
 from amr._storage.opening import InputFile
 from amr._storage.unreadable import Unreadable
@@ -29,14 +27,8 @@ def cut_at(reader: LineReader, file: InputFile, edges: list[int], size: int) -> 
             kept -= 1
         if len(edges) - kept >= _SCRAPS:
             del edges[kept:]
-        start, count = edges[-1], math.ceil((file.size - edges[-1]) / size)
-        edges += [start + (file.size - start) * (n + 1) // count for n in range(count)]
-    if len(edges) < 3:
-        return [whole(file)]
-    return [
-        body._replace(start=start, end=end, line=body.line if start == body.start else None)
-        for start, end in pairwise(edges)
-    ]
+        edges += even_ends(edges[-1], file.size, size)
+    return cut_between(body, edges)
 
 
 def content_of(reader: LineReader, piece: Piece) -> str | None:

@@ -1,6 +1,5 @@
 """`amr exec`: a Hadoop Streaming job, composed of amr's own."""
 
-import math
 import os
 import tempfile
 from contextlib import AsyncExitStack
@@ -17,7 +16,7 @@ from amr._cli import programs
 from amr._cli.inputs import inputs_of
 from amr._cli.programs import Executable, Split
 from amr._folds.basic import First
-from amr._formats.splits import default_split_size
+from amr._formats.splits import default_split_size, even_ends
 from amr._model.job import Job
 from amr._model.options import Options, Settings
 from amr._model.result import Result
@@ -110,7 +109,6 @@ def _splits(files: list[InputFile], settings: Settings, workers: int) -> list[Sp
     for file in files:
         edges: list[Any] = [0, file.size]
         if file.size and not compression_of(file.name):
-            count = math.ceil(file.size / size)
-            edges = [file.size * i // count for i in range(count + 1)]
+            edges = [0, *even_ends(0, file.size, size)]
         splits += [Split(n, file, *span) for n, span in enumerate(pairwise(edges), len(splits))]
     return splits

@@ -1,10 +1,8 @@
 """`amr.lines`, and with it how any file of lines is cut and read."""
 
 import codecs
-import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import pairwise
 
 from amr._base.errors import Halt
 from amr._base.gauge import STOP, Gauge, new_gauge
@@ -13,7 +11,7 @@ from amr._formats import text
 from amr._formats.base import Reader, block_encoding
 from amr._formats.blocks import LineAt, TextBlock
 from amr._formats.records import Chunk, Failed, Origin, number_of
-from amr._formats.splits import Piece, PieceSurvey, whole
+from amr._formats.splits import Piece, PieceSurvey, cut_between, even_ends, whole
 from amr._formats.starts import FIX, joined, next_start, whole_records
 from amr._formats.text import tokeniser
 from amr._kernel.pure.tokeniser import BETWEEN_ROWS, STATES
@@ -35,13 +33,7 @@ class LineReader(Reader[TextBlock]):
         if file.size is None or file.size <= size or not self._has_offsets(file):
             return [whole(file)]
         body = self.body(file)
-        if (count := math.ceil(body.size / size)) < 2:
-            return [whole(file)]
-        edges = [body.start + body.size * i // count for i in range(count + 1)]
-        return [
-            Piece(file, start, end, body.line if start == body.start else None, body.header)
-            for start, end in pairwise(edges)
-        ]
+        return cut_between(body, [body.start, *even_ends(body.start, body.start + body.size, size)])
 
     def body(self, file: InputFile) -> Piece:
         """The part of a file that holds its records."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from amr._storage.opening import InputFile
@@ -43,6 +44,21 @@ def default_split_size(total: int, workers: int, speculate: bool) -> int:
 
 def whole(file: InputFile) -> Piece:
     return Piece(file, 0, file.size, line=1)
+
+
+def even_ends(start: int, end: int, size: int) -> list[int]:
+    """The ends of the fewest equal ranges of at most `size` bytes that cover `start` to `end`."""
+    count = math.ceil((end - start) / size)
+    return [start + (end - start) * n // count for n in range(1, count + 1)]
+
+
+def cut_between(body: Piece, edges: list[int]) -> list[Piece]:
+    if len(edges) < 3:
+        return [whole(body.file)]
+    return [
+        Piece(body.file, start, end, body.line if start == body.start else None, body.header)
+        for start, end in pairwise(edges)
+    ]
 
 
 def pack(pieces: list[Piece], size: int, most: int) -> Iterator[list[Piece]]:
