@@ -146,7 +146,8 @@ async def test_few_records_reach_python(tmp_path, monkeypatch, kind, options, ve
     assert {(int(a), b): row for (a, b), row in result.items()} == {
         (n % 7, f"b{n % 300}"): {"n": 2, "low": n, "mean": n + 1050} for n in range(2100)
     }
-    assert result.stats.records == 4200 and len(calls) < 50
+    assert result.stats.records == 4200
+    assert len(calls) < 50 if KERNEL_NAME == "compiled" else len(calls) == 4200
 
 
 def test_the_kernel_reads_nothing_outside_a_column():
