@@ -12,7 +12,6 @@ from amr._base.waits import task_group
 from amr._engine.scheduler import Scheduler
 from amr._operators.reads import Reads, include
 from amr._operators.task import Combine, Combined, Combiners, Outcome, Task
-from amr._plan import Stage
 
 _Answer = asyncio.Future[tuple[Combined, Reads | None]]
 _Request = tuple[tuple[Any, list[Any]], _Answer]
@@ -24,10 +23,10 @@ _ROOM = 1024  # calls that wait for an answer, from which a task's batch is made
 class _Requests:
     """A stream of tasks, made of the calls that are waiting."""
 
-    def __init__(self, stage: Stage, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
         self.few = max(32, 4 * scheduler.size)
         self.room = max(self.few, 1 if scheduler.checkpoints else _ROOM)
-        self._stage, self._scheduler = stage, scheduler
+        self._scheduler = scheduler
         self._waiting: asyncio.Queue[_Request] = asyncio.Queue()
         self._sent: dict[int, list[_Request]] = {}
         self._numbers, self._most = count(), 1
@@ -45,7 +44,7 @@ class _Requests:
         requests += [self._waiting.get_nowait() for _ in range(more)]
         self._sent[next(self._numbers)] = requests
         groups = [group for group, _ in requests]
-        return Task(self._stage.number, Combine(groups), size=len(groups))
+        return Task(self._scheduler.stage.number, Combine(groups), size=len(groups))
 
     def note(self, task: Task, seconds: float) -> None:
         if not self._scheduler.checkpoints:  # which must have each answer as soon as there is one
@@ -58,13 +57,13 @@ class _Requests:
 
 
 @asynccontextmanager
-async def combiners(stage: Stage, scheduler: Scheduler) -> AsyncIterator[Combiners | None]:
+async def combiners(scheduler: Scheduler) -> AsyncIterator[Combiners | None]:
     """`None` if the stage's reducer is async, and so needs none."""
-    if is_async(stage.step.reducer):
+    if is_async(scheduler.stage.step.reducer):
         yield None
         return
-    requests = _Requests(stage, scheduler)
+    requests = _Requests(scheduler)
     async with task_group() as group:
-        running = group.create_task(scheduler.run(stage, requests, requests.accept))
+        running = group.create_task(scheduler.run(requests, requests.accept))
         yield requests
         running.cancel()

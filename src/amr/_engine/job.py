@@ -22,7 +22,7 @@ async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
     """All stages run at once, each as far as its input and the room in its output let it."""
     async with resources(plan, ledger) as held:
         stages, store, last = held.plan.stages, held.store, held.plan.stages[-1]
-        output.attach(last, held.schedulers[-1], store)
+        output.attach(held.schedulers[-1], store)
         async with output.transaction(), held.running(output.equip):
             results = store.partitions(last)
             made = [Pipe() if it.piped else store.partitions(it) for it in stages[:-1]] + [results]
@@ -31,7 +31,7 @@ async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
                     inputs = [(stages[n], made[n]) for n in stage.parents]
                     receive = output.receiver(results) if stage is last else into.accept
                     receive = store.passing_to(held.plan.reader_of(stage), stage, receive)
-                    running = _run_stage(stage, inputs, into, receive, scheduler, store, output)
+                    running = _run_stage(scheduler, inputs, into, receive, store, output)
                     group.create_task(running)
             if not last.eager:
                 await output.deliver(results)
@@ -41,11 +41,10 @@ async def run_job(plan: Plan, output: Output, ledger: Ledger) -> None:
 
 
 async def _run_stage(
-    stage: Stage,
+    scheduler: Scheduler,
     inputs: Inputs,
     into: Partitions | Pipe,
     receive: Receiver,
-    scheduler: Scheduler,
     store: Store,
     output: Output,
 ) -> None:
@@ -54,20 +53,20 @@ async def _run_stage(
         await read.readable.wait()
     if isinstance(into, Pipe):
         into.open([read for _, read in inputs])
-    async with locating(stage):
+    async with locating(stage := scheduler.stage):
         if stage.mapping and stage.reducing:
             mapped = store.partitions(stage)
-            await map_phase(output, stage, stage.mapping, inputs, scheduler, store, mapped.accept)
+            await map_phase(scheduler, inputs, store, output, mapped.accept)
             await _release(inputs)
             inputs = [(stage, mapped)]
         if stage.reducing:
-            await reduce_phase(stage, stage.reducing, inputs, scheduler, store, receive)
+            await reduce_phase(scheduler, stage.reducing, inputs, store, receive)
         elif stage.folding:
-            await fold_phase(output, stage, stage.folding, inputs, scheduler, store, receive)
+            await fold_phase(scheduler, inputs, store, output, receive)
         elif stage.mapping:
-            await map_phase(output, stage, stage.mapping, inputs, scheduler, store, receive)
+            await map_phase(scheduler, inputs, store, output, receive)
     await _release(inputs)
-    if (tally := scheduler.tallies[stage.number]).failures.count:
+    if (tally := scheduler.tally).failures.count:
         await in_thread(check_some_succeeded, stage.step, tally, store.codec)
     into.close()
 

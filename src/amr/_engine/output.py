@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.scheduler import Scheduler
 from amr._operators.program import Program
-from amr._plan import Stage
 from amr._runs.runs import Run
 
 if TYPE_CHECKING:
@@ -20,8 +19,8 @@ class Output:
     counts = True
     buffer = 10  # batches of map output that may wait for each partition's reducer
 
-    def attach(self, stage: Stage, scheduler: Scheduler, store: Store) -> None:
-        self.stage, self.scheduler, self.store = stage, scheduler, store
+    def attach(self, scheduler: Scheduler, store: Store) -> None:
+        self.stage, self.scheduler, self.store = scheduler.stage, scheduler, store
 
     def equip(self, program: Program) -> Program:
         """Add what the output's own tasks need."""
@@ -54,5 +53,5 @@ class Output:
 
     async def deliver(self, results: Partitions) -> None:
         """All the results, unless they were eager and have been taken."""
-        async with self.scheduler.events.phase(self.stage.number, "deliver"):
+        async with self.scheduler.phase("deliver"):
             await self.take(0, results.all_runs())

@@ -42,48 +42,35 @@ Inputs = list[tuple[Stage, Partitions | Pipe]]  # each with the stage that made 
 
 
 async def map_phase(
-    output: Output,
-    stage: Stage,
-    flow: Flow,
-    inputs: Inputs,
-    scheduler: Scheduler,
-    store: Store,
-    receive: Receiver,
+    scheduler: Scheduler, inputs: Inputs, store: Store, output: Output, receive: Receiver
 ) -> None:
-    async with _map_tasks(
-        builder := await _builder(stage, flow, inputs, scheduler, store)
-    ) as tasks:
-        if tail := builder.tail if stage is output.stage else None:
+    builder = await _builder(scheduler, inputs, store)
+    async with _map_tasks(builder) as tasks:
+        if tail := builder.tail if scheduler is output.scheduler else None:
             await output.resume(tail)
-        await scheduler.run(stage, tasks, _runs_to(receive), flow.in_order)
+        await scheduler.run(tasks, _runs_to(receive), builder.flow.in_order)
         while tail:  # which has only paused
             await output.save()
-            await scheduler.run(stage, tasks, _runs_to(receive), flow.in_order)
+            await scheduler.run(tasks, _runs_to(receive), builder.flow.in_order)
 
 
 async def fold_phase(
-    output: Output,
-    stage: Stage,
-    flow: Flow,
-    inputs: Inputs,
-    scheduler: Scheduler,
-    store: Store,
-    receive: Receiver,
+    scheduler: Scheduler, inputs: Inputs, store: Store, output: Output, receive: Receiver
 ) -> None:
     """Map, and merge states meanwhile. Results come as windows close, or else at the end."""
     await load("amr._engine.live.idle", "amr._engine.live.reducers")
     from amr._engine.live.idle import IdleWatch
     from amr._engine.live.reducers import Reducers
 
-    reducers = Reducers(stage, scheduler, store, receive, output.buffer)
+    reducers = Reducers(scheduler, store, receive, output.buffer)
     watch = IdleWatch(reducers.clock)
-    builder = await _builder(stage, flow, inputs, scheduler, store)
+    builder = await _builder(scheduler, inputs, store)
     builder.through = watch.over
     async with _map_tasks(builder) as tasks:
         async with reducers.running(), watch.running():
             await output.watch(reducers, builder.tail)
             while True:
-                await scheduler.run(stage, tasks, reducers.accept, in_order=True)
+                await scheduler.run(tasks, reducers.accept, in_order=True)
                 if reducers.clock and watch.falling_idle:
                     reducers.clock.set_idle(watch.falling_idle, watch.logs())
                     if await reducers.close_passed():
@@ -95,100 +82,96 @@ async def fold_phase(
         await reducers.close_all()
 
 
-async def _builder(
-    stage: Stage, flow: Flow, inputs: Inputs, scheduler: Scheduler, store: Store
-) -> TaskBuilder:
-    match source := stage.job.source:
+async def _builder(scheduler: Scheduler, inputs: Inputs, store: Store) -> TaskBuilder:
+    match source := scheduler.stage.job.source:
         case TableSource():
             await load("amr._engine.inputs.tables")
             from amr._engine.inputs.tables import TableTasks
 
-            return TableTasks(stage, flow, scheduler)
+            return TableTasks(scheduler)
         case ItemSource():
-            return ItemTasks(stage, flow, scheduler, source)
+            return ItemTasks(scheduler, source)
         case FileSource() if source.reading.follow:
             await load("amr._engine.inputs.followed")
             from amr._engine.inputs.followed import FollowedTasks
 
-            return FollowedTasks(stage, flow, scheduler)
+            return FollowedTasks(scheduler)
         case FileSource():
-            return FileTasks(stage, flow, scheduler)
+            return FileTasks(scheduler)
     ((parent, results),) = inputs
     if isinstance(results, Pipe):
-        return PipedTasks(stage, flow, scheduler, parent, results, store)
-    return ResultTasks(stage, flow, scheduler, parent, results.all_runs(), store)
+        return PipedTasks(scheduler, parent, results, store)
+    return ResultTasks(scheduler, parent, results.all_runs(), store)
 
 
 @asynccontextmanager
 async def _map_tasks(builder: TaskBuilder) -> AsyncIterator[Tasks]:
-    stage, scheduler, totals = builder.stage, builder.scheduler, await builder.measure()
-    async with scheduler.events.phase(stage.number, "map", *totals), builder.tasks() as tasks:
+    scheduler, totals = builder.scheduler, await builder.measure()
+    async with scheduler.phase("map", *totals), builder.tasks() as tasks:
         if builder.tail:  # which never ends
             async with task_group() as group:
-                group.create_task(_warn_of_missing_field(stage, scheduler))
+                group.create_task(_warn_of_missing_field(scheduler))
                 yield tasks
         else:
             yield tasks
-    _check_fields(stage, scheduler)
+    _check_fields(scheduler)
 
 
-def _check_fields(stage: Stage, scheduler: Scheduler) -> None:
-    tally = scheduler.tallies[stage.number]
-    steps = stage.step.reading.steps
+def _check_fields(scheduler: Scheduler) -> None:
+    step, tally = scheduler.stage.step, scheduler.tally
+    steps = step.reading.steps
     wanted = [it for at in (0, *after_transforms(steps)) for it in required_fields(steps[at:])]
     if tally.pairs or not steps:  # or else they may have dropped every record
-        wanted += wanted_fields(stage.step.mapper, stage.step.reducer)
+        wanted += wanted_fields(step.mapper, step.reducer)
     check_found(wanted, tally.fields_found, tally.fields_seen, partial(hint_for, steps=steps))
 
 
-async def _warn_of_missing_field(stage: Stage, scheduler: Scheduler) -> None:
+async def _warn_of_missing_field(scheduler: Scheduler) -> None:
     """It is no error while a later record may have it."""
-    while not ((tally := scheduler.tallies[stage.number]).fields_found or tally.fields_seen):
+    while not (scheduler.tally.fields_found or scheduler.tally.fields_seen):
         await asyncio.sleep(0.5)
     try:
-        _check_fields(stage, scheduler)
+        _check_fields(scheduler)
     except InputError as error:
         logging.getLogger("amr").warning("follow=True: so far, %s", visible(str(error)))
 
 
 async def reduce_phase(
-    stage: Stage, flow: Flow, inputs: Inputs, scheduler: Scheduler, store: Store, receive: Receiver
+    scheduler: Scheduler, flow: Flow, inputs: Inputs, store: Store, receive: Receiver
 ) -> None:
+    stage = scheduler.stage
     sides = [side for _, side in inputs if isinstance(side, Partitions)]  # as all are
     pairing = stage.step.reducer if isinstance(stage.step.reducer, Pairing) else None
     size = sum(total_size(side.all_runs()) for side in sides) * (2 if pairing else 1)
-    async with scheduler.events.phase(stage.number, "reduce", size=size):
+    async with scheduler.phase("reduce", size=size):
         for side in sides:
             await side.shuffle()
         if stage.step.reduces_on_loop:
             merged = [await _merged(stage, side, scheduler, store) for side in sides]
-            async with combiners(stage, scheduler) as plain:
+            async with combiners(scheduler) as plain:
                 task = Task(stage.number, ReduceAll(flow, plain), merged)
-                await scheduler.run(stage, [task], _runs_to(receive))
+                await scheduler.run([task], _runs_to(receive))
             await store.release([run for runs in merged for run in runs])
             return
         by_partition = zip(*(side.by_partition() for side in sides), strict=True)
         filled = {i: list(runs) for i, runs in enumerate(by_partition) if any(runs)}
-        form = scheduler.tallies[stage.number].time_form
-        action: Callable[[int], Action] = partial(Reduce, time_form=form)
+        action: Callable[[int], Action] = partial(Reduce, time_form=scheduler.tally.time_form)
         if pairing and filled:
             await load("amr._operators.joining")
             from amr._operators.joining import columns_of
 
             # A partition that lacks a side must still know that side's columns.
             tasks = [task_over(stage, SurveySides(), runs) for runs in filled.values()]
-            action = partial(
-                Pair, columns=columns_of(pairing, await scheduler.gather(stage, tasks))
-            )
+            action = partial(Pair, columns=columns_of(pairing, await scheduler.gather(tasks)))
         tasks = [task_over(stage, action(i), runs) for i, runs in filled.items()]
-        await scheduler.run(stage, tasks, _runs_to(receive))
+        await scheduler.run(tasks, _runs_to(receive))
 
 
 async def _merged(stage: Stage, side: Partitions, scheduler: Scheduler, store: Store) -> list[Run]:
     """One run for each partition, made by the executor, so that the loop merges only those."""
     merged = store.partitions(stage)
     tasks = [task_over(stage, MergeRuns(), [runs]) for runs in side.by_partition() if runs]
-    await scheduler.run(stage, tasks, _runs_to(merged.accept))
+    await scheduler.run(tasks, _runs_to(merged.accept))
     await side.release()
     return await store.fetched(stage, merged.all_runs())
 

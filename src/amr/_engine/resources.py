@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from amr._base.machine import DEFAULT_MEMORY
 from amr._base.waits import in_thread, load, task_group
 from amr._engine.executors import executors_for
-from amr._engine.inputs.listings import Listings
+from amr._engine.inputs.listings import input_files
 from amr._engine.inputs.piped import check_one_clock
 from amr._engine.partitions import Store
 from amr._engine.scheduler import Scheduler
@@ -26,7 +26,7 @@ from amr._operators.program import Program, Step
 from amr._plan import Plan, Stage
 from amr._runs.runs import Space
 from amr._runs.scratch import Scratch
-from amr._storage.opening import open_tars
+from amr._storage.opening import InputFile, open_tars
 from amr._storage.temporary import temp_folder
 
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ class Resources:
         loop = self.schedulers[-1].loop
         steps: dict[Executor, dict[int, Step]] = {it.executor: {} for it in self.schedulers}
         steps[loop] = {stage.number: stage.step for stage in self.plan.stages}
-        for number, scheduler in enumerate(self.schedulers):
-            steps[scheduler.executor][number] = steps[loop][number].without_async()
+        for it in self.schedulers:
+            steps[it.executor][it.stage.number] = it.stage.step.without_async()
         async with AsyncExitStack() as stack:
             for executor, its in steps.items():
                 saves = any(self.schedulers[number].checkpoints for number in its)
@@ -69,12 +69,12 @@ async def resources(plan: Plan, ledger: Ledger) -> AsyncIterator[Resources]:
     and a quarter for the runs that the store holds."""
     await _claim_sources(plan)
     await load(*{module_of(stage.step.reading.format) for stage in plan.stages})
-    settings, events, listings = plan.settings, Events(ledger), Listings()
+    settings, events = plan.settings, Events(ledger)
     executors = await executors_for(plan.stages, ledger.codec)
     limits = await _limits(plan, executors)
     sizes = [size for size, _ in limits]
-    on_cluster = [stage for stage in plan.stages if not executors[stage.number].local]
-    plan = plan.for_workers(max(sizes), await listings.total_size(on_cluster))
+    listed = [await _listed_ahead(stage, executors[stage.number]) for stage in plan.stages]
+    plan = plan.for_workers(max(sizes), sum(it.size or 0 for its in listed for it in its or ()))
     scratch, memory = Scratch(settings.temp_dir), settings.memory or DEFAULT_MEMORY
 
     temp_folder.set(scratch)
@@ -96,9 +96,10 @@ async def resources(plan: Plan, ledger: Ledger) -> AsyncIterator[Resources]:
         store = Store(scratch, memory // 4, executors, events)
         stack.push_async_callback(store.close)
         loop = LoopExecutor(ledger.codec, saved, ledger.spending)
+        tallies = ledger.tallies
         schedulers = [
-            Scheduler(*limits[n], executor, loop, saved.get(n), events, ledger.tallies, listings)
-            for n, executor in enumerate(executors)
+            Scheduler(it, *limits[n], executors[n], loop, saved.get(n), events, tallies, listed[n])
+            for n, it in enumerate(plan.stages)
         ]
         events.observers.append(Recorder(plan, sizes, ledger.stats))
         if settings.progress:
@@ -106,9 +107,15 @@ async def resources(plan: Plan, ledger: Ledger) -> AsyncIterator[Resources]:
             from amr._observers.progress import Reporter
 
             group = await stack.enter_async_context(task_group())
-            events.observers.append(Reporter(plan, executors, loop, ledger.tallies, group))
+            events.observers.append(Reporter(plan, executors, loop, tallies, group))
         at_once = sum(size for size, _ in set(limits))
         yield Resources(plan, schedulers, store, scratch, memory // at_once)
+
+
+async def _listed_ahead(stage: Stage, executor: Executor) -> list[InputFile] | None:
+    """On a cluster, the number of partitions depends on the size of the input."""
+    has_files = isinstance(stage.job.source, FileSource) and not stage.step.reading.follow
+    return await input_files(stage) if has_files and not executor.local else None
 
 
 async def _claim_sources(plan: Plan) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 from amr._base.waits import task_group
 from amr._engine.attempts import Attempts
 from amr._engine.head_start import LITTLE, HeadStart, is_all_ours
-from amr._engine.inputs.listings import Listings
 from amr._executors.executor import Executor
 from amr._executors.loop.executor import LoopExecutor
 from amr._executors.threads import ThreadExecutor
@@ -22,6 +21,7 @@ from amr._operators.tally import Tally
 from amr._operators.task import Action, MapFeed, Outcome, ReduceAll, Task
 from amr._plan import Stage
 from amr._runs.runs import Run, total_size
+from amr._storage.opening import InputFile
 
 if TYPE_CHECKING:
     from amr._checkpoint.checkpoints import Checkpoints
@@ -51,6 +51,7 @@ def task_over(stage: Stage, action: Action, inputs: list[list[Run]]) -> Task:
 class Scheduler:
     """Runs a stage's tasks: `size` at once on its executor, and async functions on the loop."""
 
+    stage: Stage
     size: int
     slots: asyncio.Semaphore  # as many, shared by the stages that have no `workers` of their own
     executor: Executor
@@ -58,28 +59,37 @@ class Scheduler:
     checkpoints: "Checkpoints | None"
     events: Events
     tallies: list[Tally]  # of all stages
-    listings: Listings
+    files: list[InputFile] | None  # if they were listed ahead, for the plan to know their size
 
-    async def run(self, stage: Stage, tasks: Tasks, accept: Accept, in_order: bool = False) -> None:
-        await _Workers(self, stage, accept, in_order).run(tasks)
+    @property
+    def tally(self) -> Tally:
+        return self.tallies[self.stage.number]
 
-    async def gather(self, stage: Stage, tasks: list[Task]) -> list[Any]:
+    def phase(
+        self, name: str, records: int | None = None, size: int | None = None
+    ) -> AbstractAsyncContextManager[None]:
+        return self.events.phase(self.stage.number, name, records, size)
+
+    async def run(self, tasks: Tasks, accept: Accept, in_order: bool = False) -> None:
+        await _Workers(self, accept, in_order).run(tasks)
+
+    async def gather(self, tasks: list[Task]) -> list[Any]:
         """The values of the tasks' outcomes."""
         values: list[Any] = [None] * len(tasks)
 
         async def accept(number: int, outcome: Outcome) -> None:
             values[number] = outcome.value
 
-        await self.run(stage, tasks, accept)
+        await self.run(tasks, accept)
         return values
 
-    def count(self, stage: Stage, tally: Tally, *doer: Any) -> None:
+    def count(self, tally: Tally, *doer: Any) -> None:
         """Announce work that was done, unless it makes the stage's failures too many."""
-        most, before = stage.step.max_errors, self.tallies[stage.number].failures.count
+        most, before = self.stage.step.max_errors, self.tally.failures.count
         if most is not None and before + tally.failures.count > most:
             errors = tally.failures.unpack(self.executor.codec)
             raise one_too_many(next(islice(errors, most - before, None)), most)
-        self.events.emit(Worked(stage.number, tally, *doer))
+        self.events.emit(Worked(self.stage.number, tally, *doer))
 
 
 class _Workers:
@@ -89,14 +99,9 @@ class _Workers:
     So stages that share slots, or a pool, cannot keep each other waiting for ever.
     """
 
-    def __init__(self, scheduler: Scheduler, stage: Stage, accept: Accept, in_order: bool) -> None:
-        self._scheduler, self._stage, self._accept, self._in_order = (
-            scheduler,
-            stage,
-            accept,
-            in_order,
-        )
-        self._attempts = Attempts(stage, scheduler.size, scheduler.events)
+    def __init__(self, scheduler: Scheduler, accept: Accept, in_order: bool) -> None:
+        self._scheduler, self._accept, self._in_order = scheduler, accept, in_order
+        self._attempts = Attempts(scheduler.stage, scheduler.size, scheduler.events)
         # The number settles ties, so that tasks themselves are never compared.
         self._queue: asyncio.PriorityQueue[tuple[float, int, Task | None]] = asyncio.PriorityQueue()
         self._room = asyncio.Semaphore(_AHEAD * scheduler.size)
@@ -129,7 +134,7 @@ class _Workers:
 
     def _head_start(self, tasks: Tasks) -> HeadStart | None:
         """Not where a consumer may hold tasks back, or their outcomes may be in a checkpoint."""
-        stage, scheduler = self._stage, self._scheduler
+        stage, scheduler = self._scheduler.stage, self._scheduler
         if self._in_order or stage.eager or scheduler.checkpoints or not isinstance(tasks, list):
             return None
         if len(tasks) < 2 or sum(task.size for task in tasks) > LITTLE:
@@ -164,7 +169,7 @@ class _Workers:
             share()
 
         async with self._scheduler.slots:
-            error = await head_start.run(self._stage.number, overdue)
+            error = await head_start.run(self._scheduler.stage.number, overdue)
         await hand_over()
         if error is not None:
             raise error
@@ -176,7 +181,7 @@ class _Workers:
         self, worker: int, number: int, task: Task, outcome: Outcome, began: float, ended: float
     ) -> None:
         doer = task, worker, began, ended, outcome.seconds, outcome.cpu, len(outcome.runs)
-        self._scheduler.count(self._stage, outcome.tally, *doer)
+        self._scheduler.count(outcome.tally, *doer)
         await self._accept(number, outcome)
 
     async def _draw(self, stream: TaskStream) -> None:

@@ -3,13 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 
 from amr._base.errors import Error, InputError
 from amr._base.functions import name_of
 from amr._base.gauge import Gauge
-from amr._base.waits import to_the_end
 from amr._kernel.codec import Codec
 from amr._operators.program import Program
 from amr._operators.task import Outcome, Task
@@ -46,8 +45,8 @@ class Executor(ABC):
         return None
 
     @abstractmethod
-    async def open(self, program: Program) -> None:
-        """Take the job's code."""
+    def running(self, program: Program) -> AbstractAsyncContextManager[None]:
+        """Take the job's code. By the end, every function that is a context manager has exited."""
 
     @abstractmethod
     async def run(self, task: Task, report: Report) -> Outcome | Error:
@@ -55,19 +54,6 @@ class Executor(ABC):
 
         An executor that never loses a task may `report` parts of its outcome ahead of the rest.
         """
-
-    @abstractmethod
-    async def close(self) -> None:
-        """Let go of all that the job holds. It is called even if `open` failed."""
-
-    @asynccontextmanager
-    async def running(self, program: Program) -> AsyncIterator[None]:
-        """By the end, every function that is a context manager has exited."""
-        try:
-            await self.open(program)
-            yield
-        finally:
-            await to_the_end(self.close())
 
     # A cluster keeps a task's runs, and gives one `Remote` run that stands for them all.
 

@@ -17,16 +17,10 @@ class InProcess(Executor):
     runtime: Runtime
     calls_async: bool  # which of the two kinds of function it calls
 
-    async def open(self, program: Program) -> None:
-        self.runtime = Runtime(program, self.codec)
-
-    async def close(self) -> None:
-        pass
-
     @asynccontextmanager
     async def running(self, program: Program) -> AsyncIterator[None]:
         """Functions are entered and left in one asyncio task, as cancel scopes demand."""
-        await self.open(program)
+        self.runtime = Runtime(program, self.codec)
         managers: dict[int, tuple[str, Any]] = {}
         for step in program.steps.values():
             steps = [("step", it) for it in step.step_functions(in_caller=self.calls_async)]

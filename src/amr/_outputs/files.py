@@ -76,7 +76,7 @@ class Files(Output):
     async def deliver(self, results: Partitions) -> None:
         stage, destination, shape, order = self.stage, self._destination, self._shape, self._order
         runs, survey = results.all_runs(), Survey(shape.header)
-        if self.scheduler.tallies[stage.number].yielded and not shape.whole:
+        if self.scheduler.tally.yielded and not shape.whole:
             shape = shape._replace(several=True)
         needs_columns = self._writer.needs_columns or order is not None
         surveyed = (needs_columns and not shape.whole) or shape.repeats is None
@@ -86,7 +86,7 @@ class Files(Output):
             self.delivered += outcome.tally.keys
 
         size = total_size(runs) * (1 + surveyed + 3 * (order is not None))
-        async with self.scheduler.events.phase(stage.number, "write", size=size):
+        async with self.scheduler.phase("write", size=size):
             if surveyed:
                 shape, survey = await self._survey(shape, runs)
             if order is None:
@@ -100,7 +100,7 @@ class Files(Output):
                 )
                 for name, (inputs, low, high) in zip(destination.names, files, strict=True)
             ]
-            await self.scheduler.run(stage, tasks, accept)
+            await self.scheduler.run(tasks, accept)
 
     def _files(self, results: Partitions) -> list[_Stretch]:
         if not self._is_sharded:
@@ -113,15 +113,15 @@ class Files(Output):
 
     async def _survey(self, shape: Shape, runs: list[Run]) -> tuple[Shape, Survey]:
         """The columns of all files, and whether the values repeat the key."""
-        typed = self._writer.typed
-        tasks = await in_thread(self._tasks, runs, lambda _, *keys: SurveyRows(shape, typed, *keys))
-        surveys = await self.scheduler.gather(self.stage, tasks)
+
+        def action(_: int, low: bytes, high: bytes | None) -> Action:
+            return SurveyRows(shape, self._writer.typed, low, high)
+
+        surveys = await self.scheduler.gather(await in_thread(self._tasks, runs, action))
         if None in surveys:
             shape = shape._replace(repeats=False)
-            tasks = await in_thread(
-                self._tasks, runs, lambda _, *keys: SurveyRows(shape, typed, *keys)
-            )
-            surveys = await self.scheduler.gather(self.stage, [t._replace(size=0) for t in tasks])
+            tasks = await in_thread(self._tasks, runs, action)
+            surveys = await self.scheduler.gather([task._replace(size=0) for task in tasks])
         survey = await in_thread(reduce, Survey.absorb, surveys, Survey(shape.header))
         has_rows = any(each.fields for each in surveys)
         if self._order and has_rows and (problem := self._order.unknown(survey.fields)):
@@ -137,7 +137,7 @@ class Files(Output):
             await made.accept(number, outcome.runs)
 
         tasks = await in_thread(self._tasks, runs, partial(SortRows, shape, order))
-        await self.scheduler.run(self.stage, tasks, accept)
+        await self.scheduler.run(tasks, accept)
         runs = self.scheduler.executor.as_one(made.all_runs())
         ranges = await in_thread(lambda: [*key_ranges(runs, total_size(runs) // count + 1)])
         files: list[_Stretch] = [([within], low, high) for within, low, high in ranges]

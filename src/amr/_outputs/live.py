@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from amr._base.errors import Error
 from amr._base.waits import load
@@ -11,9 +11,11 @@ from amr._kernel import kernel
 from amr._model.job import shape_of
 from amr._model.result import Result, ResultBatch
 from amr._observers.ledger import Ledger
-from amr._outputs.follower import Follower
 from amr._plan import Plan
 from amr._stats.stats import Stats
+
+if TYPE_CHECKING:
+    from amr._outputs.watched import Follower
 
 K = TypeVar("K")
 R = TypeVar("R")
@@ -56,7 +58,7 @@ class Live(Generic[K, R]):
     async def snapshot(self) -> Result[K, R]:
         """The results so far, in key order. Each partition has folded some start of the input."""
         await self._ready()
-        return await self._look(Follower())
+        return await self._look()
 
     async def result(self) -> Result[K, R]:
         """Wait for the end. Cancelling this wait leaves the job running."""
@@ -69,7 +71,7 @@ class Live(Generic[K, R]):
     async def __aiter__(self) -> AsyncIterator[tuple[K, R]]:
         """Every key's latest result, whenever it has changed since it was last given."""
         await self._ready()
-        self._watched.followers.append(follower := Follower())
+        follower = self._watched.follow()
         try:
             ended = False
             while not ended:
@@ -85,7 +87,7 @@ class Live(Generic[K, R]):
         finally:
             self._watched.followers.remove(follower)
 
-    async def _look(self, follower: Follower) -> Result[K, R]:
+    async def _look(self, follower: "Follower | None" = None) -> Result[K, R]:
         result: Result[K, R] = Result(kernel.encode_key, self.stats)
 
         async def keep(batch: ResultBatch) -> None:

@@ -42,7 +42,7 @@ class _InMemory(Decoded):
         async with task_group() as self._group:
             yield
         self.result._partition_count = self.stage.step.partitions
-        yielded = self.scheduler.tallies[self.stage.number].yielded
+        yielded = self.scheduler.tally.yielded
         self.result._shape = shape_of(self.stage.job, yielded)
 
     def receiver(self, results: Partitions) -> Receiver:

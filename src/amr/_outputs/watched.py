@@ -22,7 +22,6 @@ from amr._model.sources import FileSource
 from amr._operators.tally import Tally
 from amr._operators.windowing import result_key
 from amr._outputs.decoding import Emit, decode
-from amr._outputs.follower import Follower
 from amr._plan import may_not_end
 from amr._runs.runs import Run
 
@@ -36,6 +35,15 @@ class Closing(NamedTuple):
 
     windows: list[int]  # those that `keep` has room for
     runs: list[Run]
+
+
+class Follower:
+    """One `async for` over a view, and what it has yet to hear of."""
+
+    def __init__(self) -> None:
+        self.changed: dict[int, list[Run]] | None = None  # runs with the keys; None for all keys
+        self.closings = 0  # how many it has had
+        self.wake = asyncio.Event()
 
 
 class Watched(Output):
@@ -92,6 +100,10 @@ class Watched(Output):
                 closed.appendleft(Closing(windows[excess:], runs))
         self.wake()
 
+    def follow(self) -> Follower:
+        self.followers.append(follower := Follower())
+        return follower
+
     def wake(self) -> None:
         self.ready.set()
         for follower in self.followers:
@@ -108,8 +120,8 @@ class Watched(Output):
                 gauge = new_gauge()
                 runs[:] = await in_thread(keys_of, runs[:], self.store.codec, gauge, gauge=gauge)
 
-    async def look(self, follower: Follower, emit: Emit) -> None:
-        await decode(await self.results(follower), self.store.codec, emit, threads=1)
+    async def look(self, follower: Follower | None, emit: Emit) -> None:
+        await decode(await self.results(follower or Follower()), self.store.codec, emit, threads=1)
 
     async def results(self, follower: Follower) -> list[Run]:
         """Those that have changed since it last looked, or whose window has closed."""
@@ -172,12 +184,12 @@ class Watched(Output):
 
     def _state(self, tail: Tail) -> dict[str, Any]:
         reducers, closings = self.reducers, [*self._closed, *self._unsaved]
-        tally = self.scheduler.tallies[self.stage.number]
+        tally = self.scheduler.tally
         counts = {name: getattr(tally, name) for name in ("records", "pairs", "bytes", "late")}
         return {
             "files": tail.saved(),
             "states": [tuple(run) for reducer in reducers.all for run in reducer.runs],
-            "wary": any(reducers.states(reducer).wary for reducer in reducers.all),
+            "wary": any(reducer.wary for reducer in reducers.all),
             "closings": [(windows, list(map(tuple, runs))) for windows, runs in closings],
             "announced": self._announced,
             "time_form": reducers.folder.time_form,
@@ -201,7 +213,7 @@ class Watched(Output):
         if reducers.clock and reducers.open:
             reducers.clock.restore(state["watermarks"])
             reducers.open.restore(state["windows"])
-        self.scheduler.count(self.stage, Tally(counters=state["counters"], **state["counts"]))
+        self.scheduler.count(Tally(counters=state["counters"], **state["counts"]))
         for windows, runs in state["closings"]:
             await self.announce(Closing(windows, [Run(*run) for run in runs]))
         self._announced = bool(state["closings"] or state.get("announced"))

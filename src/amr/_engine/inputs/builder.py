@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from amr._base.errors import InputError
 from amr._base.functions import is_async
 from amr._base.gauge import BYTES, new_gauge
-from amr._engine.inputs.feeds import block_feed
+from amr._base.waits import in_thread
+from amr._engine.inputs.feeds import BlockFeed
 from amr._engine.inputs.leading import leading_steps
 from amr._engine.inputs.pacing import FromFeed
 from amr._engine.scheduler import Scheduler, Tasks
@@ -17,8 +18,8 @@ from amr._formats.splits import default_split_size
 from amr._model.steps import leading_count
 from amr._operators.records import read_chunks
 from amr._operators.tally import Tally
-from amr._operators.task import Feed, Flow, MapFeed, Task
-from amr._plan import Stage, may_not_end, origin_of
+from amr._operators.task import Feed, MapFeed, Task
+from amr._plan import may_not_end, origin_of
 
 if TYPE_CHECKING:
     from amr._formats.follow.tail import Tail
@@ -35,8 +36,12 @@ class TaskBuilder(ABC):
 
     tail: "Tail | None" = None  # if files are followed
 
-    def __init__(self, stage: Stage, flow: Flow, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
+        stage, space = scheduler.stage, scheduler.loop.runtime.program.space
+        flow = stage.folding or stage.mapping
+        assert flow is not None
         self.stage, self.flow, self.scheduler = stage, flow, scheduler
+        self.room = min(space.keep // 2, MOST_FED)  # bytes that the caller reads for one task
         self.through: Callable[[Feed], Feed] = lambda feed: feed
         self.on_loop, self.batched = is_async(stage.step.mapper), bool(stage.step.batch)
         self.needs_feed = self.on_loop or leading_count(stage.step.reading.steps) > 0
@@ -56,7 +61,7 @@ class TaskBuilder(ABC):
     @asynccontextmanager
     async def from_feed(self, feed: Feed, most: int = MOST_LINES) -> AsyncIterator[Tasks]:
         stage, whole = self.stage, not self.lingers
-        async with leading_steps(self.through(feed), stage, self.scheduler, whole) as feed:
+        async with leading_steps(self.through(feed), self.scheduler, whole) as feed:
             if self.on_loop:
                 yield [Task(stage.number, MapFeed(feed, self.flow))]
             else:
@@ -79,11 +84,14 @@ class TaskBuilder(ABC):
         # Where records are awaited, one read is not followed by another, which might wait.
         awaited = self.flow.eager and (may_wait or not stage.step.keyed)
         eager = (awaited or self.needs_feed) and not self.batched
-        room = 0 if eager else min(loop.runtime.program.space.keep // 2, MOST_FED)
         with loop.watching(stage.number, gauge):
-            async with block_feed(blocks, gauge, room) as feed, self.from_feed(feed, most) as tasks:
-                yield tasks
-        self.scheduler.count(stage, Tally(bytes=gauge[BYTES]))
+            try:
+                feed = BlockFeed(blocks, gauge, 0 if eager else self.room)
+                async with self.from_feed(feed, most) as tasks:
+                    yield tasks
+            finally:
+                await in_thread(blocks.close)
+        self.scheduler.count(Tally(bytes=gauge[BYTES]))
 
     def split_size(self, total: int) -> int:
         settings, workers = self.stage.settings, self.scheduler.size

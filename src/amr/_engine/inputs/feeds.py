@@ -7,22 +7,20 @@ from collections.abc import (
     AsyncIterable,
     AsyncIterator,
     Callable,
-    Generator,
     Iterable,
     Iterator,
     MappingView,
 )
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from amr._base.errors import InputError
 from amr._base.gauge import BYTES, Gauge
-from amr._base.waits import in_thread, task_group, to_the_end
+from amr._base.waits import in_thread, to_the_end
 from amr._formats.records import Block, Chunk
 from amr._operators.records import log_of
-from amr._operators.task import Feed
 
 if TYPE_CHECKING:
     from amr._formats.follow.tail import Tail
@@ -57,16 +55,6 @@ class BlockFeed:
                 count -= len(block)
                 room -= getattr(block, "size", _CHUNK_SIZE)
         return taken
-
-
-@asynccontextmanager
-async def block_feed(
-    blocks: Generator[Chunk | Block], gauge: Gauge, room: int
-) -> AsyncIterator[Feed]:
-    try:
-        yield BlockFeed(blocks, gauge, room)
-    finally:
-        await in_thread(blocks.close)
 
 
 class TailFeed:
@@ -195,14 +183,3 @@ class ItemFeed:
             demand.put(None)
 
         await to_the_end(in_thread(pull), stop)
-
-
-@asynccontextmanager
-async def item_feed(
-    iterable: Iterable[Any] | AsyncIterable[Any], linger: float | None
-) -> AsyncIterator[Feed]:
-    feed = ItemFeed(iterable, linger)
-    async with task_group() as group:
-        pumping = group.create_task(feed.pump())
-        yield feed
-        pumping.cancel()  # a `head` leaves items unread

@@ -5,12 +5,13 @@ from contextlib import asynccontextmanager
 
 from amr._base.waits import in_thread
 from amr._engine.inputs.builder import TaskBuilder
+from amr._engine.inputs.listings import input_files
 from amr._engine.inputs.pacing import FromFiles
 from amr._engine.scheduler import Scheduler, Tasks
 from amr._formats import splits
 from amr._formats.registry import reader_for
 from amr._formats.splits import Piece
-from amr._operators.task import Flow, MapFiles, SurveyPiece, Task
+from amr._operators.task import MapFiles, SurveyPiece, Task
 from amr._plan import Stage
 from amr._storage.opening import InputFile, is_url
 
@@ -20,12 +21,14 @@ _WORTH_SHARING = 2**20  # of a file that cannot be cut
 
 
 class FileTasks(TaskBuilder):
-    def __init__(self, stage: Stage, flow: Flow, scheduler: Scheduler) -> None:
-        super().__init__(stage, flow, scheduler)
-        self._reader, self._tolerant = reader_for(stage.step.reading), stage.step.max_errors != 0
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__(scheduler)
+        step = self.stage.step
+        self._reader, self._tolerant = reader_for(step.reading), step.max_errors != 0
 
     async def measure(self) -> tuple[None, int | None]:
-        self._files = await self.scheduler.listings.take(self.stage)
+        listed = self.scheduler.files
+        self._files = await input_files(self.stage) if listed is None else listed
         self._size = sum(file.size or 0 for file in self._files)
         self._unsized = [file for file in self._files if file.size is None]
         return None, None if self._unsized else self._size
@@ -90,7 +93,7 @@ class FileTasks(TaskBuilder):
         if not cut:
             return by_file
         tasks = [Task(stage.number, SurveyPiece(piece), size=piece.size) for piece in cut]
-        found = iter(await self.scheduler.gather(stage, tasks))
+        found = iter(await self.scheduler.gather(tasks))
 
         def settle(pieces: list[Piece]) -> list[Piece]:
             return reader.settle(pieces, [next(found) for _ in pieces]) if pieces[1:] else pieces

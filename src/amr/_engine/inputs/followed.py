@@ -16,7 +16,7 @@ class FollowedTasks(TaskBuilder):
     @asynccontextmanager
     async def tasks(self) -> AsyncIterator[Tasks]:
         def count(size: int) -> None:
-            self.scheduler.count(self.stage, Tally(bytes=size))
+            self.scheduler.count(Tally(bytes=size))
 
         source = self.stage.job.source
         assert isinstance(source, FileSource)

@@ -3,17 +3,16 @@
 from collections.abc import AsyncIterator, Sized
 from contextlib import asynccontextmanager
 
+from amr._base.waits import task_group
 from amr._engine.inputs.builder import TaskBuilder
-from amr._engine.inputs.feeds import LINGER, item_feed
+from amr._engine.inputs.feeds import LINGER, ItemFeed
 from amr._engine.scheduler import Scheduler, Tasks
 from amr._model.sources import ItemSource
-from amr._operators.task import Flow
-from amr._plan import Stage
 
 
 class ItemTasks(TaskBuilder):
-    def __init__(self, stage: Stage, flow: Flow, scheduler: Scheduler, source: ItemSource) -> None:
-        super().__init__(stage, flow, scheduler)
+    def __init__(self, scheduler: Scheduler, source: ItemSource) -> None:
+        super().__init__(scheduler)
         self._source = source
 
     async def measure(self) -> tuple[int | None, None]:
@@ -27,8 +26,9 @@ class ItemTasks(TaskBuilder):
             linger = None  # so that every batch is full
         elif self.on_loop and not self.batched:
             linger = 0
-        async with (
-            item_feed(self._source.iterable, linger) as feed,
-            self.from_feed(feed, self._source.most_in_task) as tasks,
-        ):
-            yield tasks
+        feed = ItemFeed(self._source.iterable, linger)
+        async with task_group() as group:
+            pumping = group.create_task(feed.pump())
+            async with self.from_feed(feed, self._source.most_in_task) as tasks:
+                yield tasks
+            pumping.cancel()  # a `head` leaves items unread

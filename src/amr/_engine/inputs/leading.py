@@ -7,7 +7,6 @@ function. For a batched source they are all of them, since only then can batches
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 
 from amr._base.gauge import new_gauge
 from amr._base.waits import in_thread, load
@@ -18,17 +17,18 @@ from amr._operators.guard import Guard
 from amr._operators.steps import Kept, RowSteps
 from amr._operators.tally import Tally
 from amr._operators.task import Feed
-from amr._plan import Stage, may_not_end
+from amr._plan import may_not_end
 
 _MOST_AHEAD = 4096  # records
 
 
 @asynccontextmanager
 async def leading_steps(
-    feed: Feed, stage: Stage, scheduler: Scheduler, whole_batches: bool
+    feed: Feed, scheduler: Scheduler, whole_batches: bool
 ) -> AsyncIterator[Feed]:
-    step, loop, steps = stage.step, scheduler.loop, stage.step.reading.steps
-    count, last_head, done = partial(scheduler.count, stage), through_last_head(steps), 0
+    stage, loop = scheduler.stage, scheduler.loop
+    step, steps = stage.step, stage.step.reading.steps
+    count, last_head, done = scheduler.count, through_last_head(steps), 0
 
     def plain(stop: int, unit: int | None = None) -> Feed:
         guard = Guard(step, loop.codec, new_gauge(), {})
@@ -53,15 +53,28 @@ async def leading_steps(
         yield feed
 
 
-def pop_records(chunks: deque[Chunk | Block], count: int) -> list[Chunk | Block]:
-    taken = []
-    while count:
-        if len(chunk := chunks.popleft()) > count:
-            chunks.appendleft(chunk.part(count, None))
-            chunk = chunk.part(0, count)
-        taken.append(chunk)
-        count -= len(chunk)
-    return taken
+class Backlog:
+    """Records that have been read, and not yet taken."""
+
+    def __init__(self) -> None:
+        self._chunks: deque[Chunk | Block] = deque()
+        self.length = 0
+
+    def add(self, chunks: Sequence[Chunk | Block]) -> None:
+        self._chunks += chunks
+        self.length += sum(map(len, chunks))
+
+    def take(self, count: int, unit: int) -> list[Chunk | Block]:
+        """Up to `count` records: whole units, unless there is less than one."""
+        left, taken = min(count, self.length // unit * unit or self.length), []
+        self.length -= left
+        while left:
+            if len(chunk := self._chunks.popleft()) > left:
+                self._chunks.appendleft(chunk.part(left, None))
+                chunk = chunk.part(0, left)
+            taken.append(chunk)
+            left -= len(chunk)
+        return taken
 
 
 class PlainSteps:
@@ -85,15 +98,14 @@ class PlainSteps:
         self._feed, self._guard, self._count = feed, guard, count
         self._steps, self._unit, self._last = RowSteps(steps, guard), unit or 1, unit is not None
         self._paid, self._before_head, self._ahead = paid, before_head, 1
-        self._chunks: deque[Chunk | Block] = deque()
-        self._held, self._ended = 0, False
+        self._held, self._ended = Backlog(), False
 
     async def take(self, count: int) -> list[Chunk | Block]:
-        while self._held < self._unit and not self._ended:
-            await self._read(max(count - self._held, 1))
-        left = min(count, self._held // self._unit * self._unit or self._held)
-        self._held, self._ended = self._held - left, self._ended and left > 0  # a log may go on
-        return pop_records(self._chunks, left)
+        while self._held.length < self._unit and not self._ended:
+            await self._read(max(count - self._held.length, 1))
+        taken = self._held.take(count, self._unit)
+        self._ended = self._ended and bool(taken)  # a log may go on
+        return taken
 
     async def _read(self, wanted: int) -> None:
         if (room := self._steps.room) is not None:
@@ -106,9 +118,8 @@ class PlainSteps:
         kept = await in_thread(self._evaluate, blocks, gauge=self._guard.gauge)
         self._steps.report(tally := self._guard.take_tally())
         self._count(tally)
-        self._chunks += kept
-        self._held += (length := sum(map(len, kept)))
-        if length < min(wanted, sum(map(len, blocks))) and not self._paid:
+        self._held.add(kept)
+        if sum(map(len, kept)) < min(wanted, sum(map(len, blocks))) and not self._paid:
             self._ahead = min(2 * self._ahead, _MOST_AHEAD)
 
     def _evaluate(self, blocks: list[Chunk | Block]) -> list[Kept]:

@@ -7,7 +7,6 @@ are decoded in the caller only if one of the functions is there anyway, or to co
 import asyncio
 import glob
 import os
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from itertools import islice
@@ -16,9 +15,9 @@ from amr._base.errors import InputError
 from amr._base.functions import is_async
 from amr._base.gauge import BYTES, new_gauge
 from amr._base.waits import in_thread
-from amr._engine.inputs.builder import MOST_FED, TaskBuilder
+from amr._engine.inputs.builder import TaskBuilder
 from amr._engine.inputs.feeds import LINGER
-from amr._engine.inputs.leading import pop_records
+from amr._engine.inputs.leading import Backlog
 from amr._engine.inputs.pacing import Paced
 from amr._engine.partitions import Store
 from amr._engine.pipe import Pipe
@@ -27,24 +26,15 @@ from amr._formats.records import Block, Chunk
 from amr._model.sources import FileSource
 from amr._operators.records import read_chunks
 from amr._operators.tally import Tally
-from amr._operators.task import Flow, MapResults, Task
+from amr._operators.task import MapResults, Task
 from amr._plan import Stage, origin_of
 from amr._runs.runs import Run, total_size
 
 
 class PipedTasks(TaskBuilder):
-    def __init__(
-        self,
-        stage: Stage,
-        flow: Flow,
-        scheduler: Scheduler,
-        parent: Stage,
-        pipe: Pipe,
-        store: Store,
-    ) -> None:
-        super().__init__(stage, flow, scheduler)
+    def __init__(self, scheduler: Scheduler, parent: Stage, pipe: Pipe, store: Store) -> None:
+        super().__init__(scheduler)
         self._parent, self.pipe, self.store = parent, pipe, store
-        self.room = min(scheduler.loop.runtime.program.space.keep // 2, MOST_FED)  # of one task
 
     def task(self, runs: list[Run]) -> Task:
         action = MapResults(shape=self.stage.rows)
@@ -100,29 +90,25 @@ class _PipeFeed:
         self._gauge = new_gauge()
         self._runs: list[Run] = []  # that are being decoded
         self._rest: Iterator[Chunk | Block] = iter(())  # of them
-        self._chunks: deque[Chunk | Block] = deque()
-        self._held = 0  # records in those
+        self._held = Backlog()
 
     async def take(self, count: int) -> list[Chunk | Block]:
         builder, gauge, batch = self._builder, self._gauge, self._stage.step.batch or 1
-        await self._decode(lambda: self._held == 0, None)
+        await self._decode(lambda: self._held.length == 0, None)
         soon = asyncio.get_running_loop().time() + LINGER
-        await self._decode(lambda: self._held < batch, soon if builder.lingers else None)
+        await self._decode(lambda: self._held.length < batch, soon if builder.lingers else None)
         await self._decode(
-            lambda: self._held < count and gauge[BYTES] < builder.room, builder.deadline()
+            lambda: self._held.length < count and gauge[BYTES] < builder.room, builder.deadline()
         )
-        builder.scheduler.count(self._stage, Tally(bytes=gauge[BYTES]))
+        builder.scheduler.count(Tally(bytes=gauge[BYTES]))
         gauge[BYTES] = 0
-        size = min(count, self._held // batch * batch or self._held)
-        self._held -= size
-        return pop_records(self._chunks, size)
+        return self._held.take(count, batch)
 
     async def _decode(self, wants_more: Callable[[], bool], deadline: float | None) -> None:
         while wants_more() and (self._runs or await self._open_next(deadline)):
             # A second chunk is asked for, so that the end of a small outcome takes no more trips.
             chunks = await in_thread(lambda: list(islice(self._rest, 2)), gauge=self._gauge)
-            self._chunks += chunks
-            self._held += sum(map(len, chunks))
+            self._held.add(chunks)
             if len(chunks) < 2:
                 await self._store.release(self._runs)
                 self._runs = []

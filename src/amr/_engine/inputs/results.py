@@ -8,7 +8,7 @@ from amr._base.waits import in_thread
 from amr._engine.inputs.builder import TaskBuilder
 from amr._engine.partitions import Store
 from amr._engine.scheduler import Scheduler, Tasks, task_over
-from amr._operators.task import Action, Flow, MapResults, SurveyRows, Task
+from amr._operators.task import Action, MapResults, SurveyRows, Task
 from amr._plan import Stage
 from amr._rows.shape import Shape
 from amr._runs.runs import Run, key_ranges, total_size
@@ -17,16 +17,8 @@ _EAGER_SPLIT = 2**20
 
 
 class ResultTasks(TaskBuilder):
-    def __init__(
-        self,
-        stage: Stage,
-        flow: Flow,
-        scheduler: Scheduler,
-        parent: Stage,
-        runs: list[Run],
-        store: Store,
-    ) -> None:
-        super().__init__(stage, flow, scheduler)
+    def __init__(self, scheduler: Scheduler, parent: Stage, runs: list[Run], store: Store) -> None:
+        super().__init__(scheduler)
         self._parent, self._runs, self._store = parent, runs, store
 
     async def measure(self) -> tuple[None, int]:
@@ -50,7 +42,7 @@ class ResultTasks(TaskBuilder):
         if shape.repeats is not None:
             return shape
         tasks = await in_thread(self._ranges, partial(SurveyRows, shape, False))
-        return shape._replace(repeats=None not in await self.scheduler.gather(self.stage, tasks))
+        return shape._replace(repeats=None not in await self.scheduler.gather(tasks))
 
     def _ranges(self, action: Callable[[bytes, bytes | None], Action]) -> list[Task]:
         """Input order is the parent's key order, so a split is a key range of all partitions."""

@@ -17,7 +17,6 @@ from amr._operators.panes import Panes
 from amr._operators.tally import Tally, Times
 from amr._operators.task import Outcome
 from amr._operators.windowing import key_range
-from amr._plan import Stage
 from amr._runs.runs import Run, read_pages
 
 _LEISURE = 10  # merging all there is takes at most one part in this many of a core
@@ -38,10 +37,9 @@ class Reducer:
 class Reducers:
     """A pane's keys are neighbours, so those that no open window needs are below some key."""
 
-    def __init__(
-        self, stage: Stage, scheduler: Scheduler, store: Store, receive: Receiver, buffer: int
-    ) -> None:
-        self._stage, self._scheduler, self._store, self._receive = stage, scheduler, store, receive
+    def __init__(self, scheduler: Scheduler, store: Store, receive: Receiver, buffer: int) -> None:
+        self._scheduler, self._store, self._receive = scheduler, store, receive
+        self._stage = stage = scheduler.stage
         self.all = [Reducer(buffer) for _ in range(stage.step.partitions)]
         self.folder, self.low = Folder(stage.step, store.codec), b""
         window = stage.step.window if stage.step.endless else None
@@ -81,7 +79,7 @@ class Reducers:
         late = self.open.admit(times.pairs)
         self.low = key_range(self.open.panes, self.open.numbers)[0]
         if late:
-            self._scheduler.count(self._stage, Tally(late=sum(late.values())))
+            self._scheduler.count(Tally(late=sum(late.values())))
         if late and not self._has_warned:
             self._has_warned = True
             logging.getLogger("amr").warning(
@@ -186,4 +184,4 @@ class Reducers:
                 folded.tally.failures.add(error, self._store.codec)
         if not self.open:
             reducer.failed.update(folded.failed)
-        self._scheduler.count(self._stage, folded.tally)
+        self._scheduler.count(folded.tally)

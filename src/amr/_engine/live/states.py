@@ -52,10 +52,6 @@ class Folder:
         self._step, self._fold, self._codec = step, step.combiner, codec
         self.time_form: Form | None = None  # of the first batch, and so of every window's start
 
-    def merged(self, states: States, gauge: Gauge) -> Folded:
-        """One state for each key."""
-        return self._merge(states, gauge, final=False)
-
     def finished(
         self, states: States, gauge: Gauge, counted: bool = True, touching: list[Run] | None = None
     ) -> Folded:
@@ -73,7 +69,7 @@ class Folder:
             if not runs:
                 return Folded([], Tally(), {}, 0)
             states = States(runs, wary=states.wary)
-        merged = self._merge(states, gauge, final=True)._replace(windows=made)
+        merged = self.merged(states, gauge, final=True)._replace(windows=made)
         if not merged.runs:
             return merged
         if step.max_errors and not counted:
@@ -86,7 +82,8 @@ class Folder:
         merged.tally.add(outcome.tally, self._codec)
         return merged._replace(runs=outcome.runs)
 
-    def _merge(self, states: States, gauge: Gauge, final: bool) -> Folded:
+    def merged(self, states: States, gauge: Gauge, final: bool = False) -> Folded:
+        """One state for each key."""
         began, spool = time.thread_time(), _MEMORY.spool(indexed=True)
         merge = merge_of(states.runs, self._codec, gauge, states.low)
         keys = kernel.StateMerge(merge, layout_of(self._fold))

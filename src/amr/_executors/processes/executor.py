@@ -1,11 +1,13 @@
 """Tasks in worker processes, of a pool made for the job or one that is shared."""
 
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from itertools import count
 
 from amr._base.errors import Error
 from amr._base.functions import is_manager
-from amr._base.waits import in_thread, task_group
+from amr._base.waits import in_thread, task_group, to_the_end
 from amr._executors.executor import Executor, Report, WorkerLost, pack, ship
 from amr._executors.interpreter import Interpreter
 from amr._executors.processes.child import Child, import_path
@@ -34,7 +36,15 @@ class ProcessExecutor(Executor):
     async def default_workers(self) -> int:
         return self._pool.workers
 
-    async def open(self, program: Program) -> None:
+    @asynccontextmanager
+    async def running(self, program: Program) -> AsyncIterator[None]:
+        try:
+            await self._open(program)
+            yield
+        finally:
+            await to_the_end(self._close())
+
+    async def _open(self, program: Program) -> None:
         def setup() -> Setup:
             shipped = ship(program, self.codec)
             return Setup(
@@ -78,7 +88,7 @@ class ProcessExecutor(Executor):
         for record in records:
             deliver(record, self.codec)
 
-    async def close(self) -> None:
+    async def _close(self) -> None:
         try:
             async with task_group() as group:
                 for child in self._pool._hosts_of(self._id):

@@ -18,7 +18,6 @@ from amr._engine.partitions import Partitions
 from amr._formats.follow.tail import Tail
 from amr._model.target import SqlTable, Target
 from amr._observers.ledger import Ledger
-from amr._outputs.follower import Follower
 from amr._outputs.sync.replica import Replica
 from amr._outputs.sync.syncer import Syncer
 from amr._outputs.watched import Closing, Watched
@@ -130,7 +129,7 @@ class _SyncedView(Watched):
         await self._syncer.upsert(closing.runs)
 
     async def _write_changes(self) -> None:
-        self.followers.append(follower := Follower())
+        follower = self.follow()
         while True:
             follower.wake.clear()
             await self._syncer.upsert(await self.results(follower), may_recur=True)

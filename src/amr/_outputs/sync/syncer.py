@@ -93,7 +93,7 @@ class Syncer:
 
     def _compare(self, batches: Batches) -> int:
         output, shape, replica = self._output, self._shape, self.replica
-        if output.scheduler.tallies[output.stage.number].yielded:
+        if output.scheduler.tally.yielded:
             shape = shape._replace(several=True)
         if shape.repeats is None and not all(
             shape.is_repeated(*shape.spread(*batch)) for batch in batches()
