@@ -216,7 +216,9 @@ def _rows_of(
 
 def _origin(job: Job[Any, Any]) -> Source:
     """The source of the first job in its chain."""
-    return _origin(job.source.job) if isinstance(job.source, JobSource) else job.source
+    while isinstance(job.source, JobSource):
+        job = job.source.job
+    return job.source
 
 
 def _as_it_is(pair: tuple[K, R]) -> list[tuple[K, R]]:

@@ -104,7 +104,7 @@ async def test_sorted_values_under_keys_of_every_short_length(local_executor):
     assert result == {key: [0, 1, 2, 3] for key in keys}
 
 
-async def test_a_chain_has_a_limit():
+async def test_a_chain_has_a_limit(tmp_path):
     jobs = [amr.Job(amr.items([(0, 1)]), lambda pair: [pair])]
     for _ in range(5000):
         jobs.append(amr.Job(jobs[-1], lambda pair: [pair]))
@@ -115,3 +115,5 @@ async def test_a_chain_has_a_limit():
     for job in jobs[499], jobs[-1], doubled:
         with pytest.raises(ValueError, match="at most 500 jobs"):
             await amr.run(job, lambda pair: [pair], amr.Sum())
+        with pytest.raises(ValueError, match="at most 500 jobs"):
+            await amr.write(job, lambda pair: [pair], to=tmp_path / "pairs.jsonl")
