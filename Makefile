@@ -17,10 +17,9 @@ LIST_NEEDS := import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'
 demo: $(VENV)/.amr
 	$(BIN)/python -m benchmarks.demo $(ARGS)
 
-# Two processes for each core, since many tests wait for a server or a timer.
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses=$$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses=16 --dist=worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --dist=worksteal $(ARGS)
 
 # The properties on the pure-Python kernel.
 twin: $(VENV)/.test
