@@ -1,6 +1,7 @@
 """Every test runs under a blocking-call detector, and must leave no temporary folder behind."""
 
 import asyncio
+import gc
 import os
 import signal
 import tempfile
@@ -15,6 +16,7 @@ from benchmarks.local_cluster import LocalCluster, stay_on_loopback
 from tests.servers import s3_server
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or its idle threads spin whenever numpy is imported
 # A shell's background job ignores SIGINT, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
@@ -26,6 +28,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("amr")
+
+
+def pytest_collection_finish():
+    """The collector would otherwise spend a tenth of the run on pytest's own objects."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
