@@ -4,15 +4,19 @@ import asyncio
 import csv
 import itertools
 import json
+import math
 import random
+import re
 import time
 import tracemalloc
-from collections import Counter
+import uuid
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -150,6 +154,83 @@ async def test_a_function_that_uses_chance_or_state_is_called_for_every_record(t
     for half in toss, lambda: draw(0, 1) < 0.5, lambda: random.choice([0, 1]):
         assert 550 < await count(partial(lambda status, f: status == "paid" and f(), f=half)) < 950
     assert 550 < await count(lambda status: status == "paid" and toss()) < 950
+
+
+class Counting:
+    def __init__(self):
+        self.numbers = itertools.count()
+
+    def __call__(self, status):
+        return next(self.numbers)
+
+
+@dataclass
+class Rules:
+    limit: int
+
+    def is_long(self, status):
+        return len(status) > self.limit
+
+
+def hidden_state():
+    """Functions whose every call gives a new value, each by another means."""
+    log, stack, ticks, tools = [], list(range(9999)), itertools.count(), {"id": uuid.uuid4}
+    clock, made = time.perf_counter_ns, defaultdict(ticks.__next__)
+    other_module = ModuleType("other")
+    exec("import os\ndef token(): return os.urandom(9).hex()", vars(other_module))
+    return {
+        "a clock": lambda status: clock(),
+        "now": lambda status: time.sleep(1e-6) or datetime.now(),
+        "append": lambda status: log.append(status) or len(log),
+        "pop": lambda status: stack.pop(),
+        "a bound method": lambda status, take=stack.pop: take(),
+        "an iterator": lambda status: ticks.__next__(),
+        "an object": Counting(),
+        "a table of functions": lambda status: str(tools["id"]()),
+        "another module": lambda status: other_module.token(),
+        "a factory": lambda status: made[object()],
+    }
+
+
+@pytest.mark.parametrize("means", hidden_state())
+async def test_what_is_not_known_to_be_steady_is_called_for_every_record(table, means):
+    function = hidden_state()[means]
+    source = table.derive(x=partial(lambda status, f: f(status), f=function))
+    assert len(await amr.run(source, amr.by("x"), amr.Count(), workers=1)) == len(ROWS)
+
+
+async def test_one_step_may_change_what_another_reads(table):
+    log = []
+    source = table.where(lambda status: not log.append(status)).derive(x=lambda status: len(log))
+    assert len(await amr.run(source, amr.by("x"), amr.Count(), workers=1)) == len(ROWS)
+
+
+async def test_a_row_is_sampled_once(table):
+    """A contender for a top place goes by its record, and must not be drawn for again."""
+    sample = table.where(lambda: random.random() < 0.5)
+    result = await amr.run(sample, amr.by("status"), amr.TopK(20, key="n"))
+    assert [len(top) for top in result.values()] == [20] * 3
+
+
+NAMES, NUMBER = {"paid": ("Paid", Decimal(1))}, re.compile(r"\d+")
+STEADY = {
+    "a table": lambda status: NAMES.get(status, "?")[0],
+    "a pattern": lambda status: NUMBER.sub("", status),
+    "modules": lambda status: math.floor(Decimal(len(json.dumps(status)))),
+    "a local list": lambda status: "".join([it for it in status if it != "a"]),
+    "dates": lambda status: date(2020, 1, 1) + timedelta(len(status)),
+    "a method": Rules(2).is_long,
+    "a cache": cache(lambda status: time.time()),
+}
+
+
+@compiled
+@pytest.mark.parametrize("function", STEADY.values(), ids=STEADY)
+async def test_what_is_steady_stays_on_the_column_path(table, function):
+    calls = []
+    source = table.derive(x=function, y=lambda status: calls.append(status))
+    assert sum((await amr.run(source, amr.by("x"), amr.Count(), workers=1)).values()) == len(ROWS)
+    assert len(calls) < 50
 
 
 @compiled

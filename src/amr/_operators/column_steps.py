@@ -121,10 +121,11 @@ def obstacle(step: Step) -> str | None:
         return f"{steps[leading - 1]} runs in the caller"
     if steps and step.timeout:
         return "timeout= times each call"
-    for each in steps:
-        if isinstance(each, Computed) and each.arguments and may_vary(each.function):
-            return f"{each} seems to use chance or keep state"
-    named = [it.field for each in steps if isinstance(each, Computed) for it in each.arguments]
+    computed = [each for each in steps if isinstance(each, Computed)]
+    for at, each in enumerate(computed, 1):
+        if may_vary(it.function for it in computed[:at]):
+            return f"{each} is not sure to give equal results for equal arguments"
+    named = [it.field for each in computed for it in each.arguments]
     for field in *named, *step.fields:
         if isinstance(field, int):
             return f"the field {field} is an index"
