@@ -112,6 +112,24 @@ def _importing(modules: tuple[str, ...]) -> Future[None]:
     return importing
 
 
+class Changes:
+    """Lets tasks wait for conditions, which are tested again at each `tell`."""
+
+    def __init__(self) -> None:
+        self._told = asyncio.Event()
+
+    def tell(self) -> None:
+        self._told.set()
+        self._told.clear()
+
+    async def until(self, condition: Callable[[], object], seconds: float | None = None) -> None:
+        """Or for at most that long."""
+        with suppress(TimeoutError):
+            async with nullcontext() if seconds is None else asyncio.timeout(seconds):
+                while not condition():
+                    await self._told.wait()
+
+
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
     """An `asyncio.TaskGroup` that raises its first error, not a group of them."""

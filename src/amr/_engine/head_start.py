@@ -21,7 +21,7 @@ from typing import NamedTuple
 from amr._base.errors import Error
 from amr._base.gauge import BYTES, RECORDS, STOP, Gauge, new_gauge
 from amr._base.waits import in_thread
-from amr._executors.in_process import InProcess
+from amr._executors.threads import InProcess
 from amr._folds.agg import endings_of
 from amr._operators.execute import execute
 from amr._operators.folding import accumulators_in

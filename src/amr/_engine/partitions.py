@@ -39,11 +39,11 @@ class Store:
         """The runs, readable here. What comes from a cluster counts toward the budget."""
         if (executor := self._executors[stage.number]).local:
             return runs
-        here = Partition(self, stage, self.memory // 2)
+        local = Partition(self, stage, self.memory // 2)
         for number, run in enumerate(runs):
             for part in await executor.fetch(run):
-                await here.accept(number, part)
-        return here.runs()
+                await local.accept(number, part)
+        return local.runs()
 
     def passing_to(self, reader: int | None, stage: Stage, receive: Receiver) -> Receiver:
         """Runs stay on the stage's cluster, unless the stage that reads them runs elsewhere."""

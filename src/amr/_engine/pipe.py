@@ -6,8 +6,8 @@ caller. While it is full, the writer's scheduler starts no new task.
 
 import asyncio
 from collections import deque
-from contextlib import suppress
 
+from amr._base.waits import Changes
 from amr._runs.runs import Run
 
 _ROOM = 2  # outcomes of tasks
@@ -17,7 +17,7 @@ class Pipe:
     def __init__(self) -> None:
         self.readable = asyncio.Event()  # once its writer has begun
         self._outcomes: deque[list[Run]] = deque()
-        self._changed, self._closed = asyncio.Event(), False
+        self._changes, self._closed = Changes(), False
 
     def open(self, inputs: list[object]) -> None:
         """For the task that writes it, which reads `inputs`."""
@@ -26,27 +26,20 @@ class Pipe:
         self.readable.set()
 
     async def accept(self, number: int, runs: list[Run]) -> None:
-        while len(self._outcomes) >= _ROOM:
-            await self._change()
+        await self._changes.until(lambda: len(self._outcomes) < _ROOM)
         self._outcomes.append(runs)
-        self._changed.set()
+        self._changes.tell()
 
     def close(self) -> None:
         self._closed = True
-        self._changed.set()
+        self._changes.tell()
 
     async def take(self, deadline: float | None = None) -> list[Run]:
         """The runs of the next outcome; none at the end, or if the loop's clock passes first."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline):
-                while not (self._outcomes or self._closed):
-                    await self._change()
-        self._changed.set()
+        seconds = deadline and deadline - asyncio.get_running_loop().time()
+        await self._changes.until(lambda: self._outcomes or self._closed, seconds)
+        self._changes.tell()
         return self._outcomes.popleft() if self._outcomes else []
-
-    async def _change(self) -> None:
-        self._changed.clear()
-        await self._changed.wait()
 
     async def release(self) -> None:
         """Its reader wants no more. After a `head`, that stops the stages that still feed it."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from amr._base.machine import DEFAULT_MEMORY
 from amr._base.waits import in_thread, load, task_group
 from amr._engine.executors import executors_for
-from amr._engine.inputs.listings import input_files
+from amr._engine.inputs.files import input_files
 from amr._engine.inputs.piped import check_one_clock
 from amr._engine.partitions import Store
 from amr._engine.scheduler import Scheduler

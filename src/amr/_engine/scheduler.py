@@ -139,11 +139,11 @@ class _Workers:
             return None
         if len(tasks) < 2 or sum(task.size for task in tasks) > LITTLE:
             return None
-        here = scheduler.executor if isinstance(scheduler.executor, ThreadExecutor) else None
-        if not (here or (scheduler.executor.local and is_all_ours(stage.step, tasks))):
+        threads = scheduler.executor if isinstance(scheduler.executor, ThreadExecutor) else None
+        if not (threads or (scheduler.executor.local and is_all_ours(stage.step, tasks))):
             return None
         numbers = [self._queue.get_nowait()[1] for _ in tasks]
-        return HeadStart(here or scheduler.loop, [(number, tasks[number]) for number in numbers])
+        return HeadStart(threads or scheduler.loop, [(number, tasks[number]) for number in numbers])
 
     async def _lead(self, head_start: HeadStart, group: asyncio.TaskGroup, size: int) -> None:
         """Be worker 0, and start the others only if tasks are left when its head start ends."""

@@ -1,18 +1,21 @@
 """A map task with no Python for each record: `amr.by` and built-in folds, fed from columns."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
 from amr._base.errors import Halt, InputError, Place
 from amr._base.gauge import RECORDS, STOP
-from amr._fields.columns import Columns
-from amr._fields.fields import By, Probe
+from amr._fields.columns import Column, Columns
+from amr._fields.fields import By, Field, Probe
+from amr._folds.basic import Count
+from amr._folds.ranking import Max
 from amr._formats.records import Block, Chunk
 from amr._formats.registry import reader_for
+from amr._kernel import compiled_kernel
+from amr._kernel.accumulators import Accumulator, accumulators_of, layout_of
 from amr._operators.column_steps import ColumnSteps, fields_to_read, past_transforms
-from amr._operators.contenders import contenders
 from amr._operators.folding import accumulators_in
 from amr._operators.guard import Guard
 from amr._operators.records import Calls, log_of
@@ -81,7 +84,7 @@ class ColumnMapper:
                 return False
             keys[0], unusual = panes.numbers, sorted({*unusual, *panes.declined})
         if self._ranked:
-            rows = contenders(self._ranked, keys, named, block.count, unusual, self._guard)
+            rows = _contenders(self._ranked, keys, named, block.count, unusual, self._guard)
             if rows is None:
                 return False
             unusual = rows
@@ -130,3 +133,36 @@ class _Row(Chunk):
 
 def _place(block: Columns, row: int, index: int) -> Place:
     return block.place(row + index)
+
+
+def _contenders(
+    ranked: Iterable[Accumulator],
+    keys: Sequence[Column],
+    named: Mapping[Field, Column],
+    count: int,
+    unusual: Sequence[int],
+    guard: Guard,
+) -> list[int] | None:
+    """The rows to map as records, the `unusual` included; or None for all.
+
+    `TopK`, and `Min` and `Max` with a `key` that is a field, keep a few records for each key. So
+    the kernel finds the rows that are the best of their key in this block, and these folds pass
+    over every other row.
+    """
+    if guard.step.max_errors != 0 or guard.step.endless:
+        return None  # a contender could be skipped, or be late, after it had beaten other rows
+    rows, codec = set(unusual), guard.codec
+    for it in ranked:
+        assert it.rank is not None
+        (rank,), (present,) = (
+            accumulators_of(layout_of(f)) for f in (Max(it.rank), Count(it.field))
+        )
+        readers = replace(rank, decimal=it.decimal), present
+        values = named[it.rank], None if it.field is None else named[it.field]
+        found = compiled_kernel.contenders(
+            readers, codec, keys, values, count, unusual, it.size or 1, it.least
+        )
+        if found is None:
+            return None
+        rows.update(found)
+    return sorted(rows)

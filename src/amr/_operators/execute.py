@@ -6,12 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 from amr._base.errors import Error, Halt, caused_by
 from amr._base.gauge import Gauge
 from amr._formats.registry import reader_for
-from amr._operators.combining import run_combine
 from amr._operators.guard import Guard
 from amr._operators.mapping import run_map
 from amr._operators.program import Program, Runtime
 from amr._operators.reads import Reads
-from amr._operators.reducing import run_merge, run_reduce
+from amr._operators.reducing import run_combine, run_merge, run_reduce
 from amr._operators.task import (
     Combine,
     MapFiles,

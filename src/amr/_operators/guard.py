@@ -4,15 +4,17 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from amr._base.counters import add_counts, budgeted_counters, current_counters
 from amr._base.errors import Error, Halt, Place
 from amr._base.gauge import ATTEMPT, CALL, STOP, Gauge
 from amr._kernel.codec import Codec
-from amr._operators.policy import Policy, out_of_time
+from amr._operators.policy import FAILED, Policy, out_of_time
 from amr._operators.program import Step
 from amr._operators.tally import Tally
+
+T = TypeVar("T")
 
 
 class Guard(Policy):
@@ -57,16 +59,25 @@ class Guard(Policy):
 
         return call if self._timed_out else function
 
+    def timed(self, number: int, function: Callable[..., T], *arguments: Any) -> T:
+        """Show the gauge's watcher that this call is running."""
+        self.gauge[CALL] = number
+        try:
+            return function(*arguments)
+        finally:
+            self.gauge[CALL] = 0
+
     def recover(
         self,
         role: str,
         error: BaseException,
-        again: Callable[[], object],
+        again: Callable[[], Any],
         place: Callable[[], Place],
         record: Any = None,
         failed: Callable[[Error], None] | None = None,
-    ) -> None:
-        """A call has failed. Try it `again` while the policy says so, and then give it up."""
+    ) -> Any:
+        """A call has failed. Try it `again` while the policy says so, or else give `FAILED`."""
+        result = FAILED
         for attempt in count():
             if isinstance(error, Halt):
                 raise error
@@ -81,11 +92,12 @@ class Guard(Policy):
             self._sleep(max(delay, hold))
             self.gauge[ATTEMPT] = attempt + 1
             try:
-                again()
+                result = again()
                 break
             except BaseException as later:
                 error = later
         self.gauge[ATTEMPT] = 0
+        return result
 
     def _sleep(self, seconds: float) -> None:
         until = time.monotonic() + seconds

@@ -11,6 +11,8 @@ from amr._operators.errors import task_error
 from amr._operators.program import Step
 from amr._operators.tally import Tally
 
+FAILED: Any = object()  # for the result of a call that was given up
+
 
 class Verdict(NamedTuple):
     """On a failed attempt."""

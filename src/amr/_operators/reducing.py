@@ -1,4 +1,7 @@
-"""A reduce task: merge a partition's runs, call the reducer on each key, and store the results."""
+"""A reduce task: merge a partition's runs, call the reducer on each key, and store the results.
+
+A reducer that is driven from the loop leaves tasks only the merging, or a `Tree`'s plain calls.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -6,8 +9,8 @@ from itertools import islice
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from amr._base.errors import Halt, Place
-from amr._base.gauge import CALL, PAUSE, RECORDS, STOP, new_gauge, pause
+from amr._base.errors import Error, Halt, Place
+from amr._base.gauge import PAUSE, RECORDS, STOP, new_gauge, pause
 from amr._folds.agg import endings_of
 from amr._folds.fold import Fold
 from amr._kernel import compiled_kernel, kernel, messages
@@ -15,7 +18,7 @@ from amr._operators.folding import FailedState, keys_and_states, reducer_for
 from amr._operators.guard import Guard
 from amr._operators.program import Runtime
 from amr._operators.quantiles import spilling
-from amr._operators.task import Outcome, Task
+from amr._operators.task import Combine, Combined, Outcome, Task
 from amr._runs.merging import groups, hold, merge_into_one, merge_of, narrowed, values_of
 from amr._runs.runs import Run, Space, delete, files_of
 
@@ -97,12 +100,8 @@ class _Reduction:
         return compiled_kernel.Finisher(left, self._writer, endings, names, self._guard.gauge)
 
     def _timed(self, reducer: Callable[..., Any], *arguments: Any) -> Any:
-        gauge = self._guard.gauge
-        gauge[CALL] = gauge[RECORDS] + 1
-        try:
-            return self._whole(reducer(*arguments))
-        finally:
-            gauge[CALL] = 0
+        guard = self._guard
+        return guard.timed(guard.gauge[RECORDS] + 1, lambda: self._whole(reducer(*arguments)))
 
     def _whole(self, result: Any) -> Any:
         if type(result) is GeneratorType:
@@ -140,3 +139,31 @@ class _Reduction:
     def _trailing(self) -> tuple[list[kernel.Merge], Iterator[tuple[Any, Any, list[Any]]]]:
         merges = [merge_of(runs, self._guard.codec, new_gauge()) for runs in self._sides]
         return merges, groups(merges)
+
+
+def run_combine(action: Combine, guard: Guard) -> Outcome:
+    """A failure is not tallied here, since it is the key that fails, and only once."""
+    answers = [_combined(number, *group, guard) for number, group in enumerate(action.groups, 1)]
+    return Outcome(guard.tally, [], answers)
+
+
+def _combined(number: int, key: Any, values: list[Any], guard: Guard) -> Combined:
+    assert guard.step.reducer is not None
+    combine, codec = guard.replaying(guard.step.reducer), guard.codec
+    errors: list[Error] = []
+
+    def attempt() -> Any:
+        copies = kernel.copy_value(values, codec)  # which it may change, and then fail
+        messages.check_not_async(result := guard.timed(number, combine, key, copies))
+        return kernel.copy_value(result, codec)
+
+    if guard.gauge[STOP]:
+        raise Halt
+    try:
+        result = attempt()
+    except BaseException as error:
+        place = partial(Place, key=key)
+        result = guard.recover("reducer", error, attempt, place, failed=errors.append)
+    counters = guard.pending.copy()
+    guard.pending.clear()
+    return errors[0] if errors else (result, counters)

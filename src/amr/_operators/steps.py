@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from amr._base.errors import Error, Halt, Place, brief
-from amr._base.gauge import CALL, STOP
+from amr._base.gauge import STOP
 from amr._fields.fields import Field, Probe, labels_of, look_up
 from amr._fields.located import Located
 from amr._formats.file import File
@@ -201,39 +201,32 @@ class RowSteps:
         place: Callable[[], Place],
         errors: list[Error],
     ) -> Any:
-        guard, results = self._guard, list[Any]()
-
-        @self._timed
-        def attempt() -> None:
-            result = function(*values)
-            results[:] = [bool(result) if isinstance(step, Where) else result]
-
         def failed(error: Error) -> None:
             errors.append(step_error(step, values, error.cause or error, place()))
 
+        guard, is_test = self._guard, isinstance(step, Where)
+        attempt = self._timed(lambda: bool(function(*values)) if is_test else function(*values))
         if guard.pending:
             guard.keep_counts()
         try:
-            attempt()
+            result = attempt()
         except BaseException as error:
-            guard.recover("mapper", error, attempt, place, (), failed)
+            result = guard.recover("mapper", error, attempt, place, (), failed)
         if guard.pending:
             guard.keep_counts()
-        return results[0] if results else None
+        return result
 
-    def _timed(self, call: Callable[[], None]) -> Callable[[], None]:
+    def _timed(self, call: Callable[[], Any]) -> Callable[[], Any]:
         """One call, whose attempts are held to the job's `timeout`."""
-        self._calls -= 1  # the mapper's calls count upwards
-        guard, number = self._guard, self._calls
+        if not (timeout := self._guard.step.timeout):
+            return call
+        number = self._calls = self._calls - 1  # the mapper's calls count upwards
 
-        def attempt() -> None:
-            guard.gauge[CALL], began = number, time.monotonic()
-            try:
-                call()
-            finally:
-                guard.gauge[CALL] = 0
-            if guard.step.timeout and time.monotonic() - began > guard.step.timeout:
-                raise out_of_time(guard.step.timeout)  # on a thread, nothing could stop it sooner
+        def attempt() -> Any:
+            began, result = time.monotonic(), self._guard.timed(number, call)
+            if time.monotonic() - began > timeout:
+                raise out_of_time(timeout)  # on a thread, nothing could stop it sooner
+            return result
 
         return attempt
 

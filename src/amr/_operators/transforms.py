@@ -19,6 +19,7 @@ from amr._formats.table import batches_of, without_views
 from amr._model.steps import Transform
 from amr._operators.errors import task_error
 from amr._operators.guard import Guard
+from amr._operators.policy import FAILED
 from amr._operators.program import Step
 from amr._operators.records import log_of, parsed
 from amr._rows.arrow import schema_of, table_of
@@ -31,7 +32,7 @@ class Transformer:
         step: Transform,
         guard: Guard,
         given: Step,
-        timed: Callable[[Callable[[], None]], Callable[[], None]],
+        timed: Callable[[Callable[[], Any]], Callable[[], Any]],
         as_dict: Callable[[Any], dict[Any, Any]],
     ) -> None:
         self._step, self._guard, self._timed, self._as_dict = step, guard, timed, as_dict
@@ -65,17 +66,16 @@ class Transformer:
     def _transformed(
         self, part: Chunk | ArrowBlock, log: int | None, failed: Failed
     ) -> Iterator[Transformed]:
-        guard, made = self._guard, list[Any]()
+        guard = self._guard
 
         @self._timed
-        def attempt() -> None:
+        def attempt() -> list[Any]:
             result = self._function(self._batch_of(part))
             if not hasattr(result, "__arrow_c_stream__"):
                 raise TypeError(f"it returned {brief(result)}, which is no frame or Arrow table")
-            made[:] = batches_of(result, self._rows)
+            return list(batches_of(result, self._rows))
 
         def give_up(error: Error) -> None:
-            made.clear()
             error = task_error(f"step {self._step}", None, error.cause or error, part.place(0))
             error.record = next(parsed(part, self._given, failed)).records[0]
             failed(error)
@@ -83,13 +83,14 @@ class Transformer:
         if guard.gauge[STOP]:
             raise Halt
         guard.keep_counts()
-        if (error := _failure_of(attempt)) is not None:
-            if len(part) > 1 and isinstance(error, Exception):
-                guard.pending.clear()
-                for half in part.part(0, len(part) // 2), part.part(len(part) // 2, None):
-                    yield from self._transformed(half, log, failed)
-                return
-            guard.recover("mapper", error, attempt, partial(part.place, 0), (), give_up)
+        if isinstance(made := _outcome_of(attempt), Exception) and len(part) > 1:
+            guard.pending.clear()
+            for half in part.part(0, len(part) // 2), part.part(len(part) // 2, None):
+                yield from self._transformed(half, log, failed)
+            return
+        if isinstance(made, BaseException):
+            made = guard.recover("mapper", made, attempt, partial(part.place, 0), (), give_up)
+        made = [] if made is FAILED else made
         guard.keep_counts()
         guard.tally.records += len(part) - sum(map(len, made))  # the mapper counts the rest
         place = part.place(0) if len(part) == 1 else Place(part.place(0).path)
@@ -108,9 +109,8 @@ class Transformer:
         return table_of(keys, rows, survey, schema_of(survey)).to_batches()[0]
 
 
-def _failure_of(attempt: Callable[[], None]) -> BaseException | None:
+def _outcome_of(attempt: Callable[[], Any]) -> Any:
     try:
-        attempt()
+        return attempt()
     except BaseException as error:
         return error
-    return None

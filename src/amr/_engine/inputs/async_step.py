@@ -25,7 +25,7 @@ from typing import Any
 from amr._base.counters import add_counts
 from amr._base.errors import Error, caused_by
 from amr._base.gauge import new_gauge
-from amr._base.waits import in_thread, task_group
+from amr._base.waits import Changes, in_thread, task_group
 from amr._engine.inputs.feeds import LINGER
 from amr._executors.loop.caller import Caller
 from amr._executors.loop.in_flight import WINDOW
@@ -83,14 +83,14 @@ class AsyncStepFeed:
         self._held = self._asked = self._quick = 0
         self._reading = False  # a feed that has ended may go on, if it is followed
         self._at_end = False
-        self._changed = asyncio.Event()
+        self._changes = Changes()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Feed]:
         try:
             async with task_group() as self._group:
                 self._calls = StepCalls(
-                    self._step, self._caller, self._group, self._answered, self._fail, self._tell
+                    self._step, self._caller, self._group, self._answered, self._fail, self._changes
                 )
                 reader = self._group.create_task(self._read())
                 try:
@@ -102,17 +102,16 @@ class AsyncStepFeed:
             await in_thread(self._memo.close)
 
     async def take(self, count: int) -> list[Chunk | Block]:
-        self._asked, self._reading = count, True
+        self._asked, self._reading, until = count, True, self._changes.until
         while True:
-            self._tell()
-            await self._until(lambda: self._ready() or (self._at_end and not self._pages))
+            self._changes.tell()
+            await until(lambda: self._ready() or (self._at_end and not self._pages))
             if not self._pages:
                 self._reading = self._at_end = False
                 self._report([])
                 return []
-            with suppress(TimeoutError):  # so that tasks are not of one record each
-                async with asyncio.timeout(LINGER):
-                    await self._until(lambda: self._ready() >= count or not self._calls.running)
+            # So that tasks are not of one record each.
+            await until(lambda: self._ready() >= count or not self._calls.running, LINGER)
             parts, room = [], min(count, self._ready(), _MOST_AT_ONCE)
             for page in self._pages:
                 if (size := min(room, page.length - page.given)) == 0:
@@ -130,7 +129,7 @@ class AsyncStepFeed:
             self._policy.tally.records += sum(len(indexes) for _, indexes in parts) - kept
             self._report(errors)
             if kept:
-                self._tell()
+                self._changes.tell()
                 return chunks
 
     def _ready(self) -> int:
@@ -144,14 +143,6 @@ class AsyncStepFeed:
                 break
         return ready
 
-    def _tell(self) -> None:
-        self._changed.set()
-        self._changed.clear()
-
-    async def _until(self, condition: Callable[[], object]) -> None:
-        while not condition():
-            await self._changed.wait()
-
     def _report(self, errors: list[Error]) -> None:
         for error in errors:
             self._policy.tolerate(error)
@@ -159,14 +150,14 @@ class AsyncStepFeed:
 
     async def _read(self) -> None:
         while True:
-            await self._until(self._wanted)
+            await self._changes.until(self._wanted)
             if chunks := await self._take_ahead(self._wanted()):
                 await self._admit(chunks)
             else:
                 self._at_end = True
             if self._at_end or (self._before_head and self._held >= self._asked):
                 self._calls.send()
-            self._tell()
+            self._changes.tell()
 
     def _wanted(self) -> int:
         """How many records to read now."""
@@ -240,7 +231,7 @@ class AsyncStepFeed:
 
         self._report(await in_thread(explain))
         self._open.difference_update(request.digest for request in requests)
-        self._tell()
+        self._changes.tell()
 
     # The methods from here on block.
 

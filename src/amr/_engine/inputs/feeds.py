@@ -11,14 +11,13 @@ from collections.abc import (
     Iterator,
     MappingView,
 )
-from contextlib import suppress
 from itertools import islice
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from amr._base.errors import InputError
 from amr._base.gauge import BYTES, Gauge
-from amr._base.waits import in_thread, to_the_end
+from amr._base.waits import Changes, in_thread, to_the_end
 from amr._formats.records import Block, Chunk
 from amr._operators.records import log_of
 
@@ -90,52 +89,38 @@ class ItemFeed:
         self._items: deque[Any] = deque()  # a thread may append while the loop takes
         self._wanted = self._taken = 0
         self._ended = False
-        self._thread_demand: SimpleQueue[None] | None = None
-        self._demand, self._some, self._enough = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._changes = Changes()  # told of a take, of the first item, and of the last one wanted
+        self._demand: SimpleQueue[None] = SimpleQueue()  # tells a thread of a take
 
     async def take(self, count: int) -> list[Chunk | Block]:
         self._wanted = count
-        while not self._items and not self._ended:
-            await self._ask(self._some)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._linger):
-                while len(self._items) < count and not self._ended:
-                    await self._ask(self._enough)
+        self._changes.tell()
+        if self._demand.empty():
+            self._demand.put(None)
+        await self._changes.until(lambda: self._items or self._ended)
+        await self._changes.until(lambda: len(self._items) >= count or self._ended, self._linger)
         self._wanted = 0
         items = [self._items.popleft() for _ in range(min(count, len(self._items)))]
         first, self._taken = self._taken + 1, self._taken + len(items)
         return [Chunk(items, lines=range(first, self._taken + 1))] if items else []
-
-    async def _ask(self, answer: asyncio.Event) -> None:
-        answer.clear()
-        self._demand.set()
-        if self._thread_demand is not None and self._thread_demand.empty():
-            self._thread_demand.put(None)
-        await answer.wait()
 
     async def pump(self) -> None:
         try:
             if isinstance(self._iterable, AsyncIterable):
                 await self._pump_async(aiter(self._iterable))
             elif isinstance(self._iterable, _IN_MEMORY):
-                await self._pump_here(iter(self._iterable))
+                await self._pump_on_loop(iter(self._iterable))
             else:
                 await self._pump_on_thread(self._iterable)
         except Exception as error:
             place = self._taken + len(self._items) + 1
             raise InputError(f"the iterable raised {error!r}", line=place) from error
         self._ended = True
-        self._answer()
-
-    def _answer(self) -> None:
-        self._some.set()
-        self._enough.set()
+        self._changes.tell()
 
     async def _wait_for_demand(self) -> None:
-        while len(self._items) >= self._wanted:
-            self._answer()
-            self._demand.clear()
-            await self._demand.wait()
+        self._changes.tell()
+        await self._changes.until(lambda: len(self._items) < self._wanted)
 
     async def _pump_async(self, iterator: AsyncIterator[Any]) -> None:
         items = self._items
@@ -144,14 +129,14 @@ class ItemFeed:
             async for item in iterator:
                 items.append(item)
                 if len(items) == 1:
-                    self._some.set()
+                    self._changes.tell()
                 if len(items) >= self._wanted:
                     await self._wait_for_demand()
         finally:
             if isinstance(iterator, AsyncGenerator):
                 await iterator.aclose()
 
-    async def _pump_here(self, iterator: Iterator[Any]) -> None:
+    async def _pump_on_loop(self, iterator: Iterator[Any]) -> None:
         while True:
             await self._wait_for_demand()
             self._items.extend(islice(iterator, self._wanted - len(self._items)))
@@ -161,25 +146,24 @@ class ItemFeed:
     async def _pump_on_thread(self, iterable: Iterable[Any]) -> None:
         """It may block. One thread reads all of it, since it may be tied to one, as sqlite3 is."""
         loop, items, stopped = asyncio.get_running_loop(), self._items, False
-        demand = self._thread_demand = SimpleQueue()
 
         def wait_for_demand() -> bool:
             while len(items) >= self._wanted and not stopped:
-                loop.call_soon_threadsafe(self._answer)
-                demand.get()
+                loop.call_soon_threadsafe(self._changes.tell)
+                self._demand.get()
             return not stopped
 
         def pull() -> None:
             for item in iterable if wait_for_demand() else ():
                 items.append(item)
                 if len(items) == 1:
-                    loop.call_soon_threadsafe(self._some.set)
+                    loop.call_soon_threadsafe(self._changes.tell)
                 if (len(items) >= self._wanted or stopped) and not wait_for_demand():
                     return
 
         def stop() -> None:
             nonlocal stopped
             stopped = True
-            demand.put(None)
+            self._demand.put(None)
 
         await to_the_end(in_thread(pull), stop)

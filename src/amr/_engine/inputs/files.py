@@ -3,16 +3,18 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from amr._base.gauge import new_gauge
 from amr._base.waits import in_thread
 from amr._engine.inputs.builder import TaskBuilder
-from amr._engine.inputs.listings import input_files
 from amr._engine.inputs.pacing import FromFiles
 from amr._engine.scheduler import Scheduler, Tasks
 from amr._formats import splits
 from amr._formats.registry import reader_for
 from amr._formats.splits import Piece
+from amr._model.sources import FileSource
 from amr._operators.task import MapFiles, SurveyPiece, Task
 from amr._plan import Stage
+from amr._storage.listing import list_files
 from amr._storage.opening import InputFile, is_url
 
 _FILES_PER_WORKER = 8  # with no more files than this, each starts in its own turn by length
@@ -105,3 +107,15 @@ def _file_task(stage: Stage, split: list[Piece]) -> Task:
     size = sum(piece.size for piece in split)
     length = max(size, split[0].file.size or 0)  # the pieces of a long file all go first
     return Task(stage.number, MapFiles(split), size=size, priority=length)
+
+
+async def input_files(stage: Stage) -> list[InputFile]:
+    source, gauge = stage.job.source, new_gauge()
+    assert isinstance(source, FileSource)
+
+    def checked() -> list[InputFile]:
+        files = list_files(source.inputs, source.reading.storage_options, gauge)
+        reader_for(source.reading).check(files, set(source.inputs))
+        return files
+
+    return await in_thread(checked, gauge=gauge)

@@ -1,11 +1,11 @@
 """`budget=`: what a run's calls have counted, and stopping when that is enough."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from amr._base.counters import add_counts
 from amr._base.errors import BudgetError, Halt
+from amr._base.waits import Changes
 from amr._operators.tally import Tally
 
 
@@ -22,7 +22,7 @@ class Spending:
         self._limits, self._tallies = limits, tallies
         self._reached: Limit | None = None
         self._flying = 0
-        self._landed = asyncio.Event()
+        self._landed = Changes()
 
     async def begin(self, stage: int) -> None:
         """If this call may not start, none may. The job halts when those in flight have ended."""
@@ -32,8 +32,7 @@ class Spending:
         if self._reached is None:
             self._flying += 1
             return
-        if self._flying:
-            await self._landed.wait()
+        await self._landed.until(lambda: not self._flying)
         counter, most, _ = self._reached
         raise Halt(
             BudgetError(
@@ -48,7 +47,7 @@ class Spending:
             add_counts(self._tallies[stage].spent, counters)
         self._flying -= 1
         if self._reached and not self._flying:
-            self._landed.set()
+            self._landed.tell()
 
     def _spent(self, limit: Limit) -> float:
         return sum(self._tallies[stage].spent.get(limit.counter, 0) for stage in limit.stages)

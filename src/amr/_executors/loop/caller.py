@@ -13,10 +13,8 @@ from amr._base.waits import in_thread
 from amr._executors.loop.budget import Spending
 from amr._executors.loop.deadline import within
 from amr._executors.loop.throttle import Throttle, current_throttle
-from amr._operators.policy import Policy
+from amr._operators.policy import FAILED, Policy
 from amr._operators.reads import Reads
-
-FAILED: Any = object()
 
 Answer = tuple[Any, dict[str, float]]  # a call's result, and what it counted
 # A call's input, for a checkpoint: a record, or a key and each side's values. It may block.

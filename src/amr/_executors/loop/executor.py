@@ -10,9 +10,9 @@ from amr._base.errors import Error
 from amr._base.gauge import new_gauge
 from amr._base.waits import load
 from amr._executors.executor import Report
-from amr._executors.in_process import InProcess
 from amr._executors.loop.budget import Spending
 from amr._executors.loop.caller import Caller, SavedCalls
+from amr._executors.threads import InProcess
 from amr._kernel.codec import Codec
 from amr._model.retry import Retry
 from amr._operators.policy import Policy

@@ -12,7 +12,7 @@ from amr._base.errors import Error, Place
 from amr._base.gauge import new_gauge
 from amr._base.waits import in_thread
 from amr._executors.executor import Report
-from amr._executors.loop.caller import FAILED, Call, Caller
+from amr._executors.loop.caller import Call, Caller
 from amr._executors.loop.in_flight import InFlight
 from amr._formats.records import Chunk
 from amr._kernel import kernel, messages
@@ -20,6 +20,7 @@ from amr._kernel.codec import Codec
 from amr._model.retry import Retry
 from amr._operators.guard import Guard
 from amr._operators.mapping import Pairs
+from amr._operators.policy import FAILED
 from amr._operators.records import Calls, as_calls
 from amr._operators.steps import steps_in_task
 from amr._operators.task import MapFeed, Outcome

@@ -12,7 +12,7 @@ from amr._base.functions import yields_async
 from amr._base.gauge import BYTES, Gauge, new_gauge
 from amr._base.waits import in_thread
 from amr._executors.executor import Report
-from amr._executors.loop.caller import FAILED, Call, Caller
+from amr._executors.loop.caller import Call, Caller
 from amr._executors.loop.in_flight import InFlight
 from amr._executors.loop.results import Reduced, ResultWriter
 from amr._executors.loop.values import AsyncValues
@@ -20,7 +20,7 @@ from amr._executors.tree.levels import TreeLevels
 from amr._executors.tree.reducing import TreeReducer
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
-from amr._operators.policy import Policy
+from amr._operators.policy import FAILED, Policy
 from amr._operators.reducing import REREAD
 from amr._operators.task import Outcome, ReduceAll
 from amr._runs.merging import groups, hold, merge_of, values_of
@@ -69,14 +69,12 @@ async def reduce_all(
     if (tree := policy.step.tree) is None:
         await _call_each(keys, caller, in_order, deliver, space, gauge, progress)
     else:
-        climbs = (
+        trees = (
             (TreeLevels(tree, key, values, space, codec, gauge), partition)
             for key, partition, (values,) in keys
             if values
         )
-        await TreeReducer(
-            climbs, caller, action.combiners, in_order, deliver, gauge, progress
-        ).run()
+        await TreeReducer(trees, caller, action.combiners, in_order, deliver, gauge, progress).run()
     return await part([], flush=True)
 
 

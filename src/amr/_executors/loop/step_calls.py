@@ -11,9 +11,11 @@ from typing import Any
 
 from amr._base.errors import Place, brief
 from amr._base.transient import is_transient
-from amr._executors.loop.caller import FAILED, Call, Caller
+from amr._base.waits import Changes
+from amr._executors.loop.caller import Call, Caller
 from amr._kernel import kernel
 from amr._model.steps import Computed, Where
+from amr._operators.policy import FAILED
 
 
 @dataclass(slots=True)
@@ -39,7 +41,7 @@ class StepCalls:
         group: asyncio.TaskGroup,
         answered: Callable[[StepCall, Any], None],
         failed: Callable[[list[StepCall], BaseException], Awaitable[None]],
-        ended: Callable[[], None],
+        ended: Changes,
     ) -> None:
         self._step, self._function, self._caller = step, step.positional(), caller
         self._group, self._answered, self._failed, self._ended = group, answered, failed, ended
@@ -74,7 +76,7 @@ class StepCalls:
     async def _run(self, requests: list[StepCall]) -> None:
         await self._call(requests)
         self.running -= 1
-        self._ended()
+        self._ended.tell()
 
     async def _call(self, requests: list[StepCall]) -> None:
         causes: list[BaseException] = []

@@ -12,11 +12,12 @@ from amr._base.counters import add_counts, current_counters
 from amr._base.errors import Error, Place
 from amr._base.gauge import BYTES, Gauge
 from amr._base.waits import in_thread
-from amr._executors.loop.caller import FAILED, Call, Caller
+from amr._executors.loop.caller import Call, Caller
 from amr._executors.loop.in_flight import WINDOW, InFlight
 from amr._executors.loop.results import Reduced
 from amr._executors.tree.levels import TreeLevels
 from amr._kernel import kernel
+from amr._operators.policy import FAILED
 from amr._operators.task import Combiners
 
 _LITTLE = 8 * 1024  # bytes of one key's values
@@ -33,7 +34,7 @@ class TreeReducer:
 
     def __init__(
         self,
-        climbs: Iterator[tuple[TreeLevels, int]],
+        trees: Iterator[tuple[TreeLevels, int]],
         caller: Caller,
         combiners: Combiners | None,
         in_order: bool,
@@ -41,12 +42,12 @@ class TreeReducer:
         gauge: Gauge,
         progress: Gauge,
     ) -> None:
-        """`climbs` has each key's, with its partition. It reads under `gauge`."""
-        self._climbs, self._caller, self._combiners = climbs, caller, combiners
+        """`trees` has each key's, with its partition. It reads under `gauge`."""
+        self._trees, self._caller, self._combiners = trees, caller, combiners
         self._in_order, self._deliver = in_order, deliver
         self._gauge, self._progress = gauge, progress
         self._open: dict[TreeLevels, int] = {}  # not yet delivered
-        self._climbing: dict[TreeLevels, int] = {}  # not yet finished, and the progress last seen
+        self._unfinished: dict[TreeLevels, int] = {}  # not yet finished, and the progress last seen
         self._calls: list[_GroupCall] = []
         self._all_begun, self._unanswered = False, 0
         self._turn, self._moved = asyncio.Lock(), asyncio.Event()
@@ -107,28 +108,28 @@ class TreeReducer:
                 self._unanswered += 1
             return False
 
-        if not all(map(draw, self._climbing)):
+        if not all(map(draw, self._unfinished)):
             return
         while len(self._calls) < wanted and len(self._open) < ahead:
-            if (entry := next(self._climbs, None)) is None:
+            if (entry := next(self._trees, None)) is None:
                 self._all_begun = True
                 return
             levels, partition = entry
-            self._open[levels], self._climbing[levels] = partition, 0
+            self._open[levels], self._unfinished[levels] = partition, 0
             if not draw(levels) or levels.error:  # which may be one too many
                 return
 
     def _harvest(self) -> tuple[list[Reduced], list[Error]]:
         errors = []
-        for levels, seen in list(self._climbing.items()):
-            self._climbing[levels] = now = levels.progress
+        for levels, seen in list(self._unfinished.items()):
+            self._unfinished[levels] = now = levels.progress
             self._progress[BYTES] += now - seen
             if error := levels.error:
                 errors.append(error)
                 levels.close()
                 del self._open[levels]
             if error or levels.finished:
-                del self._climbing[levels]
+                del self._unfinished[levels]
         select = takewhile if self._in_order else filter
         ripe: list[TreeLevels] = list(select(lambda levels: levels.finished, self._open))
         return [
