@@ -26,7 +26,9 @@ import pytest
 import amr
 from tests.support import rank
 
-RECORDS, BURST = 300, 6000
+RECORDS = 300
+# The burst has more keys than a batch of calls or of rows, and a hot key with more than a page.
+BURST_KEYS, BURST_BYTES, HOT_FOR_EACH = 1100, 1_000_000, 7
 LOGS = "lines", "jsonl", "transform"
 TABLES = "log", "jsonl", "csv", "parquet", "table", "transform"
 OTHER_SIDE = [("hot", 2.0), (3, 7.0), ("its own", 5.0), ("hot", 1.0)]
@@ -143,11 +145,11 @@ def pairs_of(case, token, count, n):
     if case.retries and n % 89 == 7 and token:
         fail_once(token, n)
     yield [None, math.nan, "bad", (1, "a")][n % 4], -1.0 if n % 4 == 2 else float(n)
-    keys = BURST // 12 if case.reducer == "tree" else BURST  # each key costs a tree a call
+    cost = 4 if case.reducer == "tree" else 1  # to which each key, and each group, is a call
+    keys = BURST_KEYS // cost
     for more in range(keys if n == 150 else 0):
-        yield f"{more * 7919 % keys:0{90 * BURST // keys}}", float(more)
-        yield "hot", float(more)
-        yield "hot", 0.5
+        yield f"{more * 7919 % keys:0{BURST_BYTES // keys}}", float(more)
+        yield from (("hot", more + part / 8) for part in range(HOT_FOR_EACH // cost))
 
 
 def row_of(case, n):

@@ -117,11 +117,14 @@ async def test_workers_are_free_again_after_a_cancel(executor, tmp_path, phase):
 
 @pytest.mark.parametrize("place", ["threads", "processes"])
 async def test_cancelling_at_every_early_moment(file, place):
-    path, before = file("a b\n" * 100), holdings()
+    path = file("a b\n" * 100)
+    await amr.run(path, words, listed, executor=place)  # a first job's imports outlive a cancel
+    before = holdings()
     for turns in range(0, 120, 1 if place == "threads" else 5):
         task = asyncio.create_task(amr.run(path, words, listed, executor=place))
         for _ in range(turns):
-            await asyncio.sleep(0 if turns % 2 else 0.0001)
+            if not task.done():
+                await asyncio.sleep(0 if turns % 2 else 0.0001)
         task.cancel()
         with suppress(asyncio.CancelledError):
             assert len(await task) == 2

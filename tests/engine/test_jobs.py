@@ -254,8 +254,9 @@ async def test_a_job_is_immutable_and_recomputed(tmp_path):
 
 
 def book_words(found):
+    book = found.path.rpartition("/")[2]
     for word in re.findall(r"[^\W\d_]+", found.record):
-        yield word, Path(found.path).name
+        yield word, book
 
 
 async def test_the_published_answers_for_the_books(executor, shared):

@@ -20,10 +20,10 @@ SHAPES = {
         "sort_values=True",
     ),
     "a hot key, retried": ("yield 'hot', line", "lambda key, values: next(values)", "retries=1"),
-    "distinct keys": ("for part in range(3): yield (line[:48], part), 1", "amr.Sum()", ""),
+    "distinct keys": ("for part in range(3): yield (line[:144], part), 1", "amr.Sum()", ""),
     "growing states": ("yield line[:5], line", "amr.Distinct()", ""),
     "an expanding mapper": (
-        "if line.startswith('00000000'): yield from ((n % 999, line) for n in range(300_000))",
+        "if line.startswith('00000000'): yield from ((n % 999, line) for n in range(100_000))",
         "lambda key, values: next(values)",
         "",
     ),
@@ -35,7 +35,7 @@ def archive(tmp_path_factory):
     """One gzip file, and so one task, of 120 MB."""
     path = tmp_path_factory.mktemp("large") / "input.gz"
     with gzip.open(path, "wb", compresslevel=1) as file:
-        file.writelines(b"%08d%s\n" % (n, b"x" * 392) for n in range(300_000))
+        file.writelines(b"%08d%s\n" % (n, b"x" * 1192) for n in range(100_000))
     return path
 
 
@@ -111,16 +111,16 @@ async def test_partitions_spill_what_tasks_hand_them():
 
 @pytest.mark.parametrize("place", ["threads", "processes"])
 def test_many_runs_and_partitions_with_few_descriptors(tmp_path, place):
-    (tmp_path / "in").write_text("".join(f"{n:03}\n" for n in range(500)))
+    (tmp_path / "in").write_text("".join(f"{n:03}\n" for n in range(100)))
     code = f"""
         import asyncio, resource, amr
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         job = amr.Job(
             "in", lambda line: ((key, int(line)) for key in range(128)), amr.Collect(),
-            partitions=128, partitioner=lambda key, n: key, split_size=4, memory="500KB", workers=2,
+            partitions=128, partitioner=lambda key, n: key, split_size=4, memory="100KB", workers=2,
         )
         result = asyncio.run(amr.run(job, executor="{place}"))
-        print(result == dict.fromkeys(range(128), list(range(500))), result.stats.spilled > 0)
+        print(result == dict.fromkeys(range(128), list(range(100))), result.stats.spilled > 0)
     """
     assert run_script(tmp_path, code).stdout == "True True\n"
 

@@ -34,7 +34,7 @@ SECOND = pytest.mark.parametrize("second", [itself, on_loop])
 async def test_a_stalled_last_stage_holds_back_an_endless_first(executor, first, second, tmp_path):
     numbers = count()
     chain = amr.Job(amr.Job(amr.items(numbers), first), second)
-    options = {"executor": executor, "workers": 2, "temp_dir": tmp_path}
+    options = {"executor": executor, "workers": 2, "temp_dir": tmp_path, "memory": "1MB"}
     async with amr.stream(chain, itself, **options) as stream:
         assert [await anext(stream) for _ in range(300)] == [(n, n) for n in range(300)]
         before = None
