@@ -22,22 +22,9 @@ from hypothesis import strategies as st
 
 from amr._cli.mappers import count_words
 from amr._kernel import KERNEL_NAME
+from tests.cli.conftest import AMR
 from tests.servers import free_ports
 from tests.support import ROOT, wait_until
-
-AMR = [sys.executable, "-W", "error", "-m", "amr"]
-
-
-@pytest.fixture
-def amr(tmp_path):
-    def run(*arguments, input="", code=0):
-        done = subprocess.run(
-            [*AMR, *arguments], input=input, capture_output=True, text=True, cwd=tmp_path
-        )
-        assert done.returncode == code, done.stderr
-        return done
-
-    return run
 
 
 @contextmanager
@@ -71,15 +58,15 @@ def on_terminal(*arguments, columns):
         return shown()
 
 
-def test_version_and_help(amr):
-    assert amr("--version").stdout.endswith(f"({KERNEL_NAME} kernel)\n")
+def test_version_and_help(amr, amr_process):
+    assert amr_process("--version").stdout.endswith(f"({KERNEL_NAME} kernel)\n")
     for command in [], ["wordcount"], ["index"], ["count"], ["stats"], ["run"], ["exec"]:
         assert "examples:\n  amr " in amr(*command, "--help").stdout
 
 
-def test_wordcount(amr, file):
+def test_wordcount(amr, amr_process, file):
     file("It's é_e\u0301 x2x\r\nit हिन्दी—IT", "a b.txt")
-    done = amr("wordcount", "a b.txt", "-i", "-", input="x")
+    done = amr_process("wordcount", "a b.txt", "-i", "-", input="x")
     assert (done.stdout, done.stderr) == ("it\t3\ns\t1\nx\t3\né\t2\nहिन्दी\t1\n", "")
     assert (
         amr("wordcount", "-", "--top", "1", "--format", "csv", input="a b b").stdout
@@ -89,7 +76,7 @@ def test_wordcount(amr, file):
 
 @given(st.lists(st.text("aZ9 _'\t\x1f\x85é\u0301\u0338<Σİ²—हि\udc80") | st.text()), st.booleans())
 @example(["x".join(map(chr, range(0x2000, 0x2100))), "\u0301"], False)
-@example(["a b" * 400_000, "c"], False)
+@example(["a b" + " " * 2**20, "c"], False)  # too long to be joined
 def test_a_word_is_a_run_of_letters_and_marks(lines, lower):
     expected = []
     for line in lines:
@@ -108,10 +95,10 @@ def test_the_books(amr, shared, place):
     assert [line.replace("\t", ": ") for line in reversed(lines)] == expected
 
 
-def test_index(amr, file):
+def test_index(amr, amr_process, file):
     file("x y\nx x\n", "a")
     file("x", "b")
-    assert amr("index", "a", "b").stdout == 'x\t["a", "b"]\ny\t["a"]\n'
+    assert amr_process("index", "a", "b").stdout == 'x\t["a", "b"]\ny\t["a"]\n'
     assert amr("index", "a", "--lines", "--top", "1").stdout == 'x\t["a:1", "a:2"]\n'
 
 
@@ -264,29 +251,29 @@ reducer = amr.Sum()
 """
 
 
-def test_a_job_file(amr, file):
+def test_a_job_file(amr_process, file):
     file("FACTOR = 6", "jobs/helper.py")
     file(JOB, "jobs/pair.py")
     file(JOB + "job = amr.Job('own', mapper, reducer)", "jobs/whole.py")
     file("2", "own")
-    done = amr("run", "jobs/pair.py", "-", input="3\n3\n")
+    done = amr_process("run", "jobs/pair.py", "-", input="3\n3\n")
     assert (done.stdout, done.stderr.count("noise")) == ("3\t4\n", 2)
-    assert amr("run", "jobs/whole.py").stdout == "2\t3\n"
-    assert amr("run", "jobs/whole.py", "--workers", "1", "-", input="6").stdout == "6\t1\n"
-    failure = amr("run", "jobs/pair.py", "-", input="1\n0\n", code=1).stderr
+    assert amr_process("run", "jobs/whole.py").stdout == "2\t3\n"
+    assert amr_process("run", "jobs/whole.py", "--workers", "1", "-", input="6").stdout == "6\t1\n"
+    failure = amr_process("run", "jobs/pair.py", "-", input="1\n0\n", code=1).stderr
     assert re.findall(r'File "(.*)", line (\d+)', failure) == [("jobs/pair.py", "7")]
     assert "amr: <stdin>, line 2: the mapper mapper failed: ZeroDivisionError" in failure
 
 
-def test_output_files(amr, file, tmp_path):
+def test_output_files(amr, amr_process, file, tmp_path):
     file("b a b", "in")
-    amr("wordcount", "in", "-o", "out.jsonl")
+    amr_process("wordcount", "in", "-o", "out.jsonl")
     assert "pass --overwrite to" in amr("wordcount", "in", "-o", "out.jsonl", code=1).stderr
     amr("wordcount", "in", "-o", "out.jsonl", "--overwrite", "--top", "1")
     assert json.loads((tmp_path / "out.jsonl").read_text()) == {"key": "b", "value": 2}
 
 
-def test_what_was_skipped_and_reused_is_said(amr, file):
+def test_what_was_skipped_and_reused_is_said(amr, amr_process, file):
     file('{"a": 1}\nbroken\n', "in.jsonl")
     command = [
         "count",
@@ -300,7 +287,7 @@ def test_what_was_skipped_and_reused_is_said(amr, file):
         "--workers",
         "1",
     ]
-    amr(*command)
+    amr_process(*command)
     done = amr(*command)
     assert done.stdout == "1\t1\n"
     assert "skipped in.jsonl, line 2" in done.stderr and "1 skipped, 1 reused" in done.stderr
@@ -336,18 +323,21 @@ def test_errors_are_a_line_or_two(amr, file, arguments, code, message):
     assert message in done.stderr and len(done.stderr.splitlines()) <= 2 and not done.stdout
 
 
-def test_a_cluster(dask, file):
+def test_wrong_usage_ends_the_process_with_2(amr_process):
+    assert "unrecognized" in amr_process("count", "--bogus", code=2).stderr
+
+
+def test_a_cluster(amr, dask, file, monkeypatch):
     code = (
         "from benchmarks.local_cluster import stay_on_loopback; stay_on_loopback();"
         "from amr._cli.main import main; raise SystemExit(main())"
     )
-    command = [sys.executable, "-c", code, "wordcount", file("a a"), "--cluster"]
-    found = subprocess.run([*command, dask.client.scheduler.address], capture_output=True, cwd=ROOT)
-    assert found.stdout == b"a\t2\n"
-    absent = subprocess.run(
-        [*command, f"127.0.0.1:{free_ports(1)[0]}"], capture_output=True, cwd=ROOT
-    )
-    assert absent.returncode == 1 and b"no Dask scheduler answers" in absent.stderr
+    asked = "wordcount", file("a a"), "--cluster"
+    command = [sys.executable, "-c", code, *asked, dask.client.scheduler.address]
+    assert subprocess.run(command, capture_output=True, cwd=ROOT).stdout == b"a\t2\n"
+    monkeypatch.setattr("amr._cli.answering._CONNECT_TIMEOUT", 0.1)
+    absent = amr(*asked, f"127.0.0.1:{free_ports(1)[0]}", code=1)
+    assert "no Dask scheduler answers" in absent.stderr
 
 
 def test_it_is_quiet_under_head(file):

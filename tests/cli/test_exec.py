@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.cli.test_cli import AMR
+from tests.cli.conftest import AMR
 from tests.support import is_gone, wait_until
 
 

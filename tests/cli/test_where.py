@@ -4,10 +4,7 @@ import pytest
 
 from amr._cli.conditions import step_for
 from amr._model.sources import Reading
-from tests.cli.test_cli import amr  # noqa: F401
 from tests.formats.test_log import LINE
-
-# ruff: noqa: F811
 
 
 @pytest.mark.parametrize(

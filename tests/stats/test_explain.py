@@ -141,8 +141,9 @@ def many_tasks(count, workers):
     return ledger.stats
 
 
-@pytest.mark.parametrize(("count", "workers"), [(100_000, 4), (10_000, 500)])
+@pytest.mark.parametrize(("count", "workers"), [(20_000, 4), (10_000, 500)])
 def test_any_job_takes_the_same_room(tmp_path, count, workers):
+    """Bars are merged past 2,000. With a bar for each of these tasks, both sizes would be over."""
     stats = many_tasks(count, workers)
     assert len(pickle.dumps(stats)) < 200_000 and len(stats._repr_svg_().encode()) < 1_000_000
     counts = Counter()

@@ -18,6 +18,8 @@ from amr._model.sources import items
 from amr._rows.shape import Shape
 from amr._stats.stats import Stats
 
+_CONNECT_TIMEOUT = 5  # seconds
+
 
 async def answer(
     query: Query, options: dict[str, Any], given: dict[str, Any], stdout: IO[bytes]
@@ -75,7 +77,7 @@ async def _cluster(address: str | None) -> AsyncIterator[dict[str, Any]]:
     except ImportError:
         raise Error("--cluster needs Dask; install amr with its [dask] extra") from None
     try:
-        client = await Client(address, asynchronous=True, timeout=5)
+        client = await Client(address, asynchronous=True, timeout=_CONNECT_TIMEOUT)
     except OSError:
         raise Error("no Dask scheduler answers there; check --cluster", address) from None
     try:
