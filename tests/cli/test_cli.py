@@ -216,6 +216,29 @@ def test_stats_are_ranked(amr, file, tmp_path):
     assert amr("stats", "a.csv", "--format", "jsonl").stdout == '{"count":4}\n'
 
 
+@pytest.mark.parametrize(
+    ("flags", "largest_first"),
+    [
+        ("", ["100.25", "20", "9.50", "-3", "b", "a", "NA"]),
+        ("--decimal ,", ["1.000,5", "10,5", "9,5"]),
+        ("", ["2024-01-02T09:30:00Z", "2024-01-02T10:00:00+02:00", "-"]),
+        ("", ["ZA", "NA", "DE"]),
+    ],
+)
+def test_text_is_ranked_by_what_it_means(amr, file, flags, largest_first):
+    file("k\tv\n" + "".join(f"{text}\t{text}\n" for text in largest_first), "a.tsv")
+    asked = "stats", "a.tsv", "--by", "k", "--field", "v", "--agg", "first", "--keep-formulas"
+    for ranking in "--top=9", "--sort=v_first", "--sort=k":
+        _, *rows = amr(*asked, ranking, *flags.split()).stdout.splitlines()
+        assert [row.split("\t")[0] for row in rows] == largest_first
+
+
+def test_text_that_would_mislead_is_not_ranked(amr, file):
+    file("price\n$9.50\n$100\n", "a.csv")
+    refusal = amr("stats", "a.csv", "--by", "price", "--sort", "price", code=1).stderr
+    assert "'$100', an amount, which would be compared as text" in refusal
+
+
 def test_csv_flags(amr):
     flags = "--input csv --names k,v,w --delimiter ; --no-quoting --escape ^ --ragged --decimal ,"
     asked = "stats", "--by", "k", "--field", "v", "--agg", "sum", "--executor", "threads"
@@ -406,6 +429,36 @@ def test_windows(amr):
     assert amr(*asked, input=backwards).stdout == "".join(f"{n}\t10\n" for n in range(0, 5000, 10))
     days = "count", "--window", "86400", "--time", "1", "--zone", "Asia/Tokyo"
     assert amr(*days, input="2024-05-01T16:00:00Z\n").stdout == "2024-05-02T00:00:00+09:00\t1\n"
+
+
+def test_each_window_is_ranked_alone_however_its_results_come(amr, file):
+    lines = [f"{time} k{n}" for time in (0, 10, 20) for n in [*range(40), time]]
+    asked = "count", file("\n".join(lines)), "--window=10", "--time=1", "--field=2", "--top=1"
+    assert amr(*asked, "--unordered").stdout == "0\tk0\t2\n10\tk10\t2\n20\tk20\t2\n"
+
+
+def test_the_hour_that_repeats_is_ranked_as_two_windows(amr, file):
+    path = file("2024-10-27T00:30:00Z a\n2024-10-27T01:30:00Z b\n")
+    asked = "--window=3600", "--zone=Europe/Berlin", "--time=1", "--field=2", "--top=1"
+    assert amr("count", path, *asked).stdout == (
+        "2024-10-27T02:00:00+02:00\ta\t1\n2024-10-27T02:00:00+01:00\tb\t1\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "window", "expected"),
+    [
+        ("(time, name)", "amr.Window(10)", '[0, "b"]\t2\n[10, "a"]\t4\n'),
+        ("(time,)", "amr.Window(10)", "[10]\t4\n"),
+        ("(time, name)", "None", '[10, "a"]\t4\n'),
+    ],
+)
+def test_a_job_files_windows_are_ranked_as_the_flags_are(amr, file, key, window, expected):
+    records = [(0, "a", 1), (0, "b", 2), (10, "a", 4)]
+    job = f"amr.Job(amr.items({records}), mapper, amr.Sum(), window={window})"
+    mapper = f"def mapper(record):\n    time, name, n = record\n    yield {key}, n"
+    file(f"import amr\n{mapper}\njob = {job}", "job.py")
+    assert amr("run", "job.py", "--top", "1", "--executor", "threads").stdout == expected
 
 
 @pytest.mark.parametrize(

@@ -83,8 +83,7 @@ async def _show(
 
 def _first(result: Result[Any, Any], query: Query, given: dict[str, Any], room: int) -> list[Pair]:
     """The newest window comes first, and in it the largest groups."""
-    pairs = list(result.items())
-    if query.is_series and not given.keys() & {"top", "sort"}:
-        return pairs[::-1][:room]
-    windows, top = reversed(query.by_window(pairs)), given.get("top", room)
-    return [pair for some in windows for pair in query.largest(some, top)][:room]
+    windows, top = query.by_window(list(result.items())), given.get("top", room)
+    if "window" in given and None in windows and not given.keys() & {"top", "sort"}:
+        return windows[None][::-1][:room]
+    return [pair for some in reversed(windows.values()) for pair in query.largest(some, top)][:room]

@@ -79,7 +79,8 @@ async def largest(results: AsyncIterable[Pair], query: Query, n: int | None) -> 
     """The `n` largest of each window, largest first."""
 
     def kept(pairs: list[Pair]) -> list[Pair]:
-        return [pair for some in query.by_window(pairs) for pair in query.largest(some, n)]
+        windows = query.by_window(pairs).values()
+        return [pair for some in windows for pair in query.largest(some, n)]
 
     pairs, most = [], _BATCH
     async for pair in results:

@@ -3,11 +3,11 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
-from amr._base.errors import Error
-from amr._fields.numbers import is_nan
+from amr._base.errors import BadRecord, Error
+from amr._fields.numbers import is_nan, read_number
+from amr._fields.ordering import rank_of, read_ordered
 from amr._model.job import Job
 from amr._rows.shape import Row, Shape
 
@@ -25,28 +25,33 @@ class Query:
             columns = ", ".join(self.shape.header)
             raise ValueError(f"--sort takes one of the columns, which are {columns}")
 
-    @property
-    def is_series(self) -> bool:
-        """Whether it has one row for each window."""
-        return "window" in self.job.options and len(self.shape.key_names) == 1
-
     def rows(self, pairs: Sequence[Pair]) -> list[Row]:
         keys, values = [key for key, _ in pairs], [value for _, value in pairs]
         return self.shape.rows(keys, values)
 
-    def by_window(self, pairs: list[Pair]) -> list[list[Pair]]:
-        """A series is ranked as one, so that `--top` finds the busiest windows."""
-        if "window" not in self.job.options or self.is_series:
-            return [pairs]
-        return [list(some) for _, some in groupby(pairs, lambda pair: pair[0][0])]
+    def by_window(self, pairs: list[Pair]) -> dict[Any, list[Pair]]:
+        """What is ranked together, by its window's start, or else under `None`.
+
+        A series, which has one row for each window, is ranked as one: `--top` finds the busiest.
+        """
+        if not self.job.options.get("window"):
+            return {None: pairs}
+        windows: dict[Any, list[Pair]] = {}
+        for key, value in pairs:
+            start = key[0] if isinstance(key, tuple) and key[1:] else None
+            windows.setdefault(start, []).append((key, value))
+        return windows
 
     def largest(self, pairs: list[Pair], n: int | None) -> list[Pair]:
         """By `sort`, the first aggregate or the value. Equals keep their order."""
-        values = [value for _, value in pairs]
+        column, ranks = "value", [value for _, value in pairs]
         if self.shape.columns:
             column = self.sort or self.shape.header[len(self.shape.key_names)]
-            values = [row[column] for row in self.rows(pairs)]
-        ranks = values if set(map(type, values)) == {int} else list(map(_magnitude, values))
+            ranks = [row[column] for row in self.rows(pairs)]
+        if set(map(type, ranks)) != {int}:
+            reading = self.job.source.reading
+            marks = reading.decimal + (reading.thousands or "")
+            ranks = [_magnitude(value, column, marks) for value in ranks]
         try:
             indexes = heapq.nlargest(n or len(pairs), range(len(pairs)), key=ranks.__getitem__)
         except TypeError as error:
@@ -60,10 +65,19 @@ def is_sketched(given: dict[str, Any]) -> bool:
     return endless and any(name == "median" or name[:1] == "p" for name in given.get("agg", ()))
 
 
-def _magnitude(value: Any) -> tuple[int, Any]:
-    """Numbers come before text, and that before what is empty."""
+def _magnitude(value: Any, column: str, marks: str) -> tuple[int, Any]:
+    """Numbers and times come before text, and that before what is empty.
+
+    Text is read as `Max` reads a field, since every cell of a CSV file is text.
+    """
+    try:
+        if isinstance(value, str):
+            value = read_number(value, column, marks, exact=True, or_text=True)
+        if isinstance(value, str) and isinstance(text := read_ordered(value, column), str):
+            value = text
+    except BadRecord as error:
+        raise Error(str(error)) from None
     if value is None or is_nan(value):
         return 0, 0
-    if isinstance(value, str):
-        return 1, value
-    return 2, len(value) if isinstance(value, list | set | dict) else value
+    rank = len(value) if isinstance(value, list | set | dict) else rank_of(value, column)
+    return 1 if isinstance(rank, str) else 2, rank
