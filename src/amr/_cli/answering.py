@@ -1,15 +1,14 @@
 """Running a query's job, and sending its results where the flags say."""
 
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import partial
 from typing import IO, Any
 
 from amr._api import stream
 from amr._base.errors import Error
-from amr._cli.printing import Printer, largest, print_all
+from amr._cli.printing import Printer
 from amr._cli.query import Query
 from amr._executors.dask.cluster import DaskExecutor
 from amr._formats.registry import WRITERS, writer_for
@@ -21,50 +20,50 @@ from amr._stats.stats import Stats
 _CONNECT_TIMEOUT = 5  # seconds
 
 
-async def answer(
-    query: Query, options: dict[str, Any], given: dict[str, Any], stdout: IO[bytes]
-) -> Stats:
-    printed, ranked = given.get("output", "-") == "-", bool(given.keys() & {"top", "sort"})
+async def answer(query: Query, given: dict[str, Any], stdout: IO[bytes]) -> Stats:
+    printed = given.get("output", "-") == "-"
     if printed and WRITERS[given.get("format", "tsv")].imported().typed:
         raise ValueError(f"{given['format'].title()} is written to a file; add --output")
+    if "follow" in given and not printed:
+        raise ValueError("--follow never has a last result to write; redirect what it prints")
     # Windows are printed as they close, unless they make one table on a terminal.
-    closing = "window" in query.job.options and not ("window" in given and stdout.isatty())
-    eager = not ranked and (closing or query.job.reducer is None or "ordered" in given)
+    closing = query.job.options.get("window") and not ("window" in given and stdout.isatty())
+    eager = not query.is_ranked and bool(closing or query.job.reducer is None or "ordered" in given)
     # Where results are printed as they come, a bar would be drawn through them.
     shares_screen = printed and eager and stdout.isatty()
     progress = sys.stderr.isatty() and not shares_screen and "follow" not in given
     async with _cluster(given.get("cluster")) as executor:
-        job = as_job(query.job, None, None, {"progress": progress, **options, **executor})
+        job = as_job(
+            query.job, None, None, {"progress": given.get("progress", progress), **executor}
+        )
         query = replace(query, job=job)
         if "follow" in given:
             from amr._cli.following import follow
 
             return await follow(query, given, stdout)
-        if ranked:
-            return await _ranked(query, given, stdout if printed else None)
         if not printed:
-            return await _writer(query.shape, given)(job)
+            return await _write(query, given)
+        printer = Printer(query, given, stdout)
         async with stream(job) as results:
-            await print_all(results, Printer(query, given, stdout), eager)
+            if query.is_ranked:
+                printer.print(await query.ranked(results), whole=True)
+            else:
+                await printer.print_all(results, eager)
         return results.stats
 
 
-async def _ranked(query: Query, given: dict[str, Any], stdout: IO[bytes] | None) -> Stats:
-    write = None if stdout else _writer(query.shape if query.shape.columns else Shape(), given)
-    async with stream(query.job) as results:
-        pairs = await largest(results, query, given.get("top"))
-    if stdout:
-        Printer(query, given, stdout).print(pairs, whole=True)
-    if write:
-        await write(Job(items(pairs), lambda pair: [pair]))
-    return results.stats
-
-
-def _writer(shape: Shape, given: dict[str, Any]) -> Callable[[Job[Any, Any]], Awaitable[Stats]]:
+async def _write(query: Query, given: dict[str, Any]) -> Stats:
     from amr._outputs.files import Files, write_to
 
     writer = writer_for(given.get("format"), given["output"], "keep_formulas" not in given)
-    return partial(write_to, Files(given["output"], writer, shape, "overwrite" in given, None))
+    shape = Shape() if query.is_ranked and not query.shape.columns else query.shape
+    files = Files(given["output"], writer, shape, "overwrite" in given, None)
+    if not query.is_ranked:
+        return await write_to(files, query.job)
+    async with stream(query.job) as results:
+        pairs = await query.ranked(results)
+    await write_to(files, Job(items(pairs), lambda pair: [pair]))
+    return results.stats
 
 
 @asynccontextmanager

@@ -8,6 +8,7 @@ from amr._base.version import __version__
 from amr._fields.schema import KINDS, Kind
 from amr._formats.registry import FORMATS, WRITERS
 from amr._kernel import KERNEL_NAME
+from amr._model.checkpoint import Checkpoint
 
 # Flags that are passed on, under the same name, to the verb or to the source.
 JOB_OPTIONS = (
@@ -99,7 +100,28 @@ _COMMANDS = {
 }
 
 
-def build_parser(words: list[str]) -> argparse.ArgumentParser:
+def parse(words: list[str]) -> dict[str, Any]:
+    """The flags that were given, with the `command` and its `parser`.
+
+    Paths may come after flags, which argparse allows only where there are no subcommands.
+    """
+    arguments, rest = _build_parser(words).parse_known_args(words)
+    if rest:
+        start = argparse.Namespace(command=arguments.command)
+        words = words[words.index(arguments.command) + 1 :]
+        arguments = arguments.parser.parse_intermixed_args(words, start)
+    return {name: value for name, value in vars(arguments).items() if value != []}
+
+
+def job_options(given: dict[str, Any]) -> Any:
+    options = {name: given[name] for name in JOB_OPTIONS if name in given}
+    if "checkpoint" in given:
+        version = given.get("checkpoint_version", "")
+        options["checkpoint"] = Checkpoint(given["checkpoint"], version=version)
+    return options
+
+
+def _build_parser(words: list[str]) -> argparse.ArgumentParser:
     """Only a command that is among the `words` gets its flags, which take time to add."""
     parser = argparse.ArgumentParser("amr", **_described("COMMAND", _AMR))
     version = f"amr {__version__} ({KERNEL_NAME} kernel)"

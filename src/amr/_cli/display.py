@@ -6,7 +6,7 @@ from typing import Any
 
 from amr._base.errors import Error, TaskError
 from amr._cli.arguments import CSV_OPTIONS, JOB_OPTIONS, TEXT_OPTIONS
-from amr._cli.query import is_sketched
+from amr._cli.grouping import is_sketched
 from amr._stats.stats import Stats
 from amr._stats.words import visible
 

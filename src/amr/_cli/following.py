@@ -9,7 +9,7 @@ from typing import IO, Any
 from amr._api import live, stream
 from amr._base.waits import task_group
 from amr._cli import display
-from amr._cli.printing import Printer, print_all, shows_table
+from amr._cli.printing import Printer
 from amr._cli.query import Pair, Query
 from amr._model.job import as_job
 from amr._model.result import Result
@@ -22,10 +22,9 @@ _WINDOWS_KEPT = 60
 
 
 async def follow(query: Query, given: dict[str, Any], stdout: IO[bytes]) -> Stats:
-    job, on_screen = query.job, shows_table(given, stdout)
-    if given.get("output", "-") != "-":
-        raise ValueError("--follow never has a last result to write; redirect what it prints")
-    if not on_screen and given.keys() & {"top", "sort"}:
+    printer = Printer(query, given, stdout)
+    job, on_screen = query.job, printer.shows_table
+    if query.is_ranked and not on_screen:
         raise ValueError("with --follow, --top and --sort are for the table on a terminal")
     if (window := job.options.get("window")) and on_screen:
         job = as_job(job, None, None, {"window": replace(window, keep=_WINDOWS_KEPT)})
@@ -37,7 +36,7 @@ async def follow(query: Query, given: dict[str, Any], stdout: IO[bytes]) -> Stat
             if on_screen and isinstance(results, Live):
                 await _show(results, query, given, stdout)
             else:
-                await print_all(results, Printer(query, given, stdout), eager=True)
+                await printer.print_all(results, eager=True)
             watching.cancel()
     except asyncio.CancelledError:  # which is the usual end
         display.conclude(results.stats, time.perf_counter() - began, given)
@@ -65,7 +64,7 @@ async def _show(
 
     def draw(result: Result[Any, Any], caption: str | None = None) -> None:
         width, height = screen.console.size = size_of(stdout)
-        table = table_of(query, _first(result, query, given, max(height - 3, 1)), width, cut=True)
+        table = table_of(query, _first(result, query, max(height - 3, 1)), width, cut=True)
         screen.update(Group(table, Text(caption)) if caption else table, refresh=True)
 
     screen = rich.live.Live(console=console_of(stdout), auto_refresh=False, redirect_stdout=False)
@@ -81,9 +80,10 @@ async def _show(
         draw(ending.result())
 
 
-def _first(result: Result[Any, Any], query: Query, given: dict[str, Any], room: int) -> list[Pair]:
+def _first(result: Result[Any, Any], query: Query, room: int) -> list[Pair]:
     """The newest window comes first, and in it the largest groups."""
-    windows, top = query.by_window(list(result.items())), given.get("top", room)
-    if "window" in given and None in windows and not given.keys() & {"top", "sort"}:
+    windows = query.by_window(list(result.items()))
+    if query.job.options.get("window") and None in windows and not query.is_ranked:
         return windows[None][::-1][:room]
-    return [pair for some in reversed(windows.values()) for pair in query.largest(some, top)][:room]
+    query = replace(query, top=query.top or room)
+    return [pair for some in reversed(windows.values()) for pair in query.largest(some)][:room]

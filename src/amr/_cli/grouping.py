@@ -9,7 +9,6 @@ from typing import Any
 
 from amr._cli import mappers
 from amr._cli.inputs import executor_for, files_of, filtered, kind_of, paths_of, source_of
-from amr._cli.query import Query, is_sketched
 from amr._fields.fields import By, by
 from amr._folds.agg import Agg
 from amr._folds.basic import Count, First, Last, Mean, Sum
@@ -18,7 +17,7 @@ from amr._folds.fold import Fold
 from amr._folds.quantile import Quantile
 from amr._folds.ranking import Max, Min
 from amr._folds.stdev import Stdev
-from amr._model.job import Job, as_job
+from amr._model.job import Job
 from amr._model.steps import arguments_read
 from amr._model.window import Window
 from amr._rows.shape import Shape
@@ -36,22 +35,22 @@ _FOLDS: dict[str, Callable[[str], Fold[Any]]] = {
 }
 
 
-def count(given: dict[str, Any]) -> Query:
+def count(given: dict[str, Any]) -> tuple[Job[Any, Any], Shape]:
     """`stats` with one aggregate. That of one field, or of whole lines, is a plain pair."""
     keys = given.get("by", [])
     if len(keys) > 1 or _window(given):
         return stats(given)
     if keys:
-        return Query(_job(keys, [], Count(), given), Shape())
+        return _job(keys, [], Count(), given), Shape()
     files = files_of(given)
     kind = kind_of([files[0].name], given)
     if kind in ("parquet", "log") or given.get("input", "lines") != "lines":
         raise ValueError("only plain lines can be counted whole; name a --field")
     source, executor = filtered(source_of("lines", given), given), executor_for(files, given)
-    return Query(Job(source, mappers.count_line, Sum(), executor=executor), Shape())
+    return Job(source, mappers.count_line, Sum(), executor=executor), Shape()
 
 
-def stats(given: dict[str, Any]) -> Query:
+def stats(given: dict[str, Any]) -> tuple[Job[Any, Any], Shape]:
     fields = given.get("field", [])
     names = given.get("agg", ["count", "mean", "min", "max"] if fields else ["count"])
     makers = {name: _fold_called(name, not is_sketched(given)) for name in names}
@@ -60,8 +59,13 @@ def stats(given: dict[str, Any]) -> Query:
     folds = {f"{field}_{name}": make(field) for field in fields for name, make in makers.items()}
     folds, keys = folds or {"count": Count()}, given.get("by", [])
     keys = list(dict.fromkeys([given["time"], *keys] if "time" in given else keys))
-    job = _job(keys, fields, Agg(**folds), given)
-    return Query(job, Shape(tuple(keys), tuple(folds)), given.get("sort"))
+    return _job(keys, fields, Agg(**folds), given), Shape(tuple(keys), tuple(folds))
+
+
+def is_sketched(given: dict[str, Any]) -> bool:
+    """Whether it asks for quantiles of input with no end, whose values cannot all be kept."""
+    endless = bool(given.get("follow")) and "window" not in given
+    return endless and any(name == "median" or name[:1] == "p" for name in given.get("agg", ()))
 
 
 def _fold_called(name: str, exact: bool) -> Callable[[str], Fold[Any]]:
@@ -110,7 +114,5 @@ def _job(
     if kind == "csv":
         wanted += [str(it.field) for it in arguments_read(source.steps) if it.field not in wanted]
         source = replace(source, reading=source.reading._replace(called=tuple(wanted)))
-    window = _window(given)
-    in_kernel = isinstance(mapper, By) and "sort_values" not in given
-    job = Job(source, mapper, fold, executor=executor_for(files, given, in_kernel))
-    return as_job(job, None, None, {"window": window} if window else {})
+    executor = executor_for(files, given, isinstance(mapper, By) and "sort_values" not in given)
+    return Job(source, mapper, fold, executor=executor, window=_window(given))

@@ -1,6 +1,7 @@
 """`amr exec`: a Hadoop Streaming job, composed of amr's own."""
 
 import os
+import sys
 import tempfile
 from contextlib import AsyncExitStack
 from functools import partial
@@ -13,6 +14,7 @@ from amr._base.gauge import Gauge, new_gauge
 from amr._base.machine import cores
 from amr._base.waits import in_thread
 from amr._cli import programs
+from amr._cli.arguments import job_options
 from amr._cli.inputs import inputs_of
 from amr._cli.programs import Executable, Split
 from amr._folds.basic import First
@@ -33,9 +35,10 @@ from amr._storage.unreadable import Unreadable
 _MOST_SPLITS = 65_536
 
 
-async def execute(given: dict[str, Any], options: Options) -> Stats:
+async def execute(given: dict[str, Any]) -> Stats:
     """Always on processes: ending a worker ends all that its program has started."""
-    options = {**options, "executor": "processes"}
+    progress = given.get("progress", sys.stderr.isatty())
+    options = job_options(given) | {"executor": "processes", "progress": progress}
     settings, gauge = Settings(options), new_gauge()
     if "reducer" not in given and settings.partitions:
         raise ValueError("--partitions needs --reducer; without one, each map task writes a file")
@@ -67,8 +70,7 @@ async def execute(given: dict[str, Any], options: Options) -> Stats:
             )
         written = await _run(job, options)
         await in_thread(destination.commit, list(written.values()))
-    counters = dict(written.stats.counters)
-    stats = written.stats
+    stats, counters = written.stats, dict(written.stats.counters)
     stats.records = int(counters.pop(programs.LINES_READ, 0))
     stats.pairs, stats.keys = int(counters.pop(programs.LINES_WRITTEN, 0)), 0
     stats.bytes, stats.counters = sum(file.size or 0 for file in files), counters

@@ -30,24 +30,23 @@ def size_of(terminal: IO[bytes]) -> tuple[int, int]:
 
 def table_of(query: Query, pairs: list[Pair], width: int, cut: bool) -> Table:
     """The first column of numbers has bars. Long text is `cut` or folded, and numbers never are."""
-    is_rows = bool(query.shape.columns)
-    names, keys = (query.shape.header, len(query.shape.key_names)) if is_rows else (["", ""], 1)
-    rows = [list(row.values()) for row in query.rows(pairs)] if is_rows else pairs
-    table = Table(box=None, pad_edge=False, show_header=is_rows)
+    shape, rows = query.printed, query.rows(pairs)
+    names, keys = shape.header, len(shape.key_names)
+    table = Table(box=None, pad_edge=False, show_header=not shape.whole)
     overflow: OverflowMethod = "ellipsis" if cut else "fold"
     cells: list[list[Text | Bar]] = []
     least, has_bars = 0, False
-    for at, name in enumerate(map(visible, names)):
-        column = [row[at] for row in rows]
+    for at, name in enumerate(names):
+        title, column = visible(name), [row[name] for row in rows]
         if at < keys or not _are_numbers(column):
-            table.add_column(Text(name, no_wrap=cut), overflow=overflow)
+            table.add_column(Text(title, no_wrap=cut), overflow=overflow)
             cells.append([Text(_label(value, at), no_wrap=cut) for value in column])
             least += _NARROWEST + 2
             continue
         figures = _figures(column)
-        table.add_column(Text(name), justify="right", no_wrap=True)
+        table.add_column(Text(title), justify="right", no_wrap=True)
         cells.append(list(map(Text, figures)))
-        least += max(map(len, [name, *figures])) + 2
+        least += max(map(len, [title, *figures])) + 2
         if not has_bars:
             lengths = [value if value is not None and 0 < value < 1e308 else 0 for value in column]
             largest = max(lengths, default=0) or 1
@@ -60,9 +59,9 @@ def table_of(query: Query, pairs: list[Pair], width: int, cut: bool) -> Table:
     return table
 
 
-def print_table(query: Query, pairs: list[Pair], terminal: IO[bytes], cut: bool) -> None:
+def print_table(query: Query, pairs: list[Pair], terminal: IO[bytes]) -> None:
     console = console_of(terminal)
-    table = table_of(query, pairs, console.width, cut)
+    table = table_of(query, pairs, console.width, cut=query.top is not None)
     console.width = table.width or console.width  # what cannot fit, the terminal wraps
     console.print(table)
 

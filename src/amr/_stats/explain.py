@@ -2,30 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Protocol
 
-from amr._stats.advice import Counts, advise
+from amr._stats.advice import advise
 from amr._stats.history import History, Phase, extent
+from amr._stats.stats import Stats
 from amr._stats.words import counted, duration, phase_name, size
 
 _MOST_PHASES = 8
 
 
-class Totals(Counts, Protocol):
-    bytes: int
-    reused: int
-    failed: int
-    late: int
-    seconds: dict[str, float]
-
-
-def headline(totals: Totals, seconds: float) -> str:
+def headline(totals: Stats, seconds: float) -> str:
     read = counted(totals.records, "record") + (f" ({size(totals.bytes)})" if totals.bytes else "")
     made = counted(totals.keys, "key") if totals.keys else counted(totals.pairs, "pair")
     return f"{read} → {made} in {duration(seconds)}"
 
 
-def explain(totals: Totals, stages: list[tuple[Counts, History]]) -> str:
+def explain(totals: Stats, stages: list[tuple[Stats, History]]) -> str:
     histories = [history for _, history in stages]
     began, ended = extent(histories)
     seconds = ended - began or sum(totals.seconds.values())
@@ -72,10 +64,10 @@ def _partition(histories: list[History]) -> Iterator[tuple[str, str]]:
         yield "largest", f"partition {number} of {history.partitions}{where}, with {share}"
 
 
-def _columns(stages: list[tuple[Counts, History]]) -> Iterator[tuple[str, str]]:
-    for counts, history in stages:
-        share = min(history.off_columns / (counts.records or 1), 1) or 1
-        if history.why_off and counts.records and share >= 0.01:
+def _columns(stages: list[tuple[Stats, History]]) -> Iterator[tuple[str, str]]:
+    for stats, history in stages:
+        share = min(history.off_columns / (stats.records or 1), 1) or 1
+        if history.why_off and stats.records and share >= 0.01:
             where = f" of stage {history.stage + 1}" * (len(stages) > 1)
             yield (
                 "slow",
@@ -83,7 +75,7 @@ def _columns(stages: list[tuple[Counts, History]]) -> Iterator[tuple[str, str]]:
             )
 
 
-def _mishaps(totals: Totals, histories: list[History]) -> Iterator[tuple[str, str]]:
+def _mishaps(totals: Stats, histories: list[History]) -> Iterator[tuple[str, str]]:
     marks = sum((Counter(history.marks) for history in histories), Counter[str]())
     if totals.spilled:
         yield "spilled", f"{size(totals.spilled)} to temporary files"
