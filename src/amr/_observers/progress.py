@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from amr._base.counters import add_counts
@@ -28,8 +27,7 @@ class _Phase:
     began: Began
     records: int = 0  # of the tasks that are done
     bytes: int = 0
-    finished: bool = False
-    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    ended: asyncio.Future[bool] = field(default_factory=asyncio.Future)  # whether it finished
 
 
 class Reporter(Observer):
@@ -46,7 +44,7 @@ class Reporter(Observer):
         self._callback = plan.settings.progress if callable(plan.settings.progress) else None
         self._stages, self._executors, self._loop = plan.stages, executors, loop
         self._tallies, self._group, self._bar = tallies, group, Bar()
-        self._phases: dict[int, _Phase] = {}  # the latest of each stage
+        self._phases: dict[int, _Phase] = {}  # those that are running, by stage
         self._following: dict[int, asyncio.Task[None]] = {}
         self._turn = asyncio.Lock()  # at the callback or the bar
 
@@ -65,8 +63,7 @@ class Reporter(Observer):
                     phase.records += tally.keys
                     phase.bytes += 0 if isinstance(task.action, ReduceAll) else task.size
             case Ended():
-                phase.finished = event.finished
-                phase.ended.set()
+                self._phases.pop(event.stage).ended.set_result(event.finished)
 
     async def settle(self, stage: int) -> None:
         if stage in self._following:
@@ -75,12 +72,10 @@ class Reporter(Observer):
     async def _follow(self, phase: _Phase) -> None:
         number, shown = phase.began.stage, None
         try:
-            while not phase.ended.is_set():
+            while not phase.ended.done():
                 await self._tell(shown := self._progress(phase, shown))
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_INTERVAL):
-                        await phase.ended.wait()
-            if phase.finished:
+                await asyncio.wait([phase.ended], timeout=_INTERVAL)
+            if phase.ended.result():
                 await self._tell(self._progress(phase, shown))
         finally:
             if self._callback is None:
@@ -91,7 +86,7 @@ class Reporter(Observer):
         """A task that is run again, or twice at once, must not move the bar back or too far."""
         number, name, began, total_records, total_bytes = phase.began
         records, size, step = phase.records, phase.bytes, self._stages[number].step
-        if not phase.finished:
+        if not phase.ended.done():
             gauges = self._executors[number].gauges[number] + self._loop.gauges[number]
             records = max(
                 records + sum(it[RECORDS] for it in gauges), before.records if before else 0
@@ -99,7 +94,7 @@ class Reporter(Observer):
             size += sum(it[BYTES] for it in gauges)
         size = max(size, before.bytes if before else 0)
         if total_bytes is not None:
-            size = total_bytes if phase.finished else min(size, total_bytes)
+            size = total_bytes if phase.ended.done() else min(size, total_bytes)
         tallies = self._tallies + self._loop.unreported()
         counters: dict[str, float] = {}
         for tally in tallies:

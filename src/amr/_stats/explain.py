@@ -17,8 +17,9 @@ def headline(totals: Stats, seconds: float) -> str:
     return f"{read} → {made} in {duration(seconds)}"
 
 
-def explain(totals: Stats, stages: list[tuple[Stats, History]]) -> str:
-    histories = [history for _, history in stages]
+def explain(totals: Stats) -> str:
+    stages = [(each, each._history) for each in totals.stages or [totals] if each._history]
+    histories = totals._histories()
     began, ended = extent(histories)
     seconds = ended - began or sum(totals.seconds.values())
     rows = [*_phases(histories, seconds), *_partition(histories), *_mishaps(totals, histories)]

@@ -25,6 +25,10 @@ class Interval(NamedTuple):
     amount: int = 0  # records, keys, or bytes spilled
     label: str = ""
 
+    def merged(self, other: "Interval") -> "Interval":
+        sums = self.times + other.times, self.busy + other.busy, self.amount + other.amount
+        return Interval(min(self.began, other.began), max(self.ended, other.ended), *sums)
+
 
 class Track(NamedTuple):
     stage: int
@@ -47,13 +51,11 @@ class Intervals:
 
     def _put(self, track: Track, bar: Interval) -> None:
         bars = self.tracks.setdefault(track, [])
-        if not bars or bar.ended - (last := bars[-1]).began > self._grain:
+        if bars and bar.ended - bars[-1].began <= self._grain:
+            bars[-1] = bars[-1].merged(bar)
+        else:
             bars.append(bar)
             self._count += 1
-            return
-        began, ended = min(last.began, bar.began), max(last.ended, bar.ended)
-        sums = last.times + bar.times, last.busy + bar.busy, last.amount + bar.amount
-        bars[-1] = Interval(began, ended, *sums)
 
     def _coarsen(self) -> None:
         span = max(bar.ended for bars in self.tracks.values() for bar in bars)

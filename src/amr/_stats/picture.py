@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from html import escape
 from itertools import accumulate
 
+from amr._stats.explain import headline
 from amr._stats.history import CALLER, MARKS, History, Interval, Track, all_bars, extent
+from amr._stats.stats import Stats
 from amr._stats.words import describe, duration, lane_name, phase_name, visible
 
 _WIDTH, _LEFT, _RIGHT = 900, 116, 872
@@ -24,15 +26,16 @@ _SIGNS = {
 }
 
 
-def picture(title: str, histories: list[History]) -> str:
-    return "\n".join(_Picture(histories).elements(title)) + "\n"
+def picture(stats: Stats) -> str:
+    drawing = _Picture(stats._histories())
+    return "\n".join(drawing.elements(headline(stats, drawing.span))) + "\n"
 
 
 class _Picture:
     def __init__(self, histories: list[History]) -> None:
         self._histories, self._tracks = histories, all_bars(histories)
         self._began, ended = extent(histories)
-        self._span = max(ended - self._began, 1e-6)
+        self.span = max(ended - self._began, 1e-6)
         all_lanes = [self._lanes_of(history) for history in histories]
         self._pitch = max(min(30, 640 // max(sum(map(len, all_lanes)), 1)), 2)
         # Each stage has a band: its phases, and under them its lanes.
@@ -74,7 +77,7 @@ class _Picture:
         yield "</svg>"
 
     def _x(self, at: float) -> float:
-        return _LEFT + (at - self._began) / self._span * (_RIGHT - _LEFT)
+        return _LEFT + (at - self._began) / self.span * (_RIGHT - _LEFT)
 
     def _top(self, stage: int, lane: int) -> int:
         top, lanes = self._bands[stage]
@@ -82,10 +85,10 @@ class _Picture:
 
     def _axis(self) -> Iterator[str]:
         units = (3600, "h"), (60, "min"), (1, "s")
-        unit, name = next(((n, name) for n, name in units if self._span >= 2 * n), (0.001, "ms"))
-        power = 10 ** math.floor(math.log10(self._span / unit / 10))
-        step = next(n * power for n in (1, 2, 5, 10) if self._span / unit / (n * power) <= 10.01)
-        for number in range(int(self._span / unit / step) + 1):
+        unit, name = next(((n, name) for n, name in units if self.span >= 2 * n), (0.001, "ms"))
+        power = 10 ** math.floor(math.log10(self.span / unit / 10))
+        step = next(n * power for n in (1, 2, 5, 10) if self.span / unit / (n * power) <= 10.01)
+        for number in range(int(self.span / unit / step) + 1):
             x = self._x(self._began + number * step * unit)
             yield f'<path d="M{x:.1f} {_TOP + _HEADING - 4}V{self._bottom + 2}" stroke="#e5e7eb"/>'
             label = f"{number * step:,g} {name}"
@@ -130,9 +133,8 @@ class _Picture:
         y = self._top(stage, lane) + _SIGNS[kind][2] * self._pitch * 5 / 6
         groups: list[Interval] = []  # those that would be drawn over each other are one
         for bar in bars:
-            if groups and self._x(bar.began) - self._x((last := groups[-1]).began) < 10:
-                times, amount = last.times + bar.times, last.amount + bar.amount
-                groups[-1] = last._replace(times=times, amount=amount)
+            if groups and self._x(bar.began) - self._x(groups[-1].began) < 10:
+                groups[-1] = groups[-1].merged(bar)
             else:
                 groups.append(bar)
         for bar in groups:

@@ -44,37 +44,30 @@ class Stats:
         """Where the time went, in a few lines, and the change that would help most, if any."""
         from amr._stats.explain import explain
 
-        return explain(self, [(each, each._history) for each in self._stages() if each._history])
+        return explain(self)
 
     def timeline(self, path: StrPath) -> None:
         """Write a lane for each worker and a bar for each task. It blocks, as `open` does.
 
         `.svg` gives a picture, and `.json` a trace for Perfetto. A file that is there is replaced.
         """
+        from amr._stats.picture import picture
         from amr._stats.trace import trace
 
-        is_picture = timeline_suffix(path) == ".svg"
-        if not (histories := self._histories()):
+        draw = picture if timeline_suffix(path) == ".svg" else trace
+        if not self._histories():
             raise ValueError("these stats have no timeline: no job has recorded one in them")
-        text = self._repr_svg_() if is_picture else trace(histories)
+        text = draw(self)
         with open(path, "w", encoding="utf-8") as file:
-            file.write(text or "")
+            file.write(text)
 
     def _repr_svg_(self) -> str | None:
-        from amr._stats.explain import headline
-        from amr._stats.history import extent
         from amr._stats.picture import picture
 
-        if not (histories := self._histories()):
-            return None
-        began, ended = extent(histories)
-        return picture(headline(self, ended - began), histories)
-
-    def _stages(self) -> list["Stats"]:
-        return self.stages or [self]
+        return picture(self) if self._histories() else None
 
     def _histories(self) -> list["History"]:
-        return [each._history for each in self._stages() if each._history]
+        return [each._history for each in self.stages or [self] if each._history]
 
     def _defer_errors(self, unpack: Callable[[], list[Error]]) -> None:
         """They are kept packed until someone reads them."""

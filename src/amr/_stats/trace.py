@@ -3,13 +3,14 @@
 import json
 from typing import Any
 
-from amr._stats.history import CALLER, MARKS, History, all_bars
+from amr._stats.history import CALLER, MARKS, all_bars
+from amr._stats.stats import Stats
 from amr._stats.words import describe, lane_name, phase_name, visible
 
 _PHASES = CALLER - 1  # a lane above the others
 
 
-def trace(histories: list[History]) -> str:
+def trace(stats: Stats) -> str:
     events: list[dict[str, Any]] = []
 
     def add(type: str, stage: int, lane: int, name: str, **more: Any) -> None:
@@ -22,6 +23,7 @@ def trace(histories: list[History]) -> str:
         # Each end is rounded alone, since slices in one lane must not overlap.
         return {"ts": round(began * 1e6), "dur": round(ended * 1e6) - round(began * 1e6)}
 
+    histories = stats._histories()
     tracks = all_bars(histories)
     for history in histories:
         stage, functions = history.stage, visible(history.functions)
