@@ -12,14 +12,15 @@ from tests.support import is_gone, wait_until
 
 
 @pytest.fixture
-def execute(tmp_path):
-    def run(*arguments, input=b"", code=0):
-        command = [*AMR, "exec", "-o", "out", "--workers", "2", *arguments]
-        done = subprocess.run(command, input=input, capture_output=True, cwd=tmp_path)
-        assert (done.returncode, done.stdout) == (code, b""), done.stderr
+def execute(amr, tmp_path):
+    """Only with `using=amr_process` is what the workers pass on to stderr seen."""
+
+    def run(*arguments, using=amr, **options):
+        done = using("exec", "-o", "out", "--workers", "2", *arguments, **options)
+        assert done.stdout == ""
         parts = sorted(tmp_path.glob("out/*"))
         assert [part.name for part in parts] == [f"part-{n:05}" for n in range(len(parts))]
-        return [part.read_bytes() for part in parts], done.stderr.decode()
+        return [part.read_bytes() for part in parts], done.stderr
 
     return run
 
@@ -46,11 +47,11 @@ def test_bytes_pass_unchanged_and_are_sorted_by_key(execute, file):
     assert len(parts) == 8 and b"".join(parts) == b"\n".join(lines) + b"\n"
 
 
-def test_a_word_count_from_stdin(execute, file, tmp_path):
+def test_a_word_count_from_stdin(execute, amr_process, file, tmp_path):
     file('#!/bin/sh\ntr " " "\\n"; echo reporter:counter:g,tasks,2 >&2; echo hello >&2', "to-words")
     (tmp_path / "to-words").chmod(0o755)
     flags = "--mapper", "to-words", "--reducer", "uniq -c", "--split-size", "6"
-    parts, said = execute(*flags, input=b"a b a\nb c a\n")
+    parts, said = execute(*flags, input="a b a\nb c a\n", using=amr_process)
     counts = sorted(line.split() for line in b"".join(parts).splitlines())
     assert counts == [[b"1", b"c"], [b"2", b"b"], [b"3", b"a"]]
     assert said.startswith("hello\nhello\n2 records (12 bytes) → 3 ") and "g.tasks 4" in said
@@ -68,17 +69,18 @@ def test_programs_are_told_their_place(execute, file):
     assert b"".join(part[2:] for part in parts).decode() == f"0 {name}\n1 empty\n"
 
 
-def test_programs_may_print_first_and_stop_reading(execute, file):
+def test_programs_may_print_first_and_stop_reading(execute, amr_process, file):
     path = file("line\n" * 200_000)
     program = "yes k | head -n 100000; yes reporter:status:busy | head -n 10000 >&2; head -n 1"
-    parts, said = execute("--mapper", program, "--reducer", program, path, "--partitions", "1")
+    flags = "--mapper", program, "--reducer", program, "--partitions", "1"
+    parts, said = execute(*flags, path, using=amr_process)
     assert (parts, said) == ([b"k\n" * 100_001], "")
 
 
-def test_a_failure(execute, file, tmp_path):
+def test_a_failure(execute, amr_process, file, tmp_path):
     file("a\nb\n", "in")
     failing = r"seq 50 >&2; printf 'names=\033[2J' >&2; exit 3"
-    parts, said = execute("--mapper", failing, "in", code=1)
+    parts, said = execute("--mapper", failing, "in", code=1, using=amr_process)
     assert said.splitlines()[:2] == ["amr: in: the mapper exited with code 3", "amr: 42"]
     assert said.endswith("amr: names=\\x1b[2J\n") and not (tmp_path / "out").exists()
     once = "cat; echo reporter:counter:g,n,1 >&2; ! mkdir {} 2>/dev/null"
