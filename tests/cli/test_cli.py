@@ -514,3 +514,9 @@ def test_following_on_a_terminal(file):
         assert "\x1b[31m" not in frame
         process.send_signal(signal.SIGINT)
         assert "102 records" in shown() and process.wait() == 130
+
+
+def test_a_followed_table_shows_what_it_was_not_asked_to_rank(file):
+    flags = "--by", "1", "--field", "2", "--agg", "last", "--follow"
+    with terminal("stats", file("a $9.50\nb $100\n"), *flags, columns=40) as (_, shown):
+        assert re.search(r"a +\$9\.50 *\r\nb +\$100", shown("2 records, 2 groups"))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import IO, Any
 
 from amr._api import live, stream
+from amr._base.errors import Error
 from amr._base.waits import task_group
 from amr._cli import display
 from amr._cli.printing import Printer
@@ -81,9 +82,17 @@ async def _show(
 
 
 def _first(result: Result[Any, Any], query: Query, room: int) -> list[Pair]:
-    """The newest window comes first, and in it the largest groups."""
+    """The newest window comes first, and in it the largest groups.
+
+    Values that have no order are shown in that of their keys, unless a flag asked to rank them.
+    """
     windows = query.by_window(list(result.items()))
     if query.job.options.get("window") and None in windows and not query.is_ranked:
         return windows[None][::-1][:room]
-    query = replace(query, top=query.top or room)
-    return [pair for some in reversed(windows.values()) for pair in query.largest(some)][:room]
+    ranking, newest_first = replace(query, top=query.top or room), [*windows.values()][::-1]
+    try:
+        return [pair for some in newest_first for pair in ranking.largest(some)][:room]
+    except Error:
+        if query.is_ranked:
+            raise
+        return [pair for some in newest_first for pair in some][:room]
