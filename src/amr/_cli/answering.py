@@ -33,9 +33,8 @@ async def answer(query: Query, given: dict[str, Any], stdout: IO[bytes]) -> Stat
     shares_screen = printed and eager and stdout.isatty()
     progress = sys.stderr.isatty() and not shares_screen and "follow" not in given
     async with _cluster(given.get("cluster")) as executor:
-        job = as_job(
-            query.job, None, None, {"progress": given.get("progress", progress), **executor}
-        )
+        options = {"progress": given.get("progress", progress), **executor}
+        job = as_job(query.job, None, None, options)
         query = replace(query, job=job)
         if "follow" in given:
             from amr._cli.following import follow
