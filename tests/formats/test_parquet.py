@@ -211,13 +211,29 @@ async def test_a_table_that_gained_columns(executor, tmp_path):
     }
 
 
-def test_a_delta_table_is_refused_unless_its_files_are_named(tmp_path):
-    path = by_pyarrow(tmp_path / "t/day=1/a.parquet", {"n": [1]})
-    (tmp_path / "t/_delta_log").mkdir()
-    for given in tmp_path, path.parent, tmp_path / "t/*/*.parquet", (tmp_path / "t").as_uri():
-        with pytest.raises(amr.InputError, match="t: this is a Delta table"):
+@pytest.mark.parametrize(
+    ("kind", "log"),
+    [
+        ("Delta", "_delta_log/0.json"),
+        ("Hudi", ".hoodie/hoodie.properties"),
+        ("Iceberg", "metadata/00001-8a14161c-65ad-45fc-b665-ec16dcbf647e.metadata.json"),
+        ("Iceberg", "metadata/v1.metadata.json.gz"),
+    ],
+)
+def test_a_table_with_a_log_is_refused_unless_its_files_are_named(tmp_path, file, kind, log):
+    path = by_pyarrow(tmp_path / "t[1]/data/day=1/a.parquet", {"n": [1]})
+    file("{}", f"t[1]/{log}")
+    table = tmp_path / "t[1]"
+    for given in tmp_path, path.parent, table / "data", table / "**/*.parquet", table.as_uri():
+        with pytest.raises(amr.InputError, match=rf"t\[1\]: this is an? {kind} table"):
             asyncio.run(records_of(amr.parquet(given)))
     assert [row["n"] for row in asyncio.run(records_of(amr.parquet(path)))] == [1]
+
+
+def test_a_folder_called_metadata_makes_no_iceberg_table(tmp_path, file):
+    by_pyarrow(tmp_path / "data/a.parquet", {"n": [1]})
+    file("{}", "metadata/notes.metadata.json")
+    assert asyncio.run(records_of(amr.parquet(tmp_path / "data"))) == [{"n": 1}]
 
 
 async def test_a_stream_is_copied_to_temp_dir(tmp_path, monkeypatch):
