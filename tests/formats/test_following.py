@@ -135,6 +135,40 @@ async def test_each_csv_file_has_its_own_header(tmp_path):
             await expect((str(path), 3, {"id": "4", "note": "d"}))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "record", "options"),
+    [
+        ("user,ms\nada,1\n", "who,took\nbo,2\n", {"who": "bo", "took": "2"}, {}),
+        ("t\nuser,ms\nada,1\n", "a,b\nwho,took\nbo,2\n", {"who": "bo", "took": "2"}, {"skip": 1}),
+        ("user,ms\nada,\n", "who,took\nbo,2\n", {"who": "bo", "took": "2"}, {}),
+        ("user,ms\nada,1\n", "bo,2\n", {"user": "bo", "ms": "2"}, {}),
+        ("user,ms\nada,1\n", "bo,N/A\n", {"user": "bo", "ms": "N/A"}, {}),
+        ("user,did\nada,login\n", "bo,login\n", {"user": "bo", "did": "login"}, {}),
+        ("status\nok\n", "ok\n", {"status": "ok"}, {}),
+        ("user,did\nada,x\n", "bo,y\n", {"a": "bo", "b": "y"}, {"names": ["a", "b"], "skip": 1}),
+    ],
+)
+async def test_a_new_csv_file_has_another_header_or_none(tmp_path, old, new, record, options):
+    append(path := tmp_path / "app.csv", old)
+    async with amr.stream(amr.csv(path, follow=True, **options), keyed) as stream:
+        await anext(stream)
+        rotate(path, "copy")
+        append(path, new)
+        assert await anext(stream) == (0, record)
+
+
+async def test_a_first_line_that_may_be_a_header_or_a_record_is_refused(tmp_path):
+    append(path := tmp_path / "app.csv", "user,did\nada,login\n")
+    async with amr.stream(amr.csv(path, follow=True), keyed) as stream:
+        await anext(stream)
+        rotate(path, "rename")
+        append(path, "who,what\nbo,logout\n")
+        with pytest.raises(
+            amr.InputError, match=r"app\.csv.*'who,what' may be a new header.*names="
+        ):
+            await anext(stream)
+
+
 async def test_more_files_than_are_held_open(tmp_path):
     names = [f"{n:03}" for n in range(150)]
     for name in names:

@@ -206,14 +206,7 @@ class Tail:
         reading, start, is_new = self._source.reading, content.start() or 0, not cursor.has_given
         has_top = isinstance(self._reader, CsvReader) and (reading.skip or not reading.names)
         if is_new and has_top:
-            cursor.top = self._former_top(cursor)
-            first = self._reads(cursor, content, start, to_the_end)
-            with suppress(Unreadable):  # as the reader will say
-                cursor.is_borrowed = lacks_header(first, cursor.top, reading)
-            if not cursor.is_borrowed:  # it may never get a row, and still have a header to lend
-                cursor.top = (data := content.read(start, text.BLOCK_SIZE))[
-                    : text.last_line_end(data)
-                ]
+            self._find_top(cursor, content, start, to_the_end)
         borrowed, seen = cursor.top if cursor.is_borrowed else b"", bytearray()
 
         def reads() -> Iterator[bytes]:
@@ -230,10 +223,19 @@ class Tail:
         cursor.header, cursor.has_begun = block.header, True
         return True
 
-    def _former_top(self, cursor: Cursor) -> bytes:
-        cursors = self._logs.cursors
-        before = [it.top for it in cursors[: cursors.index(cursor)] if it.family == cursor.family]
-        return next(filter(None, reversed(before)), b"")
+    def _find_top(self, cursor: Cursor, content: Content, start: int, to_the_end: bool) -> None:
+        """Its own, or if it has no header that of the log's file before."""
+        cursors, first = self._logs.cursors, content.read(start, text.BLOCK_SIZE)
+        before = [it for it in cursors[: cursors.index(cursor)] if it.family == cursor.family]
+        top = next((it.top for it in reversed(before) if it.top), b"")
+        former = [data for it in before if it.top == top for _, data in it.seen.marks]
+        reads = self._reads(cursor, content, start, to_the_end)
+        try:
+            cursor.is_borrowed = lacks_header(reads, first, top, former, self._source.reading)
+        except Unreadable as error:
+            raise error.at(self._shown(cursor.path or cursor.log), 1) from error.__cause__
+        # It may never get a row, and still have a header to lend.
+        cursor.top = top if cursor.is_borrowed else first[: text.last_line_end(first)]
 
     def _blocks(
         self, reads: Iterator[bytes], cursor: Cursor, start: int, line: int, header: Any
