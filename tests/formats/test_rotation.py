@@ -298,23 +298,70 @@ def test_a_log_keeps_its_rotated_files_while_its_own_path_is_vacant(tmp_path, ha
     assert [block.data for block in read] == [b"a\n", b"b\n"]
 
 
-@pytest.mark.parametrize("copy", ["app.old.log", "previous.log"])
-@pytest.mark.parametrize("lines", [1, 300])
-def test_copytruncate_to_one_fixed_name_that_matches(tmp_path, hasty, copy, lines):
+def lines_of(reader):
+    """All that two looks find."""
+    return b"".join(block.data for block in [*reader, *reader]).decode().splitlines()
+
+
+@pytest.mark.parametrize("lines", [1, 300])  # under and over the kilobyte that a file is known by
+@pytest.mark.parametrize(
+    ("copy", "at_first", "looks_between", "patterns"),
+    [
+        ("app.old.log", None, True, ["*.log"]),
+        ("previous.log", None, True, ["*.log"]),
+        ("app.old.log", "older\n", True, ["*.log"]),
+        ("previous.log", "older\n" * 300, False, ["*.log"]),
+        ("previous.log", "older\n", True, ["previous.log", "app.log"]),
+        ("previous.log", "", False, ["*.log"]),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_copytruncate_to_one_fixed_name_that_matches(
+    tmp_path, hasty, copy, at_first, looks_between, patterns, lines
+):
     hasty(1000)
     (log := tmp_path / "app.log").touch()
-    written = []
-    with closing(tail.Tail(amr.lines(tmp_path / "*.log", follow=True))) as reader:
-        read = list(reader)
+    if at_first is not None:
+        (tmp_path / copy).write_text(at_first)
+    written = (at_first or "").splitlines()
+    with closing(tail.Tail(amr.lines([tmp_path / it for it in patterns], follow=True))) as reader:
+        read = lines_of(reader)
         for _ in range(4):
             written += (new := [f"line {len(written) + n}" for n in range(lines)])
             log.write_text("".join(f"{line}\n" for line in new))
-            read += [*reader, *reader]
+            read += lines_of(reader)
             shutil.copy(log, tmp_path / copy)
-            read += [*reader, *reader]
+            read += lines_of(reader) if looks_between else []
             log.write_text("")
-            read += [*reader, *reader]
-    assert b"".join(block.data for block in read).decode().splitlines() == written
+            read += lines_of(reader)
+    assert read == written
+
+
+@pytest.mark.parametrize("looks_between", [False, True])
+def test_a_copy_under_a_fixed_name_may_lack_the_last_lines(tmp_path, hasty, looks_between):
+    hasty(1000)
+    log, copy = tmp_path / "app.log", tmp_path / "previous.log"
+    copy.write_text("older\n")
+    with closing(tail.Tail(amr.lines(tmp_path / "*.log", follow=True))) as reader:
+        assert lines_of(reader) == ["older"]
+        for day in "ab":
+            lines = [f"{day} {n}" for n in range(300)]
+            log.write_text("\n".join([*lines, "last\n"]))
+            assert lines_of(reader) == [*lines, "last"]
+            copy.write_text("\n".join([*lines, ""]))
+            assert not (looks_between and lines_of(reader))
+            log.write_text("")
+            assert lines_of(reader) == []
+
+
+def test_a_log_that_starts_anew_with_the_banner_of_another_is_no_copy(tmp_path, hasty):
+    hasty(1000)
+    (tmp_path / "a").write_text("banner\na\n")
+    (tmp_path / "b").write_text("b\n")
+    with closing(tail.Tail(amr.lines(tmp_path, follow=True))) as reader:
+        assert lines_of(reader) == ["banner", "a", "b"]
+        (tmp_path / "b").write_text("banner\n")
+        assert lines_of(reader) == ["banner"]
 
 
 def test_a_rotated_file_that_is_first_seen_while_it_is_shredded_is_not_read(tmp_path, hasty):

@@ -77,13 +77,15 @@ class _Scan:
             self._list()
             if not self._locate():
                 break
-        self._known = {*logs.patterns, *(it.log for it in logs.cursors if it.role == "read")}
+        self._known = {*logs.patterns} - {it.path for it in logs.cursors if it.path != it.log}
+        self._known |= {it.log for it in logs.cursors if it.role == "read"}
         self._known |= {it.family for it in logs.cursors if it.path not in ("", it.family)}
         self._families: dict[str, list[Cursor]] = defaultdict(list)
         for cursor in logs.cursors:
             for name in {cursor.log, cursor.family}:
                 self._families[name].append(cursor)
         self._pass_on()
+        self._demote()
         self._take_on()
         self._tidy()
 
@@ -244,6 +246,29 @@ class _Scan:
             return content.has(outline, end)
         return False
 
+    def _demote(self) -> None:
+        """A file that passed for a log, and is overwritten with another's lines, is its copy."""
+        originals = [it for it in self._logs.cursors if it.role == "read" and it.seen.marks]
+        vanished = [it for it in originals if it.is_gone]
+        for newcomer in self._newcomers.values():
+            file, outline, _ = newcomer
+            own = self._families[file.path]
+            if not (own and outline.marks and self._is_log(file)):
+                continue
+            earlier = [it for it in own if it.is_settled]
+            if any(not it.is_gone or self._is_copy(newcomer, it) for it in earlier):
+                continue
+            # An empty file may have begun to get the same lines, unless they have left the other.
+            for original in originals if earlier else vanished:
+                is_banner = outline.size < min(original.seen.size, MARK)
+                if not is_banner and self._is_copy(newcomer, original):
+                    for cursor in own:
+                        cursor.log, cursor.family = original.log, original.family
+                    raise Moved
+
+    def _is_log(self, file: Candidate) -> bool:
+        return file.path in self._known and not file.named_after
+
     def _take_on(self) -> None:
         """Step 3. An original comes before its copies."""
         logs = self._logs
@@ -283,7 +308,7 @@ class _Scan:
         since, is_archive = self._logs.since, compression_of(file.path)
         if since is None:
             return "read" if file.is_matched else "old" if is_archive or outline.marks else "spare"
-        is_log = file.path in self._known and not file.named_after
+        is_log = self._is_log(file)
         if not outline.marks:
             return "read" if is_log else "spare"
         kin = [cursor for cursor in self._kin(file) if outline.starts_like(cursor.seen)]
@@ -332,9 +357,10 @@ class _Scan:
                 self._logs.lose(cursor)
                 raise Moved
             return False
-        is_plausible = outline.size <= MARK or file.named_after is not None
+        # Only the marks are left to go by, and the first of two may be a banner.
+        is_plausible = file.named_after or not MARK < outline.size <= cursor.seen.marks[-1][0]
         is_part = is_plausible and cursor.seen.marks[0][0] < outline.size <= cursor.seen.size
-        return is_part and self._has(file, cursor.seen, outline.size)
+        return bool(is_part) and self._has(file, cursor.seen, outline.size)
 
     def _is_shredded(self, newcomer: _Newcomer) -> bool:
         """Whether a rotated file has been overwritten with what is no text."""
