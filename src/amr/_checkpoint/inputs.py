@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from amr._base.errors import Error, InputError
+from amr._base.urls import is_url
 from amr._checkpoint.editions import Edition, Editions
 from amr._checkpoint.fingerprint.digests import fingerprint
 from amr._checkpoint.fingerprint.reach import Reach
@@ -17,7 +18,7 @@ from amr._formats.file import File
 from amr._kernel import kernel
 from amr._kernel.codec import Codec
 from amr._kernel.picklers import Pickler
-from amr._storage.opening import InputFile, is_url
+from amr._storage.opening import InputFile
 
 DIGEST_SIZE = 16
 _PLAIN = frozenset([type(None), bool, int, float, str, bytes])

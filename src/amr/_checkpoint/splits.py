@@ -8,6 +8,7 @@ from typing import Any
 
 from amr._base.errors import InputError
 from amr._base.gauge import new_gauge
+from amr._base.urls import is_url
 from amr._checkpoint.archive import entry_name, runs_in
 from amr._checkpoint.cuts import content_of, cut_at
 from amr._checkpoint.index import Database
@@ -21,7 +22,7 @@ from amr._model.sources import Reading
 from amr._operators.tally import Tally
 from amr._operators.task import Outcome
 from amr._runs.runs import Run, read_pages
-from amr._storage.opening import InputFile, is_remote, is_url
+from amr._storage.opening import InputFile, is_remote
 
 _COUNTED = "records", "pairs", "bytes", "counters", "time_form", "fields_found", "fields_seen"
 

@@ -8,8 +8,7 @@ from importlib import import_module
 from typing import IO, Any, NamedTuple
 
 from amr._base.errors import InputError
-from amr._base.urls import is_url as is_url
-from amr._base.urls import is_web, shown
+from amr._base.urls import is_url, is_web, shown
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": _ZSTD, ".zstd": _ZSTD}

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from amr._base.urls import is_url
 from amr._base.waits import in_thread
 from amr._engine.inputs.builder import TaskBuilder
 from amr._engine.inputs.listings import input_files
@@ -13,7 +14,7 @@ from amr._formats.registry import reader_for
 from amr._formats.splits import Piece
 from amr._operators.task import MapFiles, SurveyPiece, Task
 from amr._plan import Stage
-from amr._storage.opening import InputFile, is_url
+from amr._storage.opening import InputFile
 
 _FILES_PER_WORKER = 8  # with no more files than this, each starts in its own turn by length
 _FOLDED_SPLIT = 0.5  # seconds
