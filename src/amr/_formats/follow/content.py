@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from amr._base.errors import Halt
 from amr._base.gauge import STOP, Gauge
@@ -17,7 +17,6 @@ MARK = 1024  # bytes that are remembered, at each end
 _TICK = 20 * 10**6  # nanoseconds within which a file may change again and keep its time
 
 Identity = tuple[int, int]  # device and inode
-Stamp = tuple[int, int, int, int]  # and size and time, or 0 for a time too recent to go by
 Mark = tuple[int, bytes]  # what was at an offset
 
 
@@ -25,9 +24,19 @@ class Moved(Exception):
     """The path has just lost the file that was listed there."""
 
 
-def stamp_of(status: os.stat_result) -> Stamp:
-    is_recent = abs(time.time_ns() - status.st_mtime_ns) < _TICK
-    return status.st_dev, status.st_ino, status.st_size, 0 if is_recent else status.st_mtime_ns
+class Stamp(NamedTuple):
+    identity: Identity
+    size: int
+    time: int  # 0 if it is too recent to go by
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        changed = status.st_mtime_ns if abs(time.time_ns() - status.st_mtime_ns) >= _TICK else 0
+        return cls((status.st_dev, status.st_ino), status.st_size, changed)
+
+    def is_still(self, earlier: "Stamp | None") -> bool:
+        """Whether the file is known not to have changed."""
+        return self == earlier and self.time != 0
 
 
 class Outline(NamedTuple):
@@ -54,7 +63,7 @@ class Content:
             raise Moved from None
         self.compression, self._gauge = compression_of(path), gauge
         self._rewind()
-        if self.stamp()[:2] != identity:
+        if self.stamp().identity != identity:
             self.close()
             raise Moved
 
@@ -62,7 +71,7 @@ class Content:
         os.close(self._descriptor)
 
     def stamp(self) -> Stamp:
-        return stamp_of(os.fstat(self._descriptor))
+        return Stamp.of(os.fstat(self._descriptor))
 
     def read(self, at: int, size: int) -> bytes:
         if not self.compression:
@@ -85,7 +94,7 @@ class Content:
         return None
 
     def outline(self) -> Outline:
-        size = self.stamp()[2]
+        size = self.stamp().size
         if (start := self.start()) is None:
             return Outline()
         first = self.read(start, MARK)

@@ -6,11 +6,16 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
 from amr._formats.follow.content import MARK, Content, Outline, Stamp
+from amr._formats.follow.names import Candidate
 
 GRACE = 5.0  # seconds for which a rotated file may still be written to, or a copy be on its way
 
 # To be read; rotated before the first start; or of use only if it proves to be another's successor.
 Role = Literal["read", "old", "spare"]
+
+
+def is_recent(file: Candidate) -> bool:
+    return abs(time.time() - file.status.st_ctime) < GRACE
 
 
 @dataclass(eq=False)
@@ -37,6 +42,10 @@ class Cursor:
     is_done: bool = field(default=False, init=False)  # it has ended, and all is given
     touched: float = field(default_factory=time.monotonic, init=False)
     given: float = field(default_factory=time.monotonic, init=False)  # its last block
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.log,) if self.log == self.family else (self.log, self.family)
 
     @property
     def is_live(self) -> bool:
@@ -77,6 +86,20 @@ class Cursor:
     def touch(self) -> None:
         self.touched, self.is_unread, self.is_done = time.monotonic(), True, False
 
+    def is_foreign(self, file: Candidate) -> bool:
+        """Whether the file is named as another log's."""
+        return bool(file.is_matched or file.named_after) and file.family not in self.names
+
+    def move_to(self, file: Candidate, has_grown: bool = False) -> None:
+        if file.path != self.path or self.is_gone:
+            self.path, self.is_gone = file.path, False
+            self.touch()
+        # To be copied or moved to a fixed name, from a log that goes on, does not make that a log.
+        if self.is_foreign(file) and (
+            file.named_after or has_grown or not os.path.lexists(self.log)
+        ):
+            self.log, self.family = file.log, file.family
+
     def update(self, content: Content) -> bool:
         """Take note of what has been added. False if the file no longer has this content."""
         stamp, outline = content.stamp(), content.outline()
@@ -93,12 +116,15 @@ class Cursor:
 
     def saved(self, base: str) -> dict[str, Any]:
         paths = {name: getattr(self, name).removeprefix(base) for name in _PATHS}
-        return {name: getattr(self, name) for name in _SAVED} | paths | {"seen": tuple(self.seen)}
+        stamp = self.stamp and (*self.stamp.identity, self.stamp.size, self.stamp.time)
+        plain = {"stamp": stamp, "seen": tuple(self.seen)}
+        return {name: getattr(self, name) for name in _SAVED} | paths | plain
 
     @classmethod
     def restored(cls, saved: dict[str, Any], base: str) -> Self:
         paths = {name: saved[name] and os.path.join(base, saved[name]) for name in _PATHS}
-        values: dict[str, Any] = saved | paths | {"seen": Outline(*saved["seen"])}
+        stamp = saved["stamp"] and Stamp(saved["stamp"][:2], *saved["stamp"][2:])
+        values: dict[str, Any] = saved | paths | {"stamp": stamp, "seen": Outline(*saved["seen"])}
         cursor = cls(**values)
         cursor.is_gone = cursor.is_done = cursor.stamp is None
         return cursor

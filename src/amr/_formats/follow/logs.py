@@ -4,13 +4,15 @@ import logging
 import os
 import time
 from contextlib import closing, suppress
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from amr._base.gauge import Gauge
-from amr._formats.follow.content import Content, Identity, Moved, Outline, Stamp, stamp_of
+from amr._formats.follow.content import Content, Identity, Moved, Outline, Stamp
 from amr._formats.follow.cursor import Cursor
 from amr._formats.follow.names import Candidate
 from amr._stats.words import visible
+from amr._storage.unreadable import Unreadable
 
 T = TypeVar("T")
 
@@ -18,9 +20,10 @@ _MOST_OPEN = 32
 _GLANCED = 48  # of the other files, and of the folders, at a time
 
 
-class Rotation(NamedTuple):
-    time: float
-    start: Outline  # if it only may have been one, what the rotated file would start with
+@dataclass
+class Rotation:
+    start: Outline = field(default_factory=Outline)  # of the rotated file, if it only may be one
+    time: float = field(default_factory=time.monotonic)
 
 
 class Logs:
@@ -48,27 +51,29 @@ class Logs:
             if cursor.is_gone:
                 stamp = self.open[cursor].stamp() if cursor in self.open else None
                 cursor.is_unread |= stamp is not None and stamp != cursor.stamp
-            elif (stamp := _stamp_at(cursor.path)) != cursor.stamp or not (stamp and stamp[3]):
+            elif not ((stamp := _stamp_at(cursor.path)) and stamp.is_still(cursor.stamp)):
+                is_same = stamp and cursor.stamp and stamp.identity == cursor.stamp.identity
                 # Slight content may be written anew, so only a scan can tell that it rotated.
-                if (
-                    cursor.is_slight
-                    or not (stamp and cursor.stamp)
-                    or stamp[:2] != cursor.stamp[:2]
-                ):
-                    self.needs_scan = True
-                else:
+                if is_same and not cursor.is_slight:
                     cursor.is_unread = True
+                else:
+                    self.needs_scan = True
         return any(cursor.is_due for cursor in glanced)
 
     def look_into(self, file: Candidate) -> "closing[Content]":
-        return closing(Content(file.path, file.stamp[:2], self._gauge))
+        return closing(Content(file.path, file.stamp.identity, self._gauge))
+
+    def has(self, file: Candidate, outline: Outline, end: int | None = None) -> bool:
+        with suppress(Unreadable), self.look_into(file) as content:
+            return content.has(outline, end)
+        return False
 
     def hold(self, cursor: Cursor) -> Content:
         """The latest files stay open, so that they are read to the end even if deleted."""
         if cursor not in self.open:
             if cursor.stamp is None:
                 raise Moved
-            content = Content(cursor.path, cursor.stamp[:2], self._gauge)
+            content = Content(cursor.path, cursor.stamp.identity, self._gauge)
             if len(self.open) >= _MOST_OPEN:
                 self.close(min(self.open, key=lambda it: (it.is_gone, it.touched)))
             self.open[cursor] = content
@@ -82,7 +87,7 @@ class Logs:
         """No file is known to have its content."""
         self.close(cursor)
         if cursor.is_live:
-            self.rotations[cursor.log] = Rotation(time.monotonic(), Outline())
+            self.rotations[cursor.log] = Rotation()
         cursor.stamp, cursor.end, cursor.is_gone = None, 0, True
         cursor.touch()
 
@@ -107,12 +112,12 @@ class Logs:
 
 
 def time_of(folder: str) -> int:
-    return stamp[3] if (stamp := _stamp_at(folder)) else -1
+    return stamp.time if (stamp := _stamp_at(folder)) else -1
 
 
 def _stamp_at(path: str) -> Stamp | None:
     with suppress(OSError):
-        return stamp_of(os.stat(path))
+        return Stamp.of(os.stat(path))
     return None
 
 

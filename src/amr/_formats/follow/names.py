@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from amr._formats.follow.content import Identity, Stamp, stamp_of
+from amr._formats.follow.content import Identity, Stamp
 from amr._storage.listing import local_matches
 from amr._storage.opening import compression_of
 
@@ -59,7 +59,7 @@ def style_of(path: str) -> str:
     return _NUMBERS.sub(lambda run: run[0][0], _plain(os.path.basename(path)))
 
 
-def list_files(
+def candidates(
     patterns: list[str], logs: set[str], known: Collection[Identity]
 ) -> tuple[dict[Identity, Candidate], set[str]]:
     """The files, and their folders. Those that are `known` are found under any name."""
@@ -78,14 +78,13 @@ def list_files(
             if entry.path not in matches and (log or entry.inode() in inodes):
                 with suppress(OSError):
                     if stat.S_ISREG((status := entry.stat()).st_mode):
-                        file = Candidate(
-                            entry.path, status, stamp_of(status), None, log, is_numbered
-                        )
-                        if log or file.stamp[:2] in known:
-                            files[file.stamp[:2]] = file
+                        stamp = Stamp.of(status)
+                        if log or stamp.identity in known:
+                            file = Candidate(entry.path, status, stamp, None, log, is_numbered)
+                            files[stamp.identity] = file
     for path, (number, status) in sorted(matches.items(), reverse=True):
-        file = Candidate(path, status, stamp_of(status), number, *_named_after(path, names))
-        files[file.stamp[:2]] = file
+        file = Candidate(path, status, Stamp.of(status), number, *_named_after(path, names))
+        files[file.stamp.identity] = file
     return files, folders
 
 
@@ -102,9 +101,9 @@ def _entries(folder: str, listed: set[str] | None) -> Iterator[os.DirEntry[str]]
 def _named_after(path: str, names: dict[str, str]) -> tuple[str | None, bool]:
     folder, _, name = path.rpartition("/")
     for shorter, is_numbered in _shorter_names(name):
-        for place in folder, folder.rpartition("/")[0]:
-            if log := names.get(f"{place}/{shorter}"):
-                is_anothers = place != folder and os.path.lexists(f"{folder}/{shorter}")
+        for parent in folder, folder.rpartition("/")[0]:
+            if log := names.get(f"{parent}/{shorter}"):
+                is_anothers = parent != folder and os.path.lexists(f"{folder}/{shorter}")
                 return (None, False) if is_anothers else (log, is_numbered)
     return None, False
 

@@ -141,7 +141,7 @@ class Tail:
         logs.glance()
         if self._should_scan():
             began, known = time.thread_time(), (logs.since, {*logs.cursors})
-            scan(logs, self._source.reading)
+            scan(logs, self._source.reading.encoding)
             self.moved |= known != (logs.since, {*logs.cursors})
             if not self._scanned:
                 _date(logs.cursors)
