@@ -9,12 +9,13 @@ from typing import Any, Generic, TypeVar
 
 from amr._base.errors import Error
 from amr._base.gauge import Gauge
-from amr._fields.columns import Columns
+from amr._fields.columns import Column, Columns, Text
 from amr._fields.fields import Field
+from amr._fields.schema import Kind, Schema
 from amr._formats.folders import filler, folder_columns, refuse_mixed, with_folders
-from amr._formats.records import Block, Chunk, Failed
+from amr._formats.records import Block, Chunk, Failed, fail
 from amr._formats.splits import Piece, PieceSurvey, whole
-from amr._formats.typed import typed_columns
+from amr._kernel import compiled_kernel
 from amr._model.sources import Reading
 from amr._storage.opening import InputFile, can_seek
 
@@ -90,7 +91,7 @@ class Reader(ABC, Generic[B]):
         found = self.named_columns(block, names)
         found = found and with_folders(found, names, self._folders(block))
         if found and (schema := self.reading.schema):
-            found = typed_columns(found, names, schema)
+            found = _with_types(found, names, schema)
         return found and replace(found, columns=found.columns[: len(fields)])
 
     def _folders(self, block: Any) -> dict[str, Any]:
@@ -98,6 +99,44 @@ class Reader(ABC, Generic[B]):
 
     def named_columns(self, block: B, names: list[str]) -> Columns | None:
         return None
+
+
+def _with_types(block: Columns, names: Sequence[str], schema: Schema) -> Columns | None:
+    """A cell that the kernel declines goes by its record.
+
+    `names` must include each typed field, since a cell that does not fit fails its record.
+    """
+    kinds = dict(schema.types)
+    if schema.missing and any("." in name and name not in kinds for name in names):
+        return None  # `missing` is for a record's own cells, and this may be a path
+    if any(name.startswith(f"{outer}.") for name in names for outer in kinds):
+        return None
+    columns, unusual = [], set(block.unusual)
+    for name, column in zip(names, block.columns, strict=True):
+        if (typed := _typed(column, block.count, kinds.get(name), schema)) is None:
+            return None
+        columns.append(typed[0])
+        unusual.update(typed[1])
+
+    def record(row: int) -> Any:
+        path, line = block.place(row)[:2]
+        return Chunk([block.record(row)], path, [0], line or 0).typed(schema, fail).records[0]
+
+    return Columns(block.count, columns, sorted(unusual), record, block.place)
+
+
+def _typed(
+    column: Column, rows: int, kind: Kind | None, schema: Schema
+) -> tuple[Column, list[int]] | None:
+    if column is None or (kind is None and not schema.missing):
+        return column, []
+    if isinstance(column, Text):
+        return compiled_kernel.typed_column(column, rows, kind, schema)  # type: ignore[no-any-return]
+    if not isinstance(column, list):
+        return (column, []) if kind is None else None  # only text can be `missing`
+    found = set(map(type, column)) - {type(None)}
+    is_settled = str not in found and (kind is None or found <= {kind})
+    return (column, []) if is_settled else None
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
@@ -19,7 +19,6 @@ from amr._formats.writing import RowWriter, Spelling, encoded
 from amr._rows.shape import Row
 from amr._rows.text import for_json
 
-_NO_RECORD: Any = object()
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _ESCAPES = {code: _encode(chr(code))[1:-1].encode() for code in [*range(32), *b'"\\']}
 
@@ -118,27 +117,19 @@ def _one_by_one(data: bytes, block: TextBlock, failed: Failed) -> tuple[list[Any
     decode, refusals = _decoder().decode, _refusals()
     for at, line in enumerate(data.splitlines()):
         try:
-            record = decode(line)
+            records.append(decode(line))
         except refusals:
-            record = _NO_RECORD
-        if record is _NO_RECORD:
-            record = _as_json_does(line.decode("utf-8", "surrogatepass"), block.place, at, failed)
-        if record is not _NO_RECORD:
-            records.append(record)
-            numbers.append(block.first + at)
+            # A file that was joined on with `cat` may have brought its BOM.
+            text = line.decode("utf-8", "surrogatepass").lstrip("\ufeff")
+            if not text.strip():
+                continue
+            try:
+                records.append(json.loads(text))
+            except (ValueError, RecursionError) as error:
+                failed(bad_record(_explain(error, text.strip()), block.place(at), text, error))
+                continue
+        numbers.append(block.first + at)
     return records, numbers
-
-
-def _as_json_does(line: str, place: Callable[[int], Place], at: int, failed: Failed) -> Any:
-    line = line.lstrip("\ufeff")  # the BOM of a file that was joined on with `cat`
-    if not line.strip():
-        return _NO_RECORD
-    try:
-        return json.loads(line)
-    except (ValueError, RecursionError) as error:
-        failure = bad_record(_explain(error, line.strip()), place(at), line, error)
-    failed(failure)
-    return _NO_RECORD
 
 
 def _explain(error: BaseException, line: str) -> str:

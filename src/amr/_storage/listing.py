@@ -41,7 +41,7 @@ def list_files(
             elif is_url(given):
                 found = list(_remote(given, options))
             else:
-                found = [_local_file(*match, next(met)) for match in local_matches(given)]
+                found = [local_file(*match, next(met)) for match in local_matches(given)]
         except InputError:
             raise
         except Exception as error:  # each file system has its own
@@ -70,13 +70,6 @@ def _why_nothing(given: str) -> str:
     problem = "the pattern matches no file" if glob.has_magic(given) else "no such file or folder"
     base = "" if os.path.isabs(given) else f", which starts from {os.getcwd()}"
     return f"{problem}; check the path{base}"
-
-
-def _local_file(path: str, status: os.stat_result, number: int) -> InputFile:
-    if not stat.S_ISREG(status.st_mode):
-        return InputFile(path, os.path.abspath(path), None)
-    # To open each of very many small files would double the time that they take to list.
-    return local_file(path, status, sampled=number < 1000 or status.st_size > 2**20)
 
 
 def local_matches(given: str, *passed_over: type[OSError]) -> Iterator[tuple[str, os.stat_result]]:

@@ -15,6 +15,7 @@ from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from fsspec.archive import AbstractArchiveFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from amr._storage.temporary import temporary_file
 
@@ -62,7 +63,7 @@ class Tar(AbstractArchiveFileSystem):  # type: ignore[misc]
     def _open(self, path: str, mode: str = "rb", **options: Any) -> IO[bytes]:
         if mode != "rb" or not self.isfile(path):
             raise FileNotFoundError("the archive has no such file, and cannot be given one")
-        return io.BufferedReader(_Member(self, self.dir_cache[path]))
+        return io.BufferedReader(_Member(self, path, cache_type="none"))
 
     def read_at(self, member: tarfile.TarInfo, offset: int, size: int) -> bytes:
         with self._lock:
@@ -82,23 +83,6 @@ class Tar(AbstractArchiveFileSystem):  # type: ignore[misc]
         self._tar.fileobj, self._is_compressed = copy, False
 
 
-class _Member(io.RawIOBase):
-    def __init__(self, tar: Tar, details: dict[str, Any]) -> None:
-        self._tar, self._member, self.size, self._at = tar, details["member"], details["size"], 0
-
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self.size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        data = (
-            self._tar.read_at(self._member, self._at, len(buffer)) if self._at < self.size else b""
-        )
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+class _Member(AbstractBufferedFile):  # type: ignore[misc]
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return bytes(self.fs.read_at(self.details["member"], start, end - start))

@@ -1,6 +1,7 @@
 """Whether a file is still the one that was listed, so that no job mixes two versions of it."""
 
 import os
+import stat
 import zlib
 from contextlib import suppress
 from typing import IO, Any
@@ -19,10 +20,14 @@ class LocalFile(InputFile):
     sample: int | None = None
 
 
-def local_file(path: str, status: os.stat_result, sampled: bool) -> InputFile:
+def local_file(path: str, status: os.stat_result, number: int) -> InputFile:
+    """`number` is how many were listed before it."""
+    if not stat.S_ISREG(status.st_mode):
+        return InputFile(path, os.path.abspath(path), None)
     file = LocalFile(path, os.path.abspath(path), status.st_size, str(status.st_mtime_ns))
     file.host, file.inode = os.uname().nodename, status.st_ino
-    if sampled:
+    # To open each of very many small files would double the time that they take to list.
+    if number < 1000 or status.st_size > 2**20:
         with suppress(OSError), open(path, "rb", buffering=0) as raw:  # its task will say why not
             file.sample = _sample(raw, status.st_size)
     return file
