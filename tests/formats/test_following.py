@@ -250,7 +250,7 @@ COUNTER = """
 """
 
 
-@pytest.mark.parametrize(("mapper", "kills"), [("plain", 8), ("awaited", 3)])
+@pytest.mark.parametrize(("mapper", "kills"), [("plain", 5), ("awaited", 3)])
 def test_kills_while_a_log_grows_and_rotates_leave_exact_counts(tmp_path, mapper, kills):
     rng, numbers, path = random.Random(kills), count(), tmp_path / "logs" / "app.log"
     command, starts = [*script(tmp_path, COUNTER), mapper], []
@@ -265,7 +265,7 @@ def test_kills_while_a_log_grows_and_rotates_leave_exact_counts(tmp_path, mapper
     def saves():
         return [state.stat().st_mtime_ns for state in tmp_path.glob("saved/*.state")]
 
-    for kill in range(kills):
+    for kill in range(kills):  # every third comes after a save, and the next start shows it
         with subprocess.Popen([*command, "1000000"], cwd=tmp_path, stdout=subprocess.PIPE) as job:
             starts.append(int(job.stdout.readline()))
             wait_until(saves)

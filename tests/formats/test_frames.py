@@ -72,9 +72,10 @@ async def test_a_frame_is_grouped_with_no_dict(kind, no_dicts):
 
 @pytest.mark.parametrize("kind", ["polars", "polars categories", "pandas"])
 async def test_every_executor_reads_a_frame(kind, executor):
-    source = amr.table(FRAMES[kind]())
+    frame, size = FRAMES[kind](), arrow.ROWS + 100  # two blocks of dicts
+    source = amr.table(frame)
     assert await amr.run(source, amr.by("shop"), amr.Sum("cents"), executor=executor) == TOTALS
-    assert await records_of(amr.table(FRAMES[kind]()[:3000]), executor=executor) == ROWS[:3000]
+    assert await records_of(amr.table(frame[:size]), executor=executor) == ROWS[:size]
 
 
 def test_blocks_share_a_table_and_travel_without_it():
@@ -172,11 +173,12 @@ async def test_a_transform_gets_the_types_of_the_file(tmp_path):
 
 
 async def test_steps_go_in_any_order(executor, file):
-    path = file("".join(json.dumps(row) + "\n" for row in ROWS[:3000]))
+    size = arrow.ROWS + 100  # two batches
+    path = file("".join(json.dumps(row) + "\n" for row in ROWS[:size]))
     expected = [
-        {"id": n, "cents": n % 100 + 1, "twice": 2 * (n % 100 + 1)} for n in range(1, 3000, 2)
+        {"id": n, "cents": n % 100 + 1, "twice": 2 * (n % 100 + 1)} for n in range(1, size, 2)
     ]
-    for source in amr.jsonl(path), amr.table(TABLE[:3000]), amr.items(ROWS[:3000]):
+    for source in amr.jsonl(path), amr.table(TABLE[:size]), amr.items(ROWS[:size]):
         first = source.where(lambda id: id % 2).derive(cents=lambda cents: cents + 1)
         made = first.transform(doubled, ["id", "cents"])
         assert await records_of(made, executor=executor) == expected

@@ -39,11 +39,16 @@ def numbered(request, tmp_path_factory):
     return by_duckdb(f"SELECT {columns} FROM range({COUNT}) t(n)", path, ", ROW_GROUP_SIZE 2048")
 
 
+# For what happens before a file is opened, or after its rows are read.
+by_one_writer = pytest.mark.parametrize("numbered", ["polars"], indirect=True)
+
+
 async def test_every_row_once_and_in_order(executor, numbered):
     rows = await records_of(amr.parquet(numbered, located=True), executor=executor, split_size=9000)
     assert rows == [(numbered, n + 1, row) for n, row in enumerate(NUMBERED)]
 
 
+@by_one_writer
 async def test_a_stream_and_an_async_mapper(local_executor, numbered):
     async def later(row):
         yield row["n"], row
@@ -64,6 +69,7 @@ async def test_by(executor, numbered):
     }
 
 
+@by_one_writer
 async def test_an_open_file(local_executor, numbered):
     with open(numbered, "rb") as file:
         assert await records_of(amr.parquet(file), executor=local_executor) == NUMBERED
@@ -138,6 +144,7 @@ async def test_bad_files(file, numbered):
         await amr.run(amr.parquet(numbered), amr.by("kinds"), amr.Count())
 
 
+@by_one_writer
 async def test_without_pyarrow_the_error_names_the_extra(numbered, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(amr.InputError, match=r"install amr with its \[arrow\] extra"):

@@ -242,7 +242,8 @@ async def test_a_field_of_a_megabyte(executor, file):
     assert rows == [{"a": "1", "b": field}, {"a": "2", "b": "x"}]
 
 
-@pytest.mark.parametrize("split_size", [4, 10**6])
+# An error travels from a process alike, however its file was cut.
+@pytest.mark.parametrize(("runs_on", "split_size"), [("pool", 4), ("threads", 10**6)])
 @pytest.mark.parametrize(
     ("kind", "content", "line", "message"),
     [
@@ -272,11 +273,10 @@ async def test_a_field_of_a_megabyte(executor, file):
         (amr.csv, "a,b\n".encode("utf-16-le"), 1, "encoding="),
     ],
 )
-async def test_bad_input(local_executor, file, kind, content, line, message, split_size):
+async def test_bad_input(pool, file, kind, content, line, message, runs_on, split_size):
+    executor = pool if runs_on == "pool" else runs_on
     with pytest.raises(amr.InputError, match=message) as caught:
-        await records_of(
-            kind(path := file(content)), executor=local_executor, split_size=split_size
-        )
+        await records_of(kind(path := file(content)), executor=executor, split_size=split_size)
     assert (caught.value.path, caught.value.line) == (path, line)
 
 

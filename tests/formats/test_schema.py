@@ -16,6 +16,11 @@ from tests.support import records_of, same
 SPLITS = [7, 40, 10**6]
 
 
+def rows_for(split_size):
+    """Enough for several small splits, or for one large one to take the column path."""
+    return 110 if split_size > 40 else 12
+
+
 async def test_typed_columns(file, executor):
     path = file(
         "id,share,price,paid,day,at,tags,land\n"
@@ -125,10 +130,15 @@ async def by_both_routes(source, key, field, **options):
 
 @pytest.mark.parametrize("split_size", SPLITS)
 async def test_names_match_whatever_their_case_and_outer_spaces(file, split_size):
-    paths = [file("shop,amount\n" + "a,1\n" * 200, "1.csv"), file('" Amount",SHOP\n5,a\n', "2.csv")]
+    rows = 2 * rows_for(split_size)
+    paths = [
+        file("shop,amount\n" + "a,1\n" * rows, "1.csv"),
+        file('" Amount",SHOP\n5,a\n', "2.csv"),
+    ]
     for types in {}, {"amount": int}:
         source = amr.csv(paths, types=types)
-        assert await by_both_routes(source, "shop", "amount", split_size=split_size) == {"a": 205}
+        sums = await by_both_routes(source, "shop", "amount", split_size=split_size)
+        assert sums == {"a": rows + 5}
 
 
 async def test_a_file_that_lacks_a_named_column_is_refused(file):
@@ -149,11 +159,12 @@ async def test_a_file_that_lacks_a_named_column_is_refused(file):
 @pytest.mark.parametrize("split_size", SPLITS)
 @pytest.mark.parametrize("again", ["k,,,n,n", '\ufeff"k","","","n","n"', "K,,, N,n\r"])
 async def test_a_row_that_repeats_the_header_is_no_record(file, split_size, again):
-    rows = "a,,,1,\n" * 110 + "k,,,2,n\n"
+    many = rows_for(split_size)
+    rows = "a,,,1,\n" * many + "k,,,2,n\n"
     data = f"k,,,n,n\n{rows}{again}\n{rows}{again}"
     sums = await by_both_routes(amr.csv(file(data)), "k", "n", split_size=split_size)
-    assert sums == {"a": 220, "k": 4}
-    assert len(await records_of(amr.csv(io.BytesIO(data.encode())))) == 222
+    assert sums == {"a": 2 * many, "k": 4}
+    assert len(await records_of(amr.csv(io.BytesIO(data.encode())))) == 2 * many + 2
 
 
 async def test_a_header_in_another_order_is_refused(file):
@@ -166,7 +177,7 @@ async def test_a_header_in_another_order_is_refused(file):
 
 async def test_a_header_has_a_limit(file):
     with pytest.raises(amr.InputError, match="line 1: the header is over the limit of 1,000,000"):
-        await records_of(amr.csv(file("a," * 3_000_000 + "\n1\n")))
+        await records_of(amr.csv(file("a," * 1_000_001 + "\n1\n")))
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])

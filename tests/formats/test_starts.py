@@ -25,7 +25,7 @@ def entries(count):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("located", [False, True])
 async def test_every_split_size_gives_the_same_records(file, end, located):
-    records = ["a banner\n", *entries(12), "9 last"]
+    records = ["a banner\n", *entries(5), "5 E\n  at 1\n\né 2\n" + "x" * 90, "9 last"]
     path = file(("\ufeff" + "\n".join(records).replace("\n", end)).encode())
     if located:
         lines = [1 + sum(it.count("\n") + 1 for it in records[:n]) for n in range(len(records))]
@@ -36,8 +36,9 @@ async def test_every_split_size_gives_the_same_records(file, end, located):
 
 
 async def test_input_that_is_passed_on_in_blocks(executor, file):
-    records = [*entries(1500), "1 long" + "\n  at" * 40_000, "2 last"]
+    records = [*entries(800), "1 long" + "\n  at" * 40_000, "2 last"]
     data = "\n".join(records).encode()
+    assert data.index(b"1 long") > 64 * 1024, "a block ends among the short ones too"
 
     async def on_the_loop(record):
         return [(0, record)]

@@ -10,6 +10,8 @@ import pytest
 import amr
 from tests.support import listed, records_of, words
 
+PAGE = 10  # keys in a listing's page under `requests`; S3's own have 1,000
+
 
 @pytest.fixture
 def store(s3):
@@ -23,13 +25,12 @@ def folder():
     return f"s3://data/{uuid4().hex}"
 
 
-def test_a_listing_of_more_than_a_thousand(pool, s3, store, folder):
-    store.pipe(
-        {f"{folder}/{n % 2}/{n:04}.txt": f"{n}\n".encode() for n in range(1010)}, batch_size=16
-    )
+def test_a_listing_of_several_pages(pool, s3, store, folder, requests):
+    store.pipe({f"{folder}/{n % 2}/{n:04}.txt": f"{n}\n".encode() for n in range(2 * PAGE + 2)})
     store.pipe({f"{folder}/_SUCCESS": b"marker", f"{folder}/0/.crc": b"hidden"})
     files = asyncio.run(records_of(amr.files(folder, storage_options=s3), executor=pool))
-    assert [int(it.path[-8:-4]) for it in files] == [*range(0, 1010, 2), *range(1, 1010, 2)]
+    assert [int(it.path[-8:-4]) for it in files] == [*range(0, 22, 2), *range(1, 22, 2)]
+    assert any("ContinuationToken" in given for _, given, _ in requests)
     some = amr.files(f"{folder}/*/000[12].txt", storage_options=s3)
     result = asyncio.run(amr.run(some, lambda f: [(f.path, f.open("rb").read())], listed))
     assert result == {f"{folder}/0/0002.txt": [b"2\n"], f"{folder}/1/0001.txt": [b"1\n"]}
@@ -50,6 +51,8 @@ def requests(monkeypatch):
     made, call = [], AioBaseClient._make_api_call
 
     async def noted(client, operation, arguments):
+        if operation == "ListObjectsV2":
+            arguments = {"MaxKeys": PAGE} | arguments
         made.append((operation, arguments, answer := {}))
         answer.update(await call(client, operation, arguments))
         return answer
