@@ -8,7 +8,7 @@ from amr._base.errors import Halt
 from amr._base.gauge import STOP, Gauge, count_read
 from amr._base.urls import is_url, is_web
 from amr._storage.http import web_reads
-from amr._storage.opening import REMOTE_BLOCK, InputFile, StorageOptions, can_seek, filesystem, open_bytes
+from amr._storage.opening import REMOTE_BLOCK, InputFile, StorageOptions, can_seek, filesystem
 from amr._storage.streams import open_pipe, stream_reads
 from amr._storage.unreadable import Unreadable, because
 from amr._storage.versions import check_unchanged, shrank
@@ -92,7 +92,10 @@ def _once(file: InputFile, options: StorageOptions, size: int, gauge: Gauge) -> 
             yield from stream_reads(file.stream, size, gauge)
         elif is_web(file.location):
             yield from web_reads(file.location, options, size, gauge)
+        elif is_url(file.location):
+            system, path = filesystem(file.location, options)
+            with system.open(path, "rb") as stream:
+                yield from stream_reads(stream, size, gauge)
         else:
-            location = file.location
-            with open_bytes(location, options) if is_url(location) else open_pipe(location) as raw:
-                yield from stream_reads(raw, size, gauge)
+            with open_pipe(file.location) as stream:
+                yield from stream_reads(stream, size, gauge)
