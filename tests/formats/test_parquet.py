@@ -39,11 +39,16 @@ def numbered(request, tmp_path_factory):
     return by_duckdb(f"SELECT {columns} FROM range({COUNT}) t(n)", path, ", ROW_GROUP_SIZE 2048")
 
 
+# For what happens before a file is opened, or after its rows are read.
+by_one_writer = pytest.mark.parametrize("numbered", ["polars"], indirect=True)
+
+
 async def test_every_row_once_and_in_order(executor, numbered):
     rows = await records_of(amr.parquet(numbered, located=True), executor=executor, split_size=9000)
     assert rows == [(numbered, n + 1, row) for n, row in enumerate(NUMBERED)]
 
 
+@by_one_writer
 async def test_a_stream_and_an_async_mapper(local_executor, numbered):
     async def later(row):
         yield row["n"], row
@@ -64,6 +69,7 @@ async def test_by(executor, numbered):
     }
 
 
+@by_one_writer
 async def test_an_open_file(local_executor, numbered):
     with open(numbered, "rb") as file:
         assert await records_of(amr.parquet(file), executor=local_executor) == NUMBERED
@@ -138,6 +144,7 @@ async def test_bad_files(file, numbered):
         await amr.run(amr.parquet(numbered), amr.by("kinds"), amr.Count())
 
 
+@by_one_writer
 async def test_without_pyarrow_the_error_names_the_extra(numbered, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(amr.InputError, match=r"install amr with its \[arrow\] extra"):
@@ -211,13 +218,29 @@ async def test_a_table_that_gained_columns(executor, tmp_path):
     }
 
 
-def test_a_delta_table_is_refused_unless_its_files_are_named(tmp_path):
-    path = by_pyarrow(tmp_path / "t/day=1/a.parquet", {"n": [1]})
-    (tmp_path / "t/_delta_log").mkdir()
-    for given in tmp_path, path.parent, tmp_path / "t/*/*.parquet", (tmp_path / "t").as_uri():
-        with pytest.raises(amr.InputError, match="t: this is a Delta table"):
+@pytest.mark.parametrize(
+    ("kind", "log"),
+    [
+        ("Delta", "_delta_log/0.json"),
+        ("Hudi", ".hoodie/hoodie.properties"),
+        ("Iceberg", "metadata/00001-8a14161c-65ad-45fc-b665-ec16dcbf647e.metadata.json"),
+        ("Iceberg", "metadata/v1.metadata.json.gz"),
+    ],
+)
+def test_a_table_with_a_log_is_refused_unless_its_files_are_named(tmp_path, file, kind, log):
+    path = by_pyarrow(tmp_path / "t[1]/data/day=1/a.parquet", {"n": [1]})
+    file("{}", f"t[1]/{log}")
+    table = tmp_path / "t[1]"
+    for given in tmp_path, path.parent, table / "data", table / "**/*.parquet", table.as_uri():
+        with pytest.raises(amr.InputError, match=rf"t\[1\]: this is an? {kind} table"):
             asyncio.run(records_of(amr.parquet(given)))
     assert [row["n"] for row in asyncio.run(records_of(amr.parquet(path)))] == [1]
+
+
+def test_a_folder_called_metadata_makes_no_iceberg_table(tmp_path, file):
+    by_pyarrow(tmp_path / "data/a.parquet", {"n": [1]})
+    file("{}", "metadata/notes.metadata.json")
+    assert asyncio.run(records_of(amr.parquet(tmp_path / "data"))) == [{"n": 1}]
 
 
 async def test_a_stream_is_copied_to_temp_dir(tmp_path, monkeypatch):

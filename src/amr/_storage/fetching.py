@@ -92,14 +92,10 @@ def _once(file: InputFile, options: StorageOptions, size: int, gauge: Gauge) -> 
             yield from stream_reads(file.stream, size, gauge)
         elif is_web(file.location):
             yield from web_reads(file.location, options, size, gauge)
-        else:
-            with _open_unsized(file.location, options) as stream:
+        elif is_url(file.location):
+            system, path = filesystem(file.location, options)
+            with system.open(path, "rb") as stream:
                 yield from stream_reads(stream, size, gauge)
-
-
-def _open_unsized(location: str, options: StorageOptions) -> IO[bytes]:
-    if not is_url(location):
-        return open_pipe(location)
-    system, path = filesystem(location, options)
-    stream: IO[bytes] = system.open(path, "rb")
-    return stream
+        else:
+            with open_pipe(file.location) as stream:
+                yield from stream_reads(stream, size, gauge)
