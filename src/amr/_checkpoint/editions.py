@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from amr._checkpoint.archive import digest_of
 from amr._checkpoint.fingerprint.anatomy import INNER
 from amr._checkpoint.fingerprint.digests import IGNORED, LISTING, Fingerprint, fingerprint
+from amr._checkpoint.fingerprint.reach import Reach
 from amr._checkpoint.index import Database, Index
 from amr._model.checkpoint import Checkpoint
 
@@ -32,6 +33,12 @@ class Subject(NamedTuple):
     home: str | None  # the module whose globals go by their bare names
     roots: Mapping[str, Any]  # all that its work depends on, under names for the log
 
+    def fingerprint(
+        self, checkpoint: Checkpoint, like: Fingerprint | None = None, rules: type[Reach] = Reach
+    ) -> Fingerprint:
+        roots = {"version=": checkpoint.version, "Python's version": MAGIC_NUMBER, **self.roots}
+        return fingerprint(roots, self.home, checkpoint.ignore, like, rules)
+
 
 class Edition:
     """Make it before the function is entered or called, which may change what it can reach."""
@@ -40,7 +47,7 @@ class Edition:
         self, index: Index, checkpoint: Checkpoint, subject: Subject, adopt: "Adopt"
     ) -> None:
         self._index, self._checkpoint, self.subject = index, checkpoint, subject
-        self.start = self._fingerprint()
+        self.start = subject.fingerprint(checkpoint)
         self._keys = {name: hidden(name) for name in self.start.digests}
         self.title = hidden((subject.title, subject.stage))
         # New work is saved under `name`. That of all `names` is good, and the oldest comes first.
@@ -50,11 +57,6 @@ class Edition:
                 "checkpoint %s: %s runs again, because %s changed",
                 *(os.fspath(checkpoint.folder), subject.title, _in_words(changed)),
             )
-
-    def _fingerprint(self, like: Fingerprint | None = None) -> Fingerprint:
-        roots = {"version=": self._checkpoint.version, "Python's version": MAGIC_NUMBER}
-        roots |= self.subject.roots
-        return fingerprint(roots, self.subject.home, self._checkpoint.ignore, like)
 
     def _find(self, near: list[list[str]], database: Database) -> tuple[str, list[str], list[str]]:
         """If no work is good, also how it differs from the nearest edition of its subject."""
@@ -82,7 +84,7 @@ class Edition:
     def review(self) -> None:
         """Remember what the job has changed since the start, to leave it out from now on."""
         try:
-            start, now = self.start, self._fingerprint(like=self.start)
+            start, now = self.start, self.subject.fingerprint(self._checkpoint, self.start)
         except (RuntimeError, ValueError):  # something changed as it was being read
             return
         # What the function cannot have assigned, something else did: a new prompt, perhaps. The

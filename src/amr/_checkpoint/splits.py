@@ -1,29 +1,32 @@
 """A plain mapper's output for each split of a file. All of it blocks."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from amr._base.errors import InputError
+from amr._base.errors import Halt, InputError
 from amr._base.gauge import new_gauge
 from amr._checkpoint.archive import entry_name, runs_in
-from amr._checkpoint.cuts import content_of, cut_at
 from amr._checkpoint.index import Database
 from amr._checkpoint.migration.splits import FormerSplits
 from amr._checkpoint.pickles import Unloadable
 from amr._checkpoint.work import Work
 from amr._formats.lines import LineReader
 from amr._formats.registry import reader_for
-from amr._formats.splits import Piece
+from amr._formats.splits import Piece, cut_between, even_ends, whole
 from amr._model.sources import Reading
 from amr._operators.tally import Tally
 from amr._operators.task import Outcome
 from amr._runs.runs import Run, read_pages
+from amr._storage.fetching import fetch
 from amr._storage.opening import InputFile, is_remote, is_url
+from amr._storage.unreadable import Unreadable
 
 _COUNTED = "records", "pairs", "bytes", "counters", "time_form", "fields_found", "fields_seen"
+_SCRAPS = 8  # small splits that may gather at the end of a log before they are mapped as one
 
 
 class _HasSecret(Exception):
@@ -62,7 +65,7 @@ class Splits:
                 before, edges = row[0], sorted({*map(int, json.loads(row[2]))})
                 size = max(int(row[1]), 1) if before == stamp else size
         if edges and (reader := self._growing(file)) and edges[-1] <= (file.size or 0):
-            pieces = cut_at(reader, file, edges, size)
+            pieces = _cut_at(reader, file, edges, size)
         else:
             size = (self._former and self._former.split_size(file)) or size
             pieces = self._reader.cut(file, size)
@@ -80,7 +83,7 @@ class Splits:
         query = "SELECT content FROM splits WHERE file = ? AND stamp = ? AND start = ? AND end = ?"
         for (known,) in self._index.read(query, *place):
             return str(known)
-        if (content := content_of(reader, piece)) is not None:
+        if (content := _content_of(reader, piece)) is not None:
             self._index.put("splits", *place, content)
         return content
 
@@ -129,7 +132,7 @@ class Splits:
         if content is None or tally.fold_failed or tally.failures.in_user_code:
             return False
         reader = self._growing(piece.file)
-        if _was_touched(piece.file) and not (reader and content == content_of(reader, piece)):
+        if _was_touched(piece.file) and not (reader and content == _content_of(reader, piece)):
             return False  # the mapper may have seen other bytes than were hashed
         errors = list(tally.failures.unpack(self._pickles.codec))
         saved = {name: getattr(tally, name) for name in _COUNTED}
@@ -187,3 +190,50 @@ def _was_touched(file: InputFile) -> bool:
         return not is_url(file.location) and str(os.stat(file.location).st_mtime_ns) != file.version
     except OSError:
         return True
+
+
+def _cut_at(reader: LineReader, file: InputFile, edges: list[int], size: int) -> list[Piece]:
+    """Pieces that end at `edges`, and then even ones of about `size` bytes for what is new."""
+    assert file.size is not None
+    if edges == [file.size]:
+        return [whole(file)]
+    body = reader.body(file)
+    edges = [body.start, *(edge for edge in edges if edge > body.start)]
+    if edges[-1] < file.size:
+        kept = len(edges)
+        while kept > 1 and edges[kept - 1] - edges[kept - 2] < size // 4:
+            kept -= 1
+        if len(edges) - kept >= _SCRAPS:
+            del edges[kept:]
+        edges += even_ends(edges[-1], file.size, size)
+    return cut_between(body, edges)
+
+
+def _content_of(reader: LineReader, piece: Piece) -> str | None:
+    """A digest of all that the piece's records come from. A line that has grown has grown here.
+
+    `None` if it cannot be read, which is for the task that maps it to report.
+    """
+    try:
+        if piece == whole(piece.file):
+            piece = reader.body(piece.file)  # which is what it will be once the file has grown
+        start, end = reader.bounds(piece)
+        digest = hashlib.sha256(f"({start}, {end}, {_said(piece.header)})".encode())
+        options = reader.reading.storage_options
+        for block in fetch(piece.file, start, end, options, 2**20, new_gauge()):
+            digest.update(block)
+    except (Unreadable, Halt):
+        return None
+    return digest.hexdigest()
+
+
+def _said(header: Any) -> str:
+    """These words are part of the format, whatever the classes and their fields are called."""
+    if header is None:
+        return "None"
+    it = header.dialect
+    return (
+        f"Header(names={header.names!a}, dialect=Dialect(delimiter={it.delimiter!a}, "
+        f"quoting={it.quoting}, escape={it.escape!a}, spaced={it.spaced}, "
+        f"encoding={it.encoding!a}))"
+    )

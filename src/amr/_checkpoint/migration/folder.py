@@ -1,28 +1,23 @@
 """What one job finds of the older formats in its folder. All of it blocks."""
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from amr._checkpoint import editions
-from amr._checkpoint.archive import Archive, entry_name
+from amr._checkpoint.archive import Archive
 from amr._checkpoint.editions import VOLATILE, Edition, Subject, changes_in, hidden
-from amr._checkpoint.fingerprint.digests import IGNORED, SECRET, fingerprint
+from amr._checkpoint.fingerprint.digests import IGNORED, SECRET
 from amr._checkpoint.index import Database, Index
-from amr._checkpoint.migration import counts, logs, quantiles, windows
 from amr._checkpoint.migration.calls import FormerCalls
 from amr._checkpoint.migration.format1.entries import Format1
-from amr._checkpoint.migration.format2 import Reach2, digests_of, roots_as_released
+from amr._checkpoint.migration.format2 import Reach2, subjects_as_released
 from amr._checkpoint.migration.splits import FormerSplits
-from amr._checkpoint.migration.stored import STAND_INS, OldState
-from amr._checkpoint.states import load_state
+from amr._checkpoint.migration.states import adopt_state
 from amr._checkpoint.work import Work
 from amr._model.checkpoint import Checkpoint
 from amr._operators.program import Step
 
 _EDITIONS = "SELECT * FROM editions_2 WHERE role = ? ORDER BY rowid"
-# In this order. A live state is always resumed, since its input may be gone.
-_CONVERSIONS = quantiles.convert_state, windows.convert_state, logs.convert_state
 
 
 class Migration:
@@ -36,12 +31,12 @@ class Migration:
         """An edition of format 2 that is the same by its own rules gets today's digests."""
         if not self._has_second or not self._index.read(_EDITIONS, edition.subject.role):
             return []
-        subjects = counts.former_subjects(edition.subject)
+        subjects = subjects_as_released(edition.subject)
         return [near for subject in subjects for near in self._adopt(edition, subject)]
 
     def _adopt(self, edition: Edition, subject: Subject) -> list[list[str]]:
         now, role = edition.start.digests, subject.role
-        then = digests_of(subject, self._checkpoint)
+        then = subject.fingerprint(self._checkpoint, rules=Reach2).digests
         then = {name: digest for name, digest in then.items() if now.get(name) != SECRET}
         keys = {name: hidden(name) for name in then}
 
@@ -75,22 +70,6 @@ class Migration:
     def state(
         self, work: Work, step: Step, roots: Mapping[str, Any], save: Callable[[Any], bool]
     ) -> Any:
-        """`roots` are what it depends on, other than the edition."""
         if not self._has_second:
             return None
-        roots = dict(roots)
-        first = {"the files": roots.pop("the files"), "the rest": (1, roots.pop("keep="))}
-        roots = first | roots_as_released(roots)
-        digests = fingerprint(roots, None, self._checkpoint.ignore, rules=Reach2).digests
-        for name in work.edition.name, *work.edition.names:
-            if state := load_state(
-                work, file := f"{entry_name(name, digests)}.state", 2, **STAND_INS
-            ):
-                path = os.path.join(self._archive.folder, file)
-                old = OldState(state, step, work.pickles.codec, os.stat(path).st_mtime_ns)
-                for convert in _CONVERSIONS:
-                    convert(old)
-                if save(old.state):
-                    os.unlink(path)
-                return old.state
-        return None
+        return adopt_state(work, step, roots, self._checkpoint.ignore, save)

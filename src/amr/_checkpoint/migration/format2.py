@@ -1,18 +1,18 @@
-"""The digests of format 2: today's, but for the rules here. This must not change.
+"""Format 2's digests, which are today's but for the rules here, and its classes. This must not
+change.
 
 It saw little of a library's clients and pydantic models, named only the first items of a dict or
 a list, and knew amr's own objects by their private fields, as they then were.
 """
 
-from importlib.util import MAGIC_NUMBER
+from collections.abc import Mapping
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from amr._base.functions import unwrap
-from amr._base.identity import KNOWN
+from amr._base.identity import KNOWN, known_as
 from amr._checkpoint.editions import Subject
 from amr._checkpoint.fingerprint.anatomy import INNER, Anatomy, Parts, dotted
-from amr._checkpoint.fingerprint.digests import fingerprint
 from amr._checkpoint.fingerprint.origins import package_of
 from amr._checkpoint.fingerprint.ours import (
     STEPS,
@@ -24,10 +24,9 @@ from amr._checkpoint.fingerprint.ours import (
     public_class,
 )
 from amr._checkpoint.fingerprint.reach import Reach
-from amr._fields.fields import Grouping
+from amr._fields.fields import By, Grouping
 from amr._folds.base import BuiltIn
 from amr._kernel.accumulators import layout_of
-from amr._model.checkpoint import Checkpoint
 from amr._model.result import SortedMapping
 
 _MODEL = "model", "model_id", "model_name"  # all that counted of a client
@@ -43,6 +42,30 @@ _PARAMETERS: dict[str, dict[str, Any]] = {  # with their defaults. Any other fol
     "TopK": {"k": None, "key": None},
 }
 _UNKNOWN = Parts(None, counts=False)
+
+
+class Dialect2(NamedTuple):
+    delimiter: str
+    quoting: bool
+    escape: str | None
+    spaced: bool
+    encoding: str
+
+
+class Header2(NamedTuple):
+    names: tuple[str, ...]
+    dialect: Dialect2
+
+
+class Times2(NamedTuple):
+    pairs: dict[int, int]  # by window
+    late: int
+    latest: int  # in microseconds
+    form: str
+
+
+# For the private classes that its entries name.
+STAND_INS = {"Dialect": Dialect2, "Header": Header2, "Times": Times2}
 
 
 def arguments(fold: BuiltIn[Any]) -> tuple[Any, ...]:
@@ -121,7 +144,7 @@ class Reach2(Reach):
         return super().shape(thing)
 
 
-def roots_as_released(roots: dict[str, Any]) -> dict[str, Any]:
+def roots_as_released(roots: Mapping[str, Any]) -> dict[str, Any]:
     roots = dict(roots)
     if source := roots.get("an option of the source"):
         options = dict(source.options)
@@ -133,7 +156,24 @@ def roots_as_released(roots: dict[str, Any]) -> dict[str, Any]:
     return roots
 
 
-def digests_of(subject: Subject, checkpoint: Checkpoint) -> dict[str, str]:
-    roots = {"version=": checkpoint.version, "Python's version": MAGIC_NUMBER}
-    roots |= roots_as_released(dict(subject.roots))
-    return fingerprint(roots, subject.home, checkpoint.ignore, rules=Reach2).digests
+@known_as("ByPresent", lambda it: {"fields": it.fields})
+class _ByPresent(By):
+    """The mapper of `amr count` over JSON lines, to which a missing field was an error.
+
+    A digest has only its name and its fields.
+    """
+
+
+def counts_json(mapper: object) -> bool:
+    """Whether it is today's mapper for that."""
+    return type(mapper) in KNOWN and KNOWN[type(mapper)][0] == "ByText"
+
+
+def subjects_as_released(subject: Subject) -> list[Subject]:
+    """Those that its work may have been saved under."""
+    roots = roots_as_released(subject.roots)
+    subjects = [subject._replace(roots=roots)]
+    if counts_json(mapper := roots.get("the mapper")):
+        assert isinstance(mapper, By)
+        subjects.append(subject._replace(roots=roots | {"the mapper": _ByPresent(mapper.fields)}))
+    return subjects

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from amr._base.gauge import new_gauge
-from amr._checkpoint.migration.stored import OldSplit, OldState
+from amr._checkpoint.pickles import Unloadable
 from amr._folds.agg import Agg
 from amr._folds.fold import Fold
 from amr._folds.quantile import Quantile
@@ -22,28 +22,9 @@ from amr._runs.merging import merge_of
 from amr._runs.runs import Run, Spool
 
 
-class _Sketched(Exception):
-    pass
-
-
-def convert_split(old: OldSplit) -> str | None:
-    try:
-        old.runs = _converted(old.runs, old.step.combiner, old.codec, sketches=False)
-    except _Sketched:
-        return "it has only a sketch of a quantile's values"
-    return None
-
-
-def convert_state(old: OldState) -> None:
-    runs = [Run(*run) for run in old.state["states"]]
-    runs = _converted(runs, old.step.combiner, old.codec, sketches=True)
-    old.state["states"] = list(map(tuple, runs))
-
-
-def _converted(runs: list[Run], fold: Fold[Any] | None, codec: Codec, sketches: bool) -> list[Run]:
-    if fold is None or not any(
-        accumulator.native in ("values", "quantile") for accumulator in accumulators_in(fold)
-    ):
+def converted(runs: list[Run], fold: Fold[Any], codec: Codec, sketches: bool) -> list[Run]:
+    """With today's states. Unless `sketches` may go on, one raises `Unloadable`."""
+    if not any(it.native in ("values", "quantile") for it in accumulators_in(fold)):
         return runs
     spool = Spool("", 2**62, indexed=True)
     writer, is_row = kernel.Writer(spool, codec), isinstance(layout_of(fold), Row)
@@ -73,7 +54,7 @@ def _accumulators(fold: Fold[Any], old: Iterator[Any], sketches: bool) -> list[A
             parts.setdefault(part.add if shares else name, _accumulators(part, old, sketches))
         return [state for states in parts.values() for state in states]
     if isinstance(state := next(old), dict) and not sketches:
-        raise _Sketched
+        raise Unloadable("it has only a sketch of a quantile's values")
     if isinstance(layout, Row):
         return [state, min(state, default=NotImplemented), max(state, default=NotImplemented)]
     if isinstance(state, dict):

@@ -1,3 +1,3 @@
-"""Reading what was saved in format 1, which had no index. `describe`, `values` and `commands` make
-an entry's name as that release did, and `entries` loads what has that name.
+"""Reading what was saved in format 1, which had no index. `describe` tells of code as that release
+did, and `entries` makes a name of that, and loads what has the name.
 """

@@ -7,6 +7,7 @@ that format 1 did not have gets a description that no entry was saved under.
 import heapq
 import operator
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, is_dataclass
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
@@ -19,11 +20,14 @@ from typing import Any
 from uuid import UUID
 
 from amr._base.functions import unwrap
+from amr._base.identity import KNOWN
 from amr._checkpoint.fingerprint.ours import STEPS, name_of_code, options_of
 from amr._checkpoint.migration import format2
 from amr._folds.base import BuiltIn
+from amr._folds.basic import Count, Sum
 from amr._folds.fold import Fold
 from amr._model.sources import Reading
+from amr._operators.program import Step
 
 _SAID_BY_REPR = (
     *(type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, type(...)),
@@ -185,3 +189,47 @@ def _fold_fields(fold: Fold[Any]) -> dict[str, Any]:
         if not isinstance(now, FunctionType) or _is_ours(now) or now is heapq.nlargest:
             fields[field] = step  # unless the user has put a function in its place
     return fields
+
+
+def as_released(step: Step) -> Step:
+    """`amr wordcount` and `amr count` gave the same states by other code. No other job differs."""
+    mapper: Any = step.mapper
+    function = mapper.func if isinstance(mapper, partial) else type(mapper)
+    name = KNOWN[function][0] if function in KNOWN else ""
+    if name == "count_words":
+        return step._replace(mapper=partial(_count_words, *mapper.args), batch=None)
+    if not (name or step.reading.called) or type(step.combiner) is not Count:
+        return step
+    (field,) = mapper.fields
+    if name == "ByPosition":
+        former = partial(_count_position, int(field), mapper.delimiter)
+    else:
+        former = partial(_count_field, field)
+    return step._replace(mapper=former, combiner=Sum(), reading=step.reading._replace(called=()))
+
+
+# The three mappers below are never called: an entry's name is made from their bytecode, which only
+# the running Python can give.
+words_in: Any = None  # of these, the bytecode has only the names
+cell: Any = None
+_pick: Any = None
+FieldError: Any = None
+
+
+def _count_words(lower: bool, line: str) -> Iterator[tuple[str, int]]:
+    for word in words_in(line, lower):
+        yield word, 1
+
+
+def _count_position(position: int, delimiter: str | None, line: str) -> list[tuple[str, int]]:
+    if not line.strip():
+        return []
+    fields = line.split(delimiter)
+    if position > len(fields):
+        raise FieldError(f"there is no field {position}; the line has {len(fields)}")
+    return [(fields[position - 1], 1)]
+
+
+def _count_field(field: str, record: Any) -> list[tuple[Any, int]]:
+    value = _pick(field, record)
+    return [(cell(value) if isinstance(value, (bool, list, dict)) else value, 1)]

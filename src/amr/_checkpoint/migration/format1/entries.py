@@ -5,28 +5,30 @@ belong to the first edition that comes with their name, and to no later one.
 """
 
 import hashlib
+import io
 import os
+import pickle
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from amr._checkpoint.archive import Archive
 from amr._checkpoint.editions import Edition
 from amr._checkpoint.index import Index
-from amr._checkpoint.migration.format1.commands import as_released
-from amr._checkpoint.migration.format1.describe import built_in, describe
-from amr._checkpoint.migration.format1.values import encode
-from amr._checkpoint.migration.format2 import arguments
-from amr._checkpoint.migration.stored import OldSplit
+from amr._checkpoint.migration.format1.describe import as_released, describe
 from amr._checkpoint.pickles import Unloadable
 from amr._checkpoint.work import Work
 from amr._executors.loop.caller import Answer
-from amr._fields.numbers import is_nan
+from amr._fields.located import Located
 from amr._formats.splits import Piece
+from amr._kernel import kernel
+from amr._kernel.codec import Codec
+from amr._kernel.picklers import is_local
 from amr._operators.program import Step
 from amr._storage.opening import InputFile
+
+_PLAIN = type(None), bool, int, float, str, bytes
 
 
 def _digest(*parts: object) -> str:
@@ -53,7 +55,7 @@ class Format1:
         shape = step.keyed, step.partitions, step.partitioner, step.sort_key, step.combiner
         mapper = _digest(self.version, describe(step.mapper))
         name = _digest(mapper, describe((reading, step.batch, shape)))
-        return Splits1(self.names, name, step.combiner) if self._claim(name, edition) else None
+        return Splits1(self.names, name) if self._claim(name, edition) else None
 
     def _claim(self, name: str, edition: Edition) -> bool:
         table = "adoptions (former TEXT PRIMARY KEY, edition TEXT)"
@@ -73,12 +75,12 @@ class Calls1:
     def find(self, first: Any, sides: Sequence[Iterable[Any]]) -> tuple[Answer, str] | None:
         """The answer for a record, or for a key and its values, and the file that has it."""
         archive, codec = self.work.archive, self.work.pickles.codec
-        identity = encode(first, codec)
+        identity = _encode(first, codec)
         if self.role == "reducer":
             digest = hashlib.blake2b(identity)
             for values in sides:
                 for value in values:
-                    digest.update(b"," + encode(value, codec))
+                    digest.update(b"," + _encode(value, codec))
                 digest.update(b";")
             identity = digest.digest()
         name = _digest(self.name, self.role, self.keyed, hashlib.blake2b(identity).hexdigest())
@@ -91,8 +93,8 @@ class Calls1:
 
 
 class Splits1:
-    def __init__(self, entries: set[str], name: str, fold: Any) -> None:
-        self._name, self._fold = name, fold
+    def __init__(self, entries: set[str], name: str) -> None:
+        self._name = name
         names = (name.split("-") for name in entries)
         self._sizes = {file: int(numbers[0]) for file, *numbers in names if numbers}
 
@@ -111,26 +113,59 @@ class Splits1:
         file = self._file(piece.file)
         return f"{file}-{self._sizes.get(file)}-{piece.start}-{piece.end}.amr"
 
-    def convert(self, old: OldSplit) -> str | None:
-        shown = old.file.name
-        old.saved["errors"] = [
-            (message.replace(path, shown), {"path": shown, "line": line})
-            for message, path, line in old.saved["errors"]
-        ]
-        return None if self._is_sound(old) else "a NaN may have misled its fold"
 
-    def _is_sound(self, old: OldSplit) -> bool:
-        """`Min`, `Max` and `TopK` were thrown by a NaN, which then stayed in their states."""
-        if self._fold is None or (kind := built_in(self._fold)) not in ("Min", "Max", "TopK"):
-            return True
-        key = arguments(self._fold)[1] if kind == "TopK" else None
-        for state in old.states():
-            with suppress(Exception):  # if the key fails now, it will in the mapper too
-                if not _has_nan(state if key is None else list(map(key, state))):
-                    continue
-            return False
-        return True
+def _encode(value: Any, codec: Codec) -> bytes:
+    """A call's input as the bytes that its name was made from. This must not change.
+
+    All but the plain types were pickled, though some now have a layout of their own.
+    """
+    try:
+        return kernel.encode_value(_with_pickles(value, codec), _Verbatim())
+    except (RecursionError, pickle.PicklingError):  # it holds itself, or code
+        return kernel.encode_value(value, codec)
 
 
-def _has_nan(value: Any) -> bool:
-    return any(map(_has_nan, value)) if isinstance(value, list | tuple) else is_nan(value)
+def _with_pickles(value: Any, codec: Codec) -> Any:
+    if (kind := type(value)) in _PLAIN:
+        return value
+    if kind is dict:
+        return {_with_pickles(key, codec): _with_pickles(it, codec) for key, it in value.items()}
+    if kind in (tuple, list, set):
+        return kind(_with_pickles(item, codec) for item in value)
+    _Pickler1(file := io.BytesIO(), codec).dump(value)
+    return _Pickled(file.getvalue())
+
+
+class _Pickled:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+
+class _Verbatim(Codec):
+    def dumps(self, value: object) -> bytes:
+        return value.data if isinstance(value, _Pickled) else super().dumps(value)
+
+
+def _class_for(token: bytes) -> None:
+    """Only its name is used."""
+
+
+_HOMES = {Located: "amr._model.sources", _class_for: "amr._kernel.codec"}
+
+
+class _Pickler1(pickle._Pickler):
+    def __init__(self, file: io.BytesIO, codec: Codec) -> None:
+        super().__init__(file, 5)
+        self._codec = codec
+
+    def reducer_override(self, thing: Any) -> Any:
+        return (_class_for, (self._codec.token(thing),)) if is_local(thing) else NotImplemented
+
+    def save_global(self: Any, thing: Any, name: str | None = None) -> None:
+        if thing is not Located and thing is not _class_for:
+            super().save_global(thing, name)  # type: ignore[misc]
+            return
+        self.save(_HOMES[thing])
+        self.save(thing.__name__)
+        self.write(pickle.STACK_GLOBAL)
+        self.memoize(thing)
