@@ -1,4 +1,4 @@
-"""The names by which saved work knows amr's private code, so that the code itself can move."""
+"""The names by which saved work knows code. amr's own has names that let the code itself move."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,6 +8,10 @@ T = TypeVar("T")
 Options = Callable[[Any], dict[str, Any]]
 
 KNOWN: dict[object, tuple[str, Options]] = {}  # by function or class
+
+
+def package_of(module: object) -> str:
+    return str(module).partition(".")[0]
 
 
 def known_as(name: str, options: Options = lambda _: {}) -> Callable[[T], T]:

@@ -25,12 +25,12 @@ _CHECKSUM = struct.Struct("<I")
 _DRAFT = re.compile(r"[0-9a-f]{32}(-\d+)*\.\w+\.[0-9a-f]{16}\.tmp")
 
 
-def digest_of(plain: object) -> str:
+def short_digest(plain: object) -> str:
     return hashlib.sha256(ascii(plain).encode()).hexdigest()[:32]
 
 
 def entry_name(*parts: object) -> str:
-    return digest_of(parts)
+    return short_digest(parts)
 
 
 def runs_in(pages: OnDisk, layout: Iterable[tuple[int, list[int]]]) -> list[Run]:

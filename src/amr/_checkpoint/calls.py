@@ -45,9 +45,7 @@ class CallCache:
         self._inputs = Inputs(work.editions, work.edition, work.pickles.codec)
         self._group, self._turn = _Commit(), asyncio.Lock()
         self._was_asked = False
-        self._paths: dict[
-            bytes, tuple[Read, Any]
-        ] = {}  # of the calls to be made that are given one
+        self._paths: dict[bytes, tuple[Read, Any]] = {}  # of the calls to come that are given one
 
     def load(self, calls: Sequence[Given]) -> list[tuple[bytes, Answer | None]]:
         """Each call's name, and its answer if that is saved. This blocks."""

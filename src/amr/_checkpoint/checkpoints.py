@@ -28,7 +28,7 @@ from amr._formats.splits import Piece
 from amr._kernel.codec import Codec
 from amr._model.checkpoint import Checkpoint
 from amr._model.sources import FileSource
-from amr._model.steps import Computed, Where, async_steps
+from amr._model.steps import Where, async_steps
 from amr._operators.program import Step
 from amr._operators.reads import Reads
 from amr._operators.task import MapFiles, Outcome, Task
@@ -99,22 +99,37 @@ class Checkpoints:
         self._secrets = secrets_of(stage.job.source for stage in stages)
         self._job = _job_name(stages)
         for stage in kept:
-            for at, step in (steps := async_steps(stage.step.reading.steps)).items():
-                self._keep_step(stage, f"step {at}", step)
-            # A live state is saved under the mapper's edition, though no split is.
-            has_splits = not stage.has_head and (stage.folding or not steps)
-            if is_async(stage.step.mapper):
-                self._keep_calls(stage, "mapper", stage.step.mapper)
-            elif isinstance(stage.job.source, FileSource) and has_splits:
-                self._keep_splits(stage)
-            if stage.step.reduces_on_loop:
-                self._keep_calls(stage, "reducer", stage.step.reducer)
+            self._keep(stage)
         if not self._work and not any(stage.keeps_digests for stage in kept):
             logging.getLogger("amr").warning(
                 "checkpoint %s keeps nothing of this job: it keeps the splits of files, and the "
                 "calls of `async def` functions, which can await asyncio.to_thread",
                 self._checkpoint.folder,
             )
+
+    def _keep(self, stage: Stage) -> None:
+        number, step, migration = stage.number, stage.step, self._migration
+        for at, it in (awaited := async_steps(step.reading.steps)).items():
+            # Its answers hold wherever it stands, and whatever its field is called.
+            role = "filter" if isinstance(it, Where) else "step"
+            role, name = f"batched {role}" if it.batch else role, f"step {at}"
+            work = self._add(stage, role, it.function, {}, name)
+            self._calls[number, name] = CallCache(work, None, shared=True)
+
+        def keep_calls(role: str, function: Any) -> None:
+            work = self._add(stage, role, function, {})
+            self._calls[number, role] = CallCache(work, migration.calls(work, function, step.keyed))
+
+        # A live state is saved under the mapper's edition, though no split is.
+        has_splits = not stage.has_head and (stage.folding or not awaited)
+        if is_async(step.mapper):
+            keep_calls("mapper", step.mapper)
+        elif isinstance(stage.job.source, FileSource) and has_splits:
+            work = self._add(stage, "mapper", step.mapper, _shape(step))
+            former = None if step.reading.steps else migration.splits(work, step)
+            self._splits[number] = Splits(work, step.reading, former)
+        if step.reduces_on_loop:
+            keep_calls("reducer", step.reducer)
 
     def _add(
         self, stage: Stage, role: str, function: Any, shape: dict[str, Any], name: str = ""
@@ -134,25 +149,6 @@ class Checkpoints:
             job=entry_name(self._job, stage.number, name or role)[:16],
         )
         return work
-
-    def _keep_calls(self, stage: Stage, role: str, function: Any) -> None:
-        work = self._add(stage, role, function, {})
-        former = self._migration.calls(work, function, stage.step.keyed)
-        self._calls[stage.number, role] = CallCache(work, former)
-
-    def _keep_step(self, stage: Stage, name: str, step: Computed) -> None:
-        """Its answers hold wherever it stands, and whatever its field is called."""
-        role = ("batched " if step.batch else "") + (
-            "filter" if isinstance(step, Where) else "step"
-        )
-        work = self._add(stage, role, step.function, {}, name)
-        self._calls[stage.number, name] = CallCache(work, None, shared=True)
-
-    def _keep_splits(self, stage: Stage) -> None:
-        step = stage.step
-        work = self._add(stage, "mapper", step.mapper, _shape(step))
-        former = None if step.reading.steps else self._migration.splits(work, step)
-        self._splits[stage.number] = Splits(work, step.reading, former)
 
     def finish(self) -> None:
         """The job has succeeded, so what it had no use for can go, unless another is running."""
@@ -191,13 +187,8 @@ class Checkpoints:
 
     async def save_split(self, task: Task, outcome: Outcome) -> None:
         """Of a task that `load_split` did not find."""
-
-        def save(piece: Piece) -> None:
-            self._splits[task.step].save(piece, outcome)
-            self._editions.review_if_due()
-
         if (piece := self._piece(task)) is not None:
-            await in_thread(save, piece)
+            await in_thread(self._splits[task.step].save, piece, outcome)
 
     async def load_calls(
         self, stage: int, role: str, calls: Sequence[Given]
@@ -212,32 +203,23 @@ class Checkpoints:
 
     async def load_state(self, stage: Stage, reader: str | None) -> Any:
         """What `save_state` last saved for this stage over files and this reader, or `None`."""
+        return await in_thread(self._load_state, stage, reader)
 
-        def load() -> Any:
-            work, step = self._work[stage.number, "mapper"], stage.step
-            assert isinstance(stage.job.source, FileSource)
-            roots = {
-                "the files": stage.job.source.inputs,
-                "keep=": step.window and step.window.keep,
-            }
-            # A plain mapper's edition covers the shape, and knows what the job changes in it.
-            about = roots | ({} if stage.number in self._splits else _shape(step))
-            about |= {"the target": reader} if reader else {}
-            digests = fingerprint(about, None, self._checkpoint.ignore).digests
-            state = self._states[stage.number] = State(work, digests)
-            if (
-                (saved := state.load()) or step.reading.steps or reader
-            ):  # which older formats never had
-                return saved
-            return self._migration.state(work, step, about, state.save)
-
-        return await in_thread(load)
+    def _load_state(self, stage: Stage, reader: str | None) -> Any:
+        work, step, source = self._work[stage.number, "mapper"], stage.step, stage.job.source
+        assert isinstance(source, FileSource)
+        keep = step.window and step.window.keep
+        about: dict[str, Any] = {"the files": source.inputs, "keep=": keep}
+        # A plain mapper's edition covers the shape, and knows what the job changes in it.
+        about |= {} if stage.number in self._splits else _shape(step)
+        about |= {"the target": reader} if reader else {}
+        digests = fingerprint(about, None, self._checkpoint.ignore).digests
+        state = self._states[stage.number] = State(work, digests)
+        is_new = step.reading.steps or reader  # which older formats never had
+        if (saved := state.load()) or is_new:
+            return saved
+        return self._migration.state(work, step, about, state.save)
 
     async def save_state(self, stage: Stage, state: object) -> None:
         """Replace the state in one step, after `load_state`. It must not change meanwhile."""
-
-        def save() -> None:
-            self._states[stage.number].save(state)
-            self._editions.review_if_due()
-
-        await in_thread(save)
+        await in_thread(self._states[stage.number].save, state)

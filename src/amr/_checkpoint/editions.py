@@ -12,7 +12,7 @@ from functools import partial
 from importlib.util import MAGIC_NUMBER
 from typing import Any, NamedTuple
 
-from amr._checkpoint.archive import digest_of
+from amr._checkpoint.archive import short_digest
 from amr._checkpoint.fingerprint.anatomy import INNER
 from amr._checkpoint.fingerprint.digests import IGNORED, LISTING, Fingerprint, fingerprint
 from amr._checkpoint.fingerprint.reach import Reach
@@ -159,7 +159,7 @@ def changes_in(digests: Stored, keys: Mapping[str, str], stored: Stored) -> list
 
 
 def hidden(name: object) -> str:
-    return digest_of(name)[:20]
+    return short_digest(name)[:20]
 
 
 def pack(stored: Stored) -> bytes:

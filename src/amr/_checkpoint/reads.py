@@ -13,9 +13,10 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
-from amr._checkpoint.archive import digest_of
+from amr._base.identity import package_of
+from amr._checkpoint.archive import short_digest
 from amr._checkpoint.editions import Edition
-from amr._checkpoint.fingerprint.origins import is_installed, namespace_of, package_of, version_of
+from amr._checkpoint.fingerprint.origins import is_installed, namespace_of, version_of
 from amr._checkpoint.index import Database, Index, marks
 from amr._checkpoint.secrets import is_incidental, without_credentials
 from amr._model.checkpoint import Checkpoint
@@ -88,7 +89,7 @@ class SavedReads:
         if not found:
             return NOTHING
         text = json.dumps(sorted(found))
-        self._index.put("reads", name := digest_of(text), text, on_conflict="IGNORE")
+        self._index.put("reads", name := short_digest(text), text, on_conflict="IGNORE")
         return name
 
     def changes(self, name: str) -> list[str]:
@@ -142,9 +143,9 @@ class SavedReads:
         if kind == "package":
             return str(seen)
         if kind == "variable":
-            return digest_of(seen and without_credentials(seen))
+            return short_digest(seen and without_credentials(seen))
         if kind == "variables":
-            return digest_of(sorted(it for it in seen if self._counts("variable", it)))
+            return short_digest(sorted(it for it in seen if self._counts("variable", it)))
         if seen is None:
             return ""
         return self._content(name, seen, kind == "folder")
@@ -160,16 +161,16 @@ def _content_of(path: str, stamp: tuple[int, ...], listed: bool) -> str:
     mode, size, time, *_ = stamp
     try:
         if stat.S_ISDIR(mode):
-            digest = digest_of(listed and sorted(os.listdir(path)))
+            digest = short_digest(listed and sorted(os.listdir(path)))
         elif not stat.S_ISREG(mode):  # a pipe, which has something else each time
             return _UNKNOWN + os.urandom(8).hex()
         elif size > MOST_HASHED:
-            return digest_of((size, time))
+            return short_digest((size, time))
         else:
             with open(path, "rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     except OSError as error:
-        digest = digest_of(error.errno)
+        digest = short_digest(error.errno)
     return digest if stamp_of(path) == stamp else _UNKNOWN + os.urandom(8).hex()
 
 

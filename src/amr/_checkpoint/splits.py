@@ -128,6 +128,7 @@ class Splits:
 
     def save(self, piece: Piece, outcome: Outcome) -> bool:
         """Unless user code failed in it: that may go better next time, unlike a bad record."""
+        self._work.editions.review_if_due()
         tally, content = outcome.tally, self._contents[piece]
         if content is None or tally.fold_failed or tally.failures.in_user_code:
             return False

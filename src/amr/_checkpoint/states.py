@@ -23,6 +23,7 @@ class State:
     def save(self, state: object) -> bool:
         if (description := self._work.pickles.pack(state, with_pages=True)) is not None:
             self._work.archive.save(self._names[0], "state", description)
+        self._work.editions.review_if_due()
         return description is not None
 
     def prune(self) -> None:

@@ -22,6 +22,7 @@ from types import CodeType, FrameType
 from typing import Any, Literal, Self
 
 from amr._base.functions import unwrap
+from amr._base.identity import package_of
 from amr._base.unloaded import is_a
 from amr._kernel.picklers import find
 
@@ -72,18 +73,18 @@ class Reads:
 
     def note(self, read: Read, look: Callable[[], Any], frame: FrameType | None) -> None:
         """Unless it is the engine, an import or the standard library that reads for itself."""
-        homes = [_package(getattr(it, "__module__", None)) for it in self._functions]
+        homes = [package_of(getattr(it, "__module__", None)) for it in self._functions]
         by_user, always = False, self._is_shared or read[0] in ("variable", "variables")
         shared = always
         while frame is not None:
             module, code = str(frame.f_globals.get("__name__")), frame.f_code
             if module.startswith(("asyncio.", "threading", __name__)):  # where a task began
                 break
-            if _package(module) == "amr" or module.startswith(_IMPORTING + _OWN_SETTINGS):
+            if package_of(module) == "amr" or module.startswith(_IMPORTING + _OWN_SETTINGS):
                 if not by_user:
                     return
                 break
-            by_user = by_user or _package(module) in homes or not _is_library(code.co_filename)
+            by_user = by_user or package_of(module) in homes or not _is_library(code.co_filename)
             shared = shared or (not _is_standard(code.co_filename) and _remembers(frame))
             frame = frame.f_back
         value = self.found[read] = self.found[read] if read in self.found else look()
@@ -95,7 +96,7 @@ class Reads:
         while frame is not None and _is_standard(frame.f_code.co_filename):
             frame = frame.f_back
         module = frame and frame.f_globals.get("__name__")
-        if _package(module) == "amr" and module != __name__:  # it is the engine that spills
+        if package_of(module) == "amr" and module != __name__:  # it is the engine that spills
             return
         if not is_folder or stamp_of(path) is None:
             self.written.add(path + os.sep * is_folder)
@@ -198,10 +199,6 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         reads.note(("file", path), partial(stamp_of, path), sys._getframe().f_back)
     elif event == "open" or arguments[-1] == -1:  # or else it is in a folder that is open
         reads.note_written(path, event == "os.mkdir", sys._getframe().f_back)
-
-
-def _package(module: object) -> str:
-    return str(module).partition(".")[0]
 
 
 def _is_library(file: str) -> bool:

@@ -17,9 +17,10 @@ from types import (
 )
 from typing import Any, NamedTuple
 
+from amr._base.identity import package_of
 from amr._checkpoint.fingerprint.bytecode import study
 from amr._checkpoint.fingerprint.contents import bytes_of, content_for
-from amr._checkpoint.fingerprint.origins import ON_HEAP, is_service, package_of
+from amr._checkpoint.fingerprint.origins import ON_HEAP, is_service
 from amr._checkpoint.fingerprint.ours import is_ours, options_of
 from amr._checkpoint.fingerprint.settings import settings_of, without_incidentals
 
@@ -50,7 +51,7 @@ class Buffer(NamedTuple):
     items: list[Any]
 
 
-def is_a(thing: object, kinds: Any) -> bool:
+def has_type(thing: object, kinds: Any) -> bool:
     return issubclass(type(thing), kinds)
 
 
@@ -85,13 +86,13 @@ class Anatomy:
         self._slots = {
             name: member
             for name, member in members.items()
-            if is_a(member, MemberDescriptorType) and name not in _NO_STATE
+            if has_type(member, MemberDescriptorType) and name not in _NO_STATE
         }
         self._cached = _NO_STATE | {
             name
             for base in self._theirs
             for name, member in vars(base).items()
-            if is_a(member, cached_property)
+            if has_type(member, cached_property)
         }
         # What the user's own methods assign to, in a subclass of something that has state to skip.
         self._added = {
@@ -124,7 +125,7 @@ class Anatomy:
             settings = settings_of(fields, self._is_client)
             return Parts(self._label, dotted(settings | self._only_added(fields)))
         shape = self._state(thing, fields, divide)
-        if not self._is_librarys or is_a(thing, (dict, list, tuple)):
+        if not self._is_librarys or has_type(thing, (dict, list, tuple)):
             return shape
         return shape._replace(parts=list(without_incidentals(dict(shape.parts)).items()))
 
@@ -183,7 +184,7 @@ class Anatomy:
 def _is_in_python(kind: type) -> bool:
     made = vars(kind).get("__new__")
     mutable = kind.__flags__ & (ON_HEAP | _IMMUTABLE) == ON_HEAP
-    return mutable and not is_a(made, BuiltinFunctionType)
+    return mutable and not has_type(made, BuiltinFunctionType)
 
 
 def _shared_generators() -> Iterator[object]:
@@ -195,8 +196,8 @@ def _shared_generators() -> Iterator[object]:
 
 def _container(thing: Any, divide: bool) -> Parts | None:
     """Of a built-in type or a subclass. Each is copied at once, as the job may be changing it."""
-    if is_a(thing, dict):
-        base: Any = OrderedDict if is_a(thing, OrderedDict) else dict
+    if has_type(thing, dict):
+        base: Any = OrderedDict if has_type(thing, OrderedDict) else dict
         flat = list(chain.from_iterable(base.items(thing)))
         parts = [(INNER, _not_by_default(thing, flat))] if type(thing) is defaultdict else []
         if divide:
@@ -207,17 +208,17 @@ def _container(thing: Any, divide: bool) -> Parts | None:
                 flat[2 * at + 1] = None
         return Parts(None, parts, flat, is_coarse=len(flat) > 0)
     for base in list, tuple:
-        if is_a(thing, base):
+        if has_type(thing, base):
             items = list(base.__iter__(thing))
             if divide:
                 return Parts(None, _divided(items, 1))
             parts = [(f"[{at}]", item) for at, item in enumerate(items[:_FIRST_ITEMS])]
             return Parts(None, parts, items[_FIRST_ITEMS:], is_coarse=len(items) > 0)
     for base in set, frozenset:
-        if is_a(thing, base):
+        if has_type(thing, base):
             return Parts(None, (), list(base.__iter__(thing)), unordered=True)
     for base in str, bytes, int, float, complex:
-        if is_a(thing, base):
+        if has_type(thing, base):
             return Parts(None, (), base.__getnewargs__(thing))
     return None
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from io import BytesIO, StringIO
 from typing import Any
 
-from amr._checkpoint.fingerprint.origins import package_of
+from amr._base.identity import package_of
 
 Content = Callable[[Any], list[Any]]
 

@@ -11,6 +11,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from amr._base.identity import package_of
+
 ON_HEAP = 1 << 9  # the flag of a class that was made while the program ran
 
 # Objects that do work and hold no data of the job's. Their state differs from run to run.
@@ -35,10 +37,6 @@ _OUR_SERVICES = {
     "Stats",
     "Checkpoint",
 }
-
-
-def package_of(module: object) -> str:
-    return str(module).partition(".")[0]
 
 
 @cache

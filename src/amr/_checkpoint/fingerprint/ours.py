@@ -10,8 +10,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from amr._base.functions import unwrap
-from amr._base.identity import KNOWN
-from amr._checkpoint.fingerprint.origins import package_of
+from amr._base.identity import KNOWN, package_of
 from amr._fields.fields import By
 from amr._folds.agg import Agg
 from amr._folds.base import BuiltIn

@@ -8,9 +8,10 @@ from importlib.util import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from amr._checkpoint.fingerprint.anatomy import Anatomy, Buffer, Parts, by_options, dotted, is_a
+from amr._base.identity import package_of
+from amr._checkpoint.fingerprint.anatomy import Anatomy, Buffer, Parts, by_options, dotted, has_type
 from amr._checkpoint.fingerprint.bytecode import Code, study
-from amr._checkpoint.fingerprint.origins import Users, namespace_of, package_of
+from amr._checkpoint.fingerprint.origins import Users, namespace_of
 from amr._checkpoint.fingerprint.ours import Identity, name_of_code
 from amr._checkpoint.secrets import is_credential
 
@@ -107,7 +108,7 @@ class Reach:
 
     def _global(self, namespace: dict[str, Any], name: str) -> str:
         value = namespace.get(name, _UNSET)
-        if is_a(value, type) and self._users.has_class(value) and value.__qualname__ == name:
+        if has_type(value, type) and self._users.has_class(value) and value.__qualname__ == name:
             return self._class(value)
         return self._root(namespace.get("__name__"), name, namespace, value)
 
@@ -126,7 +127,7 @@ class Reach:
             name: member
             for name, member in dict(vars(kind)).items()
             if name != "_abc_impl"
-            and (not _is_dunder(name) or name in _DECLARED or is_a(member, _METHODS))
+            and (not _is_dunder(name) or name in _DECLARED or has_type(member, _METHODS))
         }
         members |= {name: getattr(kind, name) for name in _OF_A_STRUCT if name in vars(type(kind))}
         if sys.version_info >= (3, 14) and members.pop("__annotate_func__", None):
@@ -136,7 +137,7 @@ class Reach:
         if str(members.get("__doc__")).startswith(f"{kind.__name__}("):
             del members["__doc__"]  # a dataclass's own, with the `repr` of each default
         # The order of methods means nothing, and that of data may: an enum's members, say.
-        methods = sorted(name for name, member in members.items() if is_a(member, _METHODS))
+        methods = sorted(name for name, member in members.items() if has_type(member, _METHODS))
         members |= {name: members.pop(name) for name in methods}
         return Parts(kind.__name__, dotted(members), [*kind.__bases__, type(kind)])
 
@@ -184,7 +185,7 @@ class Reach:
         name, *taken = chain
         if name in ("globals", "eval") and name not in namespace:
             return self._module(namespace)
-        while taken and is_a(module := namespace.get(name), ModuleType):
+        while taken and has_type(module := namespace.get(name), ModuleType):
             inner = namespace_of(module)
             if not self._users.has(inner) or taken[0] == "__dict__":
                 break
@@ -206,7 +207,7 @@ class Reach:
                 yield from (self._source(*file) for file in self._users.files(name))
                 if (loaded := sys.modules.get(name)) and self._users.has(namespace_of(loaded)):
                     for used in sorted(code.names & namespace_of(loaded).keys()):
-                        if not is_a(namespace_of(loaded)[used], ModuleType):
+                        if not has_type(namespace_of(loaded)[used], ModuleType):
                             self._global(namespace_of(loaded), used)
 
     def _source(self, module: str, package: str, path: str) -> str:

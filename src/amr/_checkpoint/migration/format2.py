@@ -10,10 +10,9 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from amr._base.functions import unwrap
-from amr._base.identity import KNOWN, known_as
+from amr._base.identity import KNOWN, known_as, package_of
 from amr._checkpoint.editions import Subject
 from amr._checkpoint.fingerprint.anatomy import INNER, Anatomy, Parts, dotted
-from amr._checkpoint.fingerprint.origins import package_of
 from amr._checkpoint.fingerprint.ours import (
     STEPS,
     Identity,

@@ -10,7 +10,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from amr._checkpoint.editions import Subject
-from amr._checkpoint.fingerprint.anatomy import Parts, is_a
+from amr._checkpoint.fingerprint.anatomy import Parts, has_type
 from amr._checkpoint.fingerprint.digests import fingerprint
 from amr._checkpoint.fingerprint.reach import Reach
 from amr._operators.reads import Read, Reads, stamp_of
@@ -29,7 +29,7 @@ class Guesses:
 
         class Noting(Reach):
             def is_secret(self, name: str, value: Any) -> bool:
-                if is_a(value, (str, PurePath)) and name.count("[") <= 1 and len(met) < _MOST:
+                if has_type(value, (str, PurePath)) and name.count("[") <= 1 and len(met) < _MOST:
                     met.append(value)
                 return False
 
@@ -58,7 +58,7 @@ def _constants(code: CodeType) -> Iterable[str]:
 
 def _files(values: list[Any]) -> dict[Read, Any]:
     """A log, or a file with nothing in it, is more likely one that the function writes."""
-    paths = [os.path.normpath(it) for it in values if type(it) is str or is_a(it, PurePath)]
+    paths = [os.path.normpath(it) for it in values if type(it) is str or has_type(it, PurePath)]
     stamps = {path: stamp_of(path) for path in paths if len(path) < 1000 and path[-3:] != "log"}
     return {
         ("file", path): it for path, it in stamps.items() if it and stat.S_ISREG(it[0]) and it[1]
