@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+import glob
+import logging.handlers
 import os
 import sqlite3
 import subprocess
@@ -11,10 +13,12 @@ from contextlib import closing
 from pathlib import Path
 
 import aiofiles
+import aiofiles.os
+import anyio
 import pytest
 
 import amr
-from tests.support import listed
+from tests.support import listed, run_script
 
 
 @pytest.fixture
@@ -163,8 +167,107 @@ def test_a_file_that_turns_up_counts(run):
     assert run([1], optional) == (["new"], 0)
 
 
+PRESENCE = {
+    "exists": lambda: os.path.exists("in/a"),
+    "lexists": lambda: os.path.lexists("in/a"),
+    "isfile": lambda: os.path.isfile(b"in/a"),
+    "access": lambda: os.access(path="in/a", mode=os.R_OK),
+    "Path.exists": lambda: Path("in/a").exists(),
+    "Path.is_file": lambda: Path("in/a").is_file(),
+    "glob": lambda: bool(glob.glob("in/a")),
+}
+SIZE = {
+    "stat": lambda: os.stat("in/a").st_size,
+    "lstat": lambda: os.lstat("in/a").st_size,
+    "getsize": lambda: os.path.getsize("in/a"),
+    "Path.stat": lambda: Path("in/a").stat().st_size,
+    "scandir": lambda: sum(entry.stat().st_size for entry in os.scandir("in")),
+}
+
+
+def on_a_thread_with(look):
+    async def ask(line):
+        yield 0, await asyncio.to_thread(look)
+
+    return ask
+
+
+@pytest.fixture
+def looked_at(run):
+    Path("list").write_text("a")
+    Path("in").mkdir()
+    return Path("in/a")
+
+
+@pytest.mark.parametrize("name", PRESENCE)
+def test_whether_a_file_is_there_counts_but_not_what_is_in_it(run, looked_at, caplog, name):
+    ask = on_a_thread_with(PRESENCE[name])
+    assert [run("list", ask), run("list", ask)] == [([False], 0), ([False], 1)]
+    looked_at.touch()
+    assert run("list", ask) == ([True], 0)
+    assert "where it read the file in/a, which changed" in caplog.text
+    looked_at.write_text("more")
+    assert run("list", ask) == ([True], 1)
+
+
+@pytest.mark.parametrize("name", [*SIZE, "aiofiles", "anyio"])
+def test_a_files_size_counts_but_not_its_time(run, looked_at, name):
+    async def by_a_library(line):
+        status = aiofiles.os.stat("in/a") if name == "aiofiles" else anyio.Path("in/a").stat()
+        yield 0, (await status).st_size
+
+    ask = on_a_thread_with(SIZE[name]) if name in SIZE else by_a_library
+    for time, (text, reused) in enumerate([("a", 0), ("b", 1), ("ab", 0)]):
+        looked_at.write_text(text)
+        os.utime(looked_at, ns=(time, time))
+        assert run("list", ask) == ([len(text)], reused)
+
+
+def test_where_a_link_leads_counts(run, looked_at):
+    ask = on_a_thread_with(lambda: Path("in/a").resolve().name)
+    for target, reused in ("x", 0), ("x", 1), ("y", 0):
+        looked_at.unlink(missing_ok=True)
+        looked_at.symlink_to(target)
+        assert run("list", ask) == ([target], reused)
+
+
+def test_a_split_depends_on_a_size_that_a_script_got_from_a_name_of_its_own(tmp_path):
+    code = """
+        import asyncio, os, pathlib, amr
+        from os import stat
+
+        def size(line):
+            yield 0, stat("a").st_size
+
+        async def main(executor):
+            for text in "a", "b", "ab":
+                pathlib.Path("a").write_text(text)
+                options = {"executor": executor, "checkpoint": amr.Checkpoint(executor)}
+                result = await amr.run("list", size, amr.Sum(), workers=1, **options)
+                print(result[0], result.stats.reused)
+
+        pathlib.Path("list").write_text("a")
+        for executor in "processes", "threads":
+            asyncio.run(main(executor))
+        assert os.stat in os.supports_follow_symlinks, "shutil asks"
+    """
+    assert run_script(tmp_path, code).stdout.splitlines() == ["1 0", "1 1", "2 0"] * 2
+
+
+def test_a_log_that_grows_and_a_path_that_cannot_be_repeat_nothing(run, looked_at):
+    def work():
+        handler.handle(logging.makeLogRecord({"msg": "it looks at its file for each record"}))
+        return any(map(os.path.exists, ["no\0such/file", "s3://me:hunter2@bucket/a"]))
+
+    with closing(handler := logging.handlers.WatchedFileHandler("log")):
+        assert [run("list", on_a_thread_with(work)) for _ in "ab"] == [([False], 0), ([False], 1)]
+    assert not any(b"hunter" in file.read_bytes() for file in Path("saved").iterdir())
+
+
 @functools.cache
 def cached():
+    for n in range(40):  # more than a cache is taken to remember
+        os.path.exists(f"prompt.{n}")
     return Path("prompt").read_text()
 
 

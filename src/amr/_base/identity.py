@@ -1,6 +1,7 @@
 """The names by which saved work knows code. amr's own has names that let the code itself move."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -12,6 +13,14 @@ KNOWN: dict[object, tuple[str, Options]] = {}  # by function or class
 
 def package_of(module: object) -> str:
     return str(module).partition(".")[0]
+
+
+def namespace_of(module: Any) -> dict[str, Any]:
+    """Without waking a module that loads itself on first use."""
+    with suppress(AttributeError):
+        namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
+        return namespace
+    return {"__name__": "builtins"}
 
 
 def known_as(name: str, options: Options = lambda _: {}) -> Callable[[T], T]:

@@ -9,12 +9,12 @@ from typing import Any
 
 from amr._base.errors import Error
 from amr._base.functions import is_async, name_of, unwrap
+from amr._base.identity import namespace_of
 from amr._base.waits import in_thread
 from amr._checkpoint.archive import Archive, entry_name
 from amr._checkpoint.calls import CallCache
 from amr._checkpoint.editions import Editions, Subject
 from amr._checkpoint.fingerprint.digests import fingerprint
-from amr._checkpoint.fingerprint.origins import namespace_of
 from amr._checkpoint.fingerprint.ours import Identity, is_ours, name_of_code, options_of
 from amr._checkpoint.index import Index
 from amr._checkpoint.migration.folder import Migration
@@ -30,7 +30,7 @@ from amr._model.checkpoint import Checkpoint
 from amr._model.sources import FileSource
 from amr._model.steps import Where, async_steps
 from amr._operators.program import Step
-from amr._operators.reads import Reads
+from amr._operators.reads import Reads, watch
 from amr._operators.task import MapFiles, Outcome, Task
 from amr._plan import Stage
 from amr._storage.opening import InputFile
@@ -90,6 +90,7 @@ class Checkpoints:
 
         It comes before any function is entered or called, which may change what it can reach.
         """
+        watch()  # before the functions are sent to workers, with the names that they hold
         self._archive = self._closing.enter_context(closing(Archive(self._checkpoint.folder)))
         self._archive.open()
         self._index = self._closing.enter_context(closing(Index(self._archive.folder)))

@@ -13,14 +13,14 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
-from amr._base.identity import package_of
+from amr._base.identity import namespace_of, package_of
 from amr._checkpoint.archive import short_digest
 from amr._checkpoint.editions import Edition
-from amr._checkpoint.fingerprint.origins import is_installed, namespace_of, version_of
+from amr._checkpoint.fingerprint.origins import is_installed, version_of
 from amr._checkpoint.index import Database, Index, marks
 from amr._checkpoint.secrets import is_incidental, without_credentials
 from amr._model.checkpoint import Checkpoint
-from amr._operators.reads import Kind, Read, Reads, stamp_of
+from amr._operators.reads import Kind, Read, Reads, look_at, stamp_of
 
 NOTHING = ""  # the name of the list of reads of work that read nothing
 
@@ -35,9 +35,10 @@ _OF_A_SESSION = re.compile(
     r"|PYTHONHASHSEED|(TERM|TMUX|SSH_|SSL_|XDG_SESSION|PYTEST_|OTEL_|LANGSMITH_).*"
     r"|.*_(PROXY|LOG|LOG_LEVEL|TRACING|TRACING_V2)"
 )
+_OF_A_FILE, _OF_A_FOLDER = ("file", "presence", "size"), ("folder", "sizes")
 _IN_WORDS = {
-    "file": "the file {}",
-    "folder": "the folder {}",
+    **dict.fromkeys(_OF_A_FILE, "the file {}"),
+    **dict.fromkeys(_OF_A_FOLDER, "the folder {}"),
     "variable": "the environment variable {}",
     "variables": "the list of environment variables",
     "package": "the version of {}",
@@ -124,12 +125,12 @@ class SavedReads:
             return self._versions[name] if name in self._versions else version_of(name)
         if kind == "variable":
             return os.environ.get(name)
-        return list(os.environ) if kind == "variables" else stamp_of(name)
+        return list(os.environ) if kind == "variables" else look_at(kind, name)
 
     def _counts(self, kind: Kind, name: str) -> bool:
         if kind == "variable":
             return not (_OF_A_SESSION.fullmatch(name) or is_incidental(name))
-        if kind not in ("file", "folder"):
+        if kind not in _OF_A_FILE + _OF_A_FOLDER:
             return True
         path = os.path.abspath(name)
         return not (
@@ -146,6 +147,8 @@ class SavedReads:
             return short_digest(seen and without_credentials(seen))
         if kind == "variables":
             return short_digest(sorted(it for it in seen if self._counts("variable", it)))
+        if kind not in ("file", "folder"):
+            return short_digest(seen)
         if seen is None:
             return ""
         return self._content(name, seen, kind == "folder")
@@ -176,10 +179,10 @@ def _content_of(path: str, stamp: tuple[int, ...], listed: bool) -> str:
 
 def _is_written(kind: Kind, name: str, written: set[str]) -> bool:
     """So is all in a folder that the function made, and the list of a folder that it wrote to."""
-    if not written or kind not in ("file", "folder"):
+    if not written or kind not in _OF_A_FILE + _OF_A_FOLDER:
         return False
     path = os.path.abspath(name)
-    if kind == "folder" and any(os.path.dirname(other) == path for other in list(written)):
+    if kind in _OF_A_FOLDER and any(os.path.dirname(other) == path for other in list(written)):
         return True
     folders = (f"{folder}/" for folder in (path, *PurePath(path).parents))
     return path in written or not written.isdisjoint(folders)

@@ -1,8 +1,9 @@
 """What the user's code reads and writes while it runs: files, folders and environment variables.
 
-An audit hook sees files being opened, and a wrapper sees `os.environ` being asked. Neither can be
-taken away again, so they are put in place by the first `Reads`, and do nothing outside one. A
-context variable says which call is running. It follows the call into tasks and thread pools.
+An audit hook sees files being opened, and wrappers see `os.environ` being asked and `os.stat` being
+called. They cannot be taken away again, so they are put in place when first needed, and do nothing
+outside a `Reads`. A context variable says which call is running. It follows the call into tasks and
+thread pools.
 
 What a function reads once and remembers, in a cache or on being entered, is shared: it counts for
 every later call of that function too. So is every variable, since libraries keep what they find
@@ -11,33 +12,45 @@ there. Only names and file times are noted here: the reading is left to the chec
 
 import dis
 import os
+import posix
 import re
 import stat
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial, update_wrapper
 from types import CodeType, FrameType
 from typing import Any, Literal, Self
 
 from amr._base.functions import unwrap
-from amr._base.identity import package_of
+from amr._base.identity import namespace_of, package_of
 from amr._base.unloaded import is_a
 from amr._kernel.picklers import find
 
-Kind = Literal["file", "name", "folder", "variable", "variables", "package"]
+# Of a path, a call may read the content, test the "presence" or ask the "size". Of a folder, it may
+# read the list, or the "sizes" in it too.
+Kind = Literal[
+    "file", "name", "presence", "size", "folder", "sizes", "variable", "variables", "package"
+]
 Read = tuple[Kind, str]  # a "name" may be that of a file, which is then read where no hook sees it
 
 _WRITES = os.O_WRONLY | os.O_RDWR
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.rename", "os.remove", "os.mkdir"}
 _EVENTS |= {"subprocess.Popen"}
 _STDLIB = os.path.dirname(os.__file__), "<frozen"
-_IMPORTING = "importlib._bootstrap", "importlib.metadata", "zipimport", "linecache"
-_OWN_SETTINGS = "urllib.request", "subprocess", "tempfile", "ssl", "gettext", "mimetypes", "netrc"
+_READ_FOR_THEMSELVES = (  # modules, their own settings, and their logs
+    *("importlib._bootstrap", "importlib.metadata", "zipimport", "linecache", "inspect", "logging"),
+    *("urllib.request", "subprocess", "tempfile", "ssl", "gettext", "mimetypes", "netrc"),
+)
+_UNAUDITED = {name: getattr(posix, name) for name in ("stat", "lstat", "access", "readlink")}
+_TESTS = re.compile(r"l?exists|is_?(file|dir|link|symlink)|realpath|resolve")
+_PATHS = str, bytes, os.PathLike
+_NO_PATH = re.compile(r"://|[\0\n]")  # a URL or a text, tested in vain, which may hold a secret
 _SUFFIX = re.compile(r"\.\w+$")
 _HANDLES = "f", "fd", "fh", "fp", "file", "handle"  # what is kept there is no content
-_MOST_SHARED = 32  # a cache with more holds something for each record
+_MOST_SHARED = 32  # reads of one kind: a cache with more holds something for each record
 
 _current: ContextVar["Reads | None"] = ContextVar("amr.reads", default=None)
 _shared: dict[int, tuple[object, dict[Read, Any]]] = {}  # by the id of the function
@@ -46,8 +59,8 @@ _shared: dict[int, tuple[object, dict[Read, Any]]] = {}  # by the id of the func
 class Reads:
     """Notes what is read and written inside `with`, on behalf of some functions.
 
-    `found` has a variable's value, or a path's `stamp_of`, as it was first seen. In `written`,
-    a folder that was made ends with a slash.
+    `found` has a variable's value, or what `look_at` gave for a path, as it was first seen. In
+    `written`, a folder that was made ends with a slash.
     """
 
     __slots__ = "_functions", "_is_shared", "_token", "found", "written"
@@ -58,7 +71,8 @@ class Reads:
         self.written: set[str] = set()
 
     def __enter__(self) -> Self:
-        _install()
+        if type(os.stat) is not Watched:
+            watch()
         self._token = _current.set(self)
         return self
 
@@ -78,9 +92,9 @@ class Reads:
         shared = always
         while frame is not None:
             module, code = str(frame.f_globals.get("__name__")), frame.f_code
-            if module.startswith(("asyncio.", "threading", __name__)):  # where a task began
-                break
-            if package_of(module) == "amr" or module.startswith(_IMPORTING + _OWN_SETTINGS):
+            if module.startswith(("asyncio.", "threading")) or code is _carry.__code__:
+                break  # where a task began
+            if package_of(module) == "amr" or _reads_for_itself(module, code):
                 if not by_user:
                     return
                 break
@@ -89,8 +103,11 @@ class Reads:
             frame = frame.f_back
         value = self.found[read] = self.found[read] if read in self.found else look()
         for known in map(_shared_by, self._functions) if shared else ():
-            if always or read in known or len(known) < _MOST_SHARED:
+            if always or read in known or _count(read[0], known) < _MOST_SHARED:
                 known[read] = value
+
+    def note_path(self, kind: Kind, path: str, frame: FrameType | None) -> None:
+        self.note((kind, path), partial(look_at, kind, path), frame)
 
     def note_written(self, path: str, is_folder: bool, frame: FrameType | None) -> None:
         while frame is not None and _is_standard(frame.f_code.co_filename):
@@ -100,6 +117,44 @@ class Reads:
             return
         if not is_folder or stamp_of(path) is None:
             self.written.add(path + os.sep * is_folder)
+
+
+class Watched:
+    """In the place of a function of `os` that asks about a path, and raises no audit event.
+
+    It equals that function, so that `os.supports_fd` and its like have it.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        update_wrapper(self, function)
+        self._name, self.function = name, function
+
+    @property
+    def __call__(self) -> Callable[..., Any]:
+        """Outside a `Reads`, the host's call goes straight through, with no frame of amr's."""
+        return self.function if (reads := _current.get()) is None else partial(self._note, reads)
+
+    def _note(self, reads: Reads, /, *arguments: Any, **options: Any) -> Any:
+        given: Any = arguments[0] if arguments else options.get("path")
+        is_named = isinstance(given, _PATHS) and options.get("dir_fd") is None
+        if is_named and not _NO_PATH.search(os.fsdecode(given)):
+            frame = sys._getframe().f_back
+            sized = self._name.endswith("stat") and not _only_tests(frame)
+            reads.note_path("size" if sized else "presence", _normal(given), frame)
+        return self.function(*arguments, **options)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other == self.function
+
+    def __hash__(self) -> int:
+        return hash(self.function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Watched, (self._name, _UNAUDITED[self._name])
+
+
+def _count(kind: Kind, known: dict[Read, Any]) -> int:
+    return sum(read[0] == kind for read in list(known))
 
 
 def _shared_by(function: object) -> dict[Read, Any]:
@@ -118,6 +173,29 @@ def include(reads: Reads | None) -> None:
         own.found, own.written = reads.found | own.found, reads.written | own.written
 
 
+def look_at(kind: Kind, path: str) -> Any:
+    """What tells whether such a read would now give something else."""
+    if kind in ("presence", "size"):
+        return _status_of(path, sized=kind == "size")
+    if kind == "sizes":
+        with suppress(OSError):
+            return [(it, _status_of(f"{path}/{it}", sized=True)) for it in sorted(os.listdir(path))]
+    return stamp_of(path)
+
+
+def _status_of(path: str, sized: bool) -> list[Any]:
+    """As much as is there. Times are left out, since a copy or a checkout changes them."""
+    told: list[Any] = []
+    with suppress(OSError, ValueError):
+        if stat.S_ISLNK((status := os.lstat(path)).st_mode):
+            told.append(os.readlink(path))
+            status = os.stat(path)
+        mode = status.st_mode
+        told += stat.S_IFMT(mode), mode & stat.S_IRWXU
+        told += [status.st_size] if sized and stat.S_ISREG(mode) else []
+    return told
+
+
 def stamp_of(path: str) -> tuple[int, ...] | None:
     """It changes whenever the file does. `None` if there is no such file."""
     try:
@@ -134,6 +212,14 @@ def names_among(values: Iterable[Any]) -> Iterator[tuple[Read, Any]]:
             path = os.path.normpath(value)
             if (stamp := stamp_of(path)) and stat.S_ISREG(stamp[0]):
                 yield ("name", path), stamp
+
+
+def watch() -> None:
+    """Put the hook and the wrappers in place. A patch of `os.stat` that ends takes ours with it."""
+    _install()
+    for name in _UNAUDITED:
+        if type(function := getattr(os, name)) is not Watched:
+            setattr(os, name, Watched(name, function))
 
 
 @cache
@@ -157,12 +243,17 @@ def _install() -> None:
     def submit_for_call(self: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
         """`run_in_executor`, which aiofiles uses, passes on no context variables."""
         if (reads := _current.get()) is not None:
-            function = _carrying(reads, function)
+            function = partial(_carry, reads, _watching(function))
         return submit(self, function, *arguments, **options)
 
     environment.__getitem__, environment.__iter__ = get_variable, list_variables
     ThreadPoolExecutor.submit = submit_for_call  # type: ignore[method-assign]
     sys.addaudithook(_audit)
+    for module in list(sys.modules.values()):  # which may have run `from os import stat`
+        namespace = namespace_of(module)
+        for name in _UNAUDITED:
+            if namespace.get(name) is _UNAUDITED[name] and module is not posix:
+                namespace[name] = Watched(name, _UNAUDITED[name])
 
 
 def _variable(get: Callable[[Any, str], str], name: str) -> str | None:
@@ -172,15 +263,20 @@ def _variable(get: Callable[[Any, str], str], name: str) -> str | None:
         return None
 
 
-def _carrying(reads: Reads, function: Callable[..., Any]) -> Callable[..., Any]:
-    def carry(*arguments: Any, **options: Any) -> Any:
-        token = _current.set(reads)
-        try:
-            return function(*arguments, **options)
-        finally:
-            _current.reset(token)
+def _watching(call: Callable[..., Any]) -> Callable[..., Any]:
+    """`aiofiles.os` holds the functions that it found when it was imported."""
+    for name, function in _UNAUDITED.items():
+        if type(call) is partial and call.func is function:
+            return partial(Watched(name, function), *call.args, **call.keywords)
+    return call
 
-    return carry
+
+def _carry(reads: Reads, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    token = _current.set(reads)
+    try:
+        return function(*arguments, **options)
+    finally:
+        _current.reset(token)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -192,13 +288,32 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     given = arguments[1 if event == "os.rename" else 0]
     if isinstance(given, int):  # a file that is open already
         return
-    path = os.path.normpath(os.fsdecode(given or "."))
-    if event in ("os.listdir", "os.scandir"):
-        reads.note(("folder", path), partial(stamp_of, path), sys._getframe().f_back)
+    path, frame = _normal(given or "."), sys._getframe().f_back
+    if event == "os.scandir" and frame and not _is_standard(frame.f_code.co_filename):
+        reads.note_path("sizes", path, frame)  # no wrapper sees an entry's `stat`
+    elif event in ("os.listdir", "os.scandir"):
+        reads.note_path("folder", path, frame)
     elif event == "open" and not arguments[2] & _WRITES:
-        reads.note(("file", path), partial(stamp_of, path), sys._getframe().f_back)
+        reads.note_path("file", path, frame)
     elif event == "open" or arguments[-1] == -1:  # or else it is in a folder that is open
-        reads.note_written(path, event == "os.mkdir", sys._getframe().f_back)
+        reads.note_written(path, event == "os.mkdir", frame)
+
+
+def _normal(path: Any) -> str:
+    return os.path.normpath(os.fsdecode(path))
+
+
+def _only_tests(frame: FrameType | None) -> bool:
+    """Whether the standard library is calling `os.stat` for an answer that has no size in it."""
+    while frame is not None and _is_standard(frame.f_code.co_filename):
+        if _TESTS.fullmatch(frame.f_code.co_name):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _reads_for_itself(module: str, code: CodeType) -> bool:
+    return module.startswith(_READ_FOR_THEMSELVES) and _is_standard(code.co_filename)
 
 
 def _is_library(file: str) -> bool:

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from amr._base.identity import package_of
+from amr._base.identity import namespace_of, package_of
 
 ON_HEAP = 1 << 9  # the flag of a class that was made while the program ran
 
@@ -81,14 +81,6 @@ def version_of(package: str) -> str:
     found = named or [record for record in records if place.name in _top_names(record)]
     declared = namespace_of(sys.modules.get(package)).get("__version__", "")
     return " ".join(record.parent.stem for record in found) or str(declared)
-
-
-def namespace_of(module: Any) -> dict[str, Any]:
-    """Without waking a module that loads itself on first use."""
-    with suppress(AttributeError):
-        namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
-        return namespace
-    return {"__name__": "builtins"}
 
 
 def is_service(kind: type) -> bool:

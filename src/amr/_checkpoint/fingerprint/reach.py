@@ -8,12 +8,13 @@ from importlib.util import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from amr._base.identity import package_of
+from amr._base.identity import namespace_of, package_of
 from amr._checkpoint.fingerprint.anatomy import Anatomy, Buffer, Parts, by_options, dotted, has_type
 from amr._checkpoint.fingerprint.bytecode import Code, study
-from amr._checkpoint.fingerprint.origins import Users, namespace_of
+from amr._checkpoint.fingerprint.origins import Users
 from amr._checkpoint.fingerprint.ours import Identity, name_of_code
 from amr._checkpoint.secrets import is_credential
+from amr._operators.reads import Watched
 
 # A class's other dunder data is derived from these, and is apt to hold addresses and line numbers.
 _DECLARED = {
@@ -68,6 +69,8 @@ class Reach:
 
     def shape(self, thing: Any, divide: bool = False) -> Parts:
         kind = type(thing)
+        if kind is Watched:  # which a name is bound to or not, depending on what has run before
+            return self.shape(thing.function, divide)
         if kind is Buffer:
             return Parts("block", (), thing.items, is_coarse=True)
         if kind is Identity:
