@@ -187,9 +187,12 @@ class Checkpoints:
         return await in_thread(self._splits[task.step].load, piece)
 
     async def save_split(self, task: Task, outcome: Outcome) -> None:
-        """Of a task that `load_split` did not find."""
+        """Of a task that `load_split` did not find. A live state takes on what it read."""
+        reads = outcome.reads
         if (piece := self._piece(task)) is not None:
             await in_thread(self._splits[task.step].save, piece, outcome)
+        elif task.step in self._states and reads and (reads.found or reads.written):
+            await in_thread(self._work[task.step, "mapper"].reads.note, reads)
 
     async def load_calls(
         self, stage: int, role: str, calls: Sequence[Given]
@@ -215,12 +218,13 @@ class Checkpoints:
         about |= {} if stage.number in self._splits else _shape(step)
         about |= {"the target": reader} if reader else {}
         digests = fingerprint(about, None, self._checkpoint.ignore).digests
-        state = self._states[stage.number] = State(work, digests)
+        reads = {role: it.reads for (at, role), it in self._work.items() if at == stage.number}
+        state = self._states[stage.number] = State(work, digests, reads)
         is_new = step.reading.steps or reader  # which older formats never had
         if (saved := state.load()) or is_new:
             return saved
         return self._migration.state(work, step, about, state.save)
 
-    async def save_state(self, stage: Stage, state: object) -> None:
+    async def save_state(self, stage: Stage, state: dict[str, Any]) -> None:
         """Replace the state in one step, after `load_state`. It must not change meanwhile."""
         await in_thread(self._states[stage.number].save, state)

@@ -22,6 +22,8 @@ from amr._checkpoint.secrets import is_incidental, without_credentials
 from amr._model.checkpoint import Checkpoint
 from amr._operators.reads import Kind, Read, Reads, look_at, stamp_of
 
+Found = tuple[Kind, str, str]  # a read, with the digest of what it gave
+
 NOTHING = ""  # the name of the list of reads of work that read nothing
 
 MOST_HASHED = 64_000_000  # bytes of a file. A larger one counts by its size and time.
@@ -57,6 +59,7 @@ class SavedReads:
         self._written = {_absolute(os.fsdecode(it)) for (it,) in index.read(query, *edition.names)}
         self._content, self._warned = lru_cache(4096)(_content_of), False
         self._latest: tuple[dict[Read, Any] | None, str] = None, NOTHING
+        self.history: dict[Read, str] | None = None  # all that a live state rests on, if one does
         home = namespace_of(sys.modules.get(package_of(edition.subject.home)))
         self._home = tuple(os.path.join(folder, "") for folder in home.get("__path__") or ())
 
@@ -67,11 +70,20 @@ class SavedReads:
         reads = reads or Reads()
         found, name = self._latest  # most calls read what the last one did
         if reads.written or reads.found != found:
-            name = self._save(reads)
+            packages: list[Found] = [("package", *item) for item in self._versions.items()]
+            name = self._save([*packages, *self.note(reads)])
             self._latest = None if reads.written else dict(reads.found), name
         return name
 
-    def _save(self, reads: Reads) -> str:
+    def _save(self, found: list[Found]) -> str:
+        if not found:
+            return NOTHING
+        text = json.dumps(sorted(found))
+        self._index.put("reads", name := short_digest(text), text, on_conflict="IGNORE")
+        return name
+
+    def note(self, reads: Reads) -> list[Found]:
+        """What counts among these, which is added to the history."""
         written = set(map(_absolute, list(reads.written)))
         for path in list(reads.written):
             if _absolute(path) not in self._written and os.path.exists(path):
@@ -82,29 +94,38 @@ class SavedReads:
             # A file that was only named, and has changed since, is where the output went.
             if kind == "name" and (stamp := seen.pop((kind, name))) == stamp_of(name):
                 seen.setdefault(("file", name), stamp)
-        found = [("package", *item) for item in self._versions.items()] + [
+        found = [
             (kind, name, self._digest(kind, name, value))
             for (kind, name), value in seen.items()
             if self._counts(kind, name) and not _is_written(kind, name, written)
         ]
-        if not found:
-            return NOTHING
-        text = json.dumps(sorted(found))
-        self._index.put("reads", name := short_digest(text), text, on_conflict="IGNORE")
-        return name
+        self.remember(found)
+        return found
+
+    def remember(self, found: Iterable[Found]) -> None:
+        """A state that comes from two contents of a file is that of neither."""
+        if (history := self.history) is not None:
+            for kind, name, digest in found:
+                if history.setdefault((kind, name), digest) != digest:
+                    history[kind, name] = _UNKNOWN
 
     def changes(self, name: str) -> list[str]:
-        """What is no longer as this list has it, in words."""
+        """What is no longer as this list has it, in words. If nothing, its work is reused."""
         if name == NOTHING:
             return []
         with suppress(ValueError, TypeError, KeyError):
             ((text,),) = self._index.read("SELECT list FROM reads WHERE name = ?", name)
-            return [
-                _IN_WORDS[kind].format(what)
-                for kind, what, digest in json.loads(text)
-                if self._has_changed(kind, what, digest)
-            ]
+            if not (changes := self.changes_among(found := json.loads(text))):
+                self.remember(found)
+            return changes
         return ["the record of what it read"]  # which is damaged
+
+    def changes_among(self, found: Iterable[Found]) -> list[str]:
+        return [
+            _IN_WORDS[kind].format(name)
+            for kind, name, digest in found
+            if self._has_changed(kind, name, digest)
+        ]
 
     def report(self, changes: list[str]) -> None:
         if changes and not self._warned:

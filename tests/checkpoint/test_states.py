@@ -1,0 +1,94 @@
+"""A live view resumes from its state only while all that it read is as it was."""
+
+import asyncio
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+import amr
+from amr._checkpoint.archive import Archive
+from amr._kernel.codec import Codec
+from tests.support import until
+
+
+def rate():
+    return int(Path("rate").read_text()) * int(os.environ["AMR_FACTOR"])
+
+
+async def awaited(n):
+    return n * await asyncio.to_thread(rate)
+
+
+async def async_mapper(row):
+    yield 0, await awaited(row["n"])
+
+
+LOG = amr.jsonl("log", follow=True)
+JOBS = {
+    "async mapper": (LOG, async_mapper),
+    "async step": (LOG.derive(m=awaited), lambda row: [(0, row["m"])]),
+}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AMR_FACTOR", "1")
+    Path("rate").write_text("1")
+
+
+def restart(source, mapper, ignore=(), **options):
+    """Adds a record of 1. Gives the sum once a state that has every record is saved."""
+    with open("log", "a") as log:
+        print(json.dumps({"n": 1, "at": log.tell()}), file=log)
+    count = len(Path("log").read_text().splitlines())
+    checkpoint = amr.Checkpoint("saved", ignore=ignore)
+
+    def is_saved():
+        entries = (Archive("saved").load(it.name) for it in Path("saved").glob("*.state"))
+        return any(Codec().unpack(data)["counts"]["records"] == count for data, _ in entries)
+
+    async def watch():
+        async with amr.live(source, mapper, amr.Sum(), checkpoint=checkpoint, **options) as view:
+            await until(lambda: view.stats.records == count)
+            async with asyncio.timeout(30):
+                while not await asyncio.to_thread(is_saved):
+                    await asyncio.sleep(0.01)
+            return (await view.snapshot())[0], view.stats.reused
+
+    return asyncio.run(watch())
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_change_to_what_it_read_starts_a_view_afresh(folder, monkeypatch, caplog, name):
+    assert restart(*JOBS[name])[0] == 1
+    os.utime("rate", ns=(1, 1))
+    assert restart(*JOBS[name])[0] == 2 and not caplog.messages
+    Path("rate").write_text("10")
+    assert restart(*JOBS[name])[0] == 30
+    assert "the live view starts afresh, because the file rate changed" in caplog.text
+    monkeypatch.setenv("AMR_FACTOR", "2")
+    assert restart(*JOBS[name])[0] == 80
+
+
+def test_what_a_reused_call_once_read_counts(folder):
+    Path("log").write_text('{"n": 1}\n')
+    source = LOG.derive(m=awaited)
+    job = amr.Job(amr.jsonl("log").derive(m=awaited), amr.by(), amr.Sum("m"))
+    asyncio.run(amr.run(job, checkpoint=amr.Checkpoint("saved")))
+    total, reused = restart(source, JOBS["async step"][1])
+    assert total == 2 and reused
+    Path("rate").write_text("10")
+    assert restart(source, JOBS["async step"][1])[0] == 30
+
+
+def test_the_state_that_was_passed_over_is_kept(folder):
+    job = JOBS["async mapper"]
+    assert restart(*job)[0] == 1
+    Path("rate").write_text("10")
+    assert [restart(*job)[0], restart(*job)[0]] == [20, 30]
+    assert restart(*job, ignore=["rate"])[0] == 31, "it goes on from the first"
+    Path("rate").write_text("1")
+    assert restart(*job)[0] == 5, "and that now comes from two rates"
