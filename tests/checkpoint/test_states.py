@@ -92,3 +92,22 @@ def test_the_state_that_was_passed_over_is_kept(folder):
     assert restart(*job, ignore=["rate"])[0] == 31, "it goes on from the first"
     Path("rate").write_text("1")
     assert restart(*job)[0] == 5, "and that now comes from two rates"
+
+
+async def test_a_sync_of_followed_rows_may_have_an_async_step(folder):
+    class Target:
+        async def upsert(self, some):
+            rows.extend(some)
+
+        async def delete(self, keys):
+            raise AssertionError
+
+    await asyncio.to_thread(Path("log").write_text, '{"n": 2}\n')
+    rows, checkpoint = [], amr.Checkpoint("saved")
+    syncing = amr.sync(LOG.derive(m=awaited), to=Target(), key=["n"], checkpoint=checkpoint)
+    task = asyncio.create_task(syncing)
+    await until(lambda: rows or task.done())
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert rows == [{"n": 2, "m": 2}]

@@ -122,7 +122,7 @@ class Checkpoints:
             self._calls[number, role] = CallCache(work, migration.calls(work, function, step.keyed))
 
         # A live state is saved under the mapper's edition, though no split is.
-        has_splits = not stage.has_head and (stage.folding or not awaited)
+        has_splits = not stage.has_head and (stage.folding or step.reading.follow or not awaited)
         if is_async(step.mapper):
             keep_calls("mapper", step.mapper)
         elif isinstance(stage.job.source, FileSource) and has_splits:
