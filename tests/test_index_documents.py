@@ -67,20 +67,20 @@ def test_only_new_chunks_are_paid_for_and_the_table_follows_the_folder(tmp_path)
             (name, n, text, vector_of(text)) for name in docs for n, text in enumerate(docs[name])
         )
 
-    for number in range(500):
+    for number in range(250):  # 20 batches, so that one is refused after the kill
         put(number, [*(f"Part {n} of {number}." for n in range(5)), "All rights reserved."])
     with json_api(embedder.answer) as url:
-        paid = embedder.index(url, kill_at=15) + embedder.index(url)
+        paid = embedder.index(url, kill_at=8) + embedder.index(url)
         assert set(paid) == {text for texts in docs.values() for text in texts}
         assert len(paid) - len(set(paid)) <= CONCURRENCY * LIMIT
         check_table()
 
-        new = [f"A new start for {number}." for number in range(0, 500, 4)]
-        for number, text in zip(range(0, 500, 4), new, strict=True):
+        new = [f"A new start for {number}." for number in range(0, 250, 2)]  # two batches
+        for number, text in zip(range(0, 250, 2), new, strict=True):
             put(number, [text, *docs[f"docs/{number}.txt"]])
         put(1, docs["docs/1.txt"][:2])
-        put(500, ["A new document.", "Part 0 of 7."])
-        for name in "docs/2.txt", "docs/499.txt":
+        put(250, ["A new document.", "Part 0 of 7."])
+        for name in "docs/3.txt", "docs/249.txt":
             (tmp_path / name).unlink()
             del docs[name]
         paid = embedder.index(url)

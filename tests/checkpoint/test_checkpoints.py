@@ -350,8 +350,7 @@ async def test_two_jobs_on_one_folder(local_executor, run, file):
         )
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_killed_driver_resumes_by_split(tmp_path, saved, seed):
+def test_a_killed_driver_resumes_by_split(tmp_path, saved):
     (tmp_path / "in").write_text("".join(f"{n:03}\n" for n in range(400)))
     code = """
         import asyncio, dataclasses, time, amr
@@ -373,7 +372,11 @@ def test_a_killed_driver_resumes_by_split(tmp_path, saved, seed):
         assert result.stats.counters == {"lines": 400}
     """
     (log := tmp_path / "log").touch()
-    for lines in sorted(random.Random(seed).sample(range(350), 3)):
+    for lines in (
+        5,
+        197,
+        340,
+    ):  # before any split is saved, within a later one, and at the end of one
         with subprocess.Popen(script(tmp_path, code), cwd=tmp_path) as driver:
             wait_until(lambda lines=lines: log.stat().st_size >= 4 * lines)
             driver.kill()

@@ -102,7 +102,10 @@ async def reused(package, folder, url, used=False, **changes):
 
 
 @pytest.fixture
-def url(monkeypatch):
+def url(monkeypatch, temp_dir):
+    # Each client would spend most of its time on loading certificates, which HTTP has no use for.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(temp_dir))
     for name in "LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2":
         monkeypatch.setenv(name, "false")
     with json_api(lambda *_: (200, REPLY)) as url:

@@ -395,29 +395,27 @@ def editions(url):
         yield seed, "# a comment\n" * seed + CLIENTS.format(seed=seed, url=url, prompt=prompt)
 
 
-@pytest.mark.parametrize("layout", ["script", "package"])
-def test_real_clients_in_new_processes(tmp_path, model, layout):
+def test_real_clients_in_new_processes(tmp_path, model):
+    """Each process runs the job as a script has it, and then as a package does."""
     pytest.importorskip("openai")
     (url, asked), runs = model, []
     (tmp_path / "app").mkdir()
+    (tmp_path / "app/__init__.py").touch()
+    mapper = MAPPER.replace("PROMPT", "clients.PROMPT")
+    (tmp_path / "app/steps.py").write_text("from . import clients\nfrom .clients import *" + mapper)
+    show = "import asyncio; print(asyncio.run(main()))\n"
+    packaged = "from app.steps import ask, client, web" + JOB.replace("saved", "packaged") + show
     for seed, clients in editions(url):
-        code = clients + MAPPER
-        if layout == "package":
-            (tmp_path / "app/__init__.py").touch()
-            (tmp_path / "app/clients.py").write_text(clients)
-            mapper = MAPPER.replace("PROMPT", "clients.PROMPT")
-            (tmp_path / "app/steps.py").write_text(
-                "from . import clients\nfrom .clients import *" + mapper
-            )
-            code = "from app.steps import ask, client, web"
+        (tmp_path / "app/clients.py").write_text(clients)
         environment = {**os.environ, "PYTHONHASHSEED": str(seed)}
-        code += JOB + "import asyncio; print(asyncio.run(main()))"
-        runs.append(run_script(tmp_path, code, env=environment))
-    assert [run.stdout.strip() for run in runs] == EXPECTED and len(asked) == 8
-    name = "app.clients.PROMPT" if layout == "package" else "PROMPT"
-    told = f"checkpoint saved: the mapper ask runs again, because {name} changed\n"
-    assert [run.stderr for run in runs] == ["", "", told]
-    assert not any(b"sk-not" in file.read_bytes() for file in (tmp_path / "saved").iterdir())
+        runs.append(run_script(tmp_path, clients + MAPPER + JOB + show + packaged, env=environment))
+    assert [run.stdout.splitlines() for run in runs] == [[it, it] for it in EXPECTED]
+    assert len(asked) == 2 * 8
+    told = "checkpoint {}: the mapper ask runs again, because {} changed\n".format
+    warnings = told("saved", "PROMPT") + told("packaged", "app.clients.PROMPT")
+    assert [run.stderr for run in runs] == ["", "", warnings]
+    files = *tmp_path.glob("saved/*"), *tmp_path.glob("packaged/*")
+    assert not any(b"sk-not" in file.read_bytes() for file in files)
 
 
 def test_real_clients_in_a_notebook(tmp_path, model):

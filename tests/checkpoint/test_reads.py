@@ -63,6 +63,7 @@ async def in_a_task(path):
 
 
 def documents(count):
+    """Tests need more than the 32 files that a cache is taken to remember."""
     for n in range(count):
         Path(f"{n:03}.txt").write_text(str(n))
     return [f"{n:03}.txt" for n in range(count)], [str(n) for n in range(count)]
@@ -70,25 +71,25 @@ def documents(count):
 
 @pytest.mark.parametrize("mapper", [on_the_loop, on_a_thread, with_aiofiles, in_a_task])
 def test_an_edit_to_one_file_repeats_one_call(run, mapper, caplog):
-    paths, texts = documents(500)
+    paths, texts = documents(50)
     assert run(paths, mapper) == (texts, 0)
     os.utime(paths[3], ns=(1, 1))
     Path(paths[7]).write_text("8")
-    assert run(paths, mapper) == ([*texts[:7], "8", *texts[8:]], 499)
+    assert run(paths, mapper) == ([*texts[:7], "8", *texts[8:]], 49)
     Path(paths[7]).write_text("7")
-    assert run(paths, mapper) == (texts, 500)
+    assert run(paths, mapper) == (texts, 50)
     told = f"the mapper {mapper.__name__} runs again where it read the file 007.txt, which changed"
     assert caplog.messages == [f"checkpoint saved: {told}"]
 
 
 def test_an_edit_to_one_file_repeats_one_split(run, local_executor):
-    paths, texts = documents(500)
+    paths, texts = documents(50)
     Path("list").write_text("".join(f"{path}\n" for path in paths))
     run = functools.partial(run, "list", plain, executor=local_executor, split_size=80)
     assert run() == (texts, 0)
     Path(paths[7]).write_text("8")
-    assert run() == ([*texts[:7], "8", *texts[8:]], 49)
-    assert run()[1] == len([*Path("saved").glob("*.split")]) == 50
+    assert run() == ([*texts[:7], "8", *texts[8:]], 4)
+    assert run()[1] == len([*Path("saved").glob("*.split")]) == 5
 
 
 def test_a_file_that_a_plain_tree_reads_counts(run, local_executor):
@@ -314,11 +315,12 @@ class EnteredAsync(Entered):
     ("mapper", "executor"),
     [
         *((it, "threads") for it in (from_a_cache, from_a_global, EnteredAsync(), Entered())),
-        (Entered(), "processes"),
+        (Entered(), "pool"),
     ],
 )
-def test_a_file_that_is_read_once_counts_for_every_call(run, mapper, executor):
+def test_a_file_that_is_read_once_counts_for_every_call(run, request, mapper, executor):
     global remembered
+    executor = request.getfixturevalue(executor)
     Path("list").write_text("a\nb\nc\n")
     for prompt, reused in ("old", 0), ("old", 3), ("new", 0):
         Path("prompt").write_text(prompt)

@@ -1,6 +1,7 @@
 """What a release stored opens, whole, in every later one."""
 
 import asyncio
+import json
 import operator
 import os
 import pickle
@@ -41,11 +42,28 @@ async def test_a_version_1_checkpoint_is_reused_whole(copy, name):
         assert not [*checkpoint.folder.glob("*.amr")], "each has been saved again"
 
 
-@pytest.mark.parametrize("name", jobs.COMMANDS)
-def test_a_command_reuses_its_version_1_checkpoint(copy, name):
-    folder = copy(f"version-1/{name}").folder
-    assert jobs.command(name, "--checkpoint", folder) == jobs.command(name)
-    assert not [*folder.glob("*.amr")], "each has been saved again"
+COMMANDS = """
+import json, os, sys, jobs
+from amr._cli.main import main
+
+stdout = os.dup(1)  # which `main` points at stderr for good
+for line in json.loads(sys.argv[1]):
+    sys.argv[1:] = *line, "--executor", "threads", "--workers", "1"
+    assert main() == 0
+    os.dup2(stdout, 1)
+    os.write(1, b"\\0")
+"""
+
+
+def test_commands_reuse_their_version_1_checkpoints(copy):
+    """One process runs each with its checkpoint, and then each with none."""
+    saved = copy("version-1").folder
+    lines = [[*line, "--checkpoint", str(saved / name)] for name, line in jobs.COMMANDS.items()]
+    command = sys.executable, "-c", COMMANDS, json.dumps([*lines, *jobs.COMMANDS.values()])
+    *shown, _ = subprocess.check_output(command, cwd=STORED, text=True).split("\0")
+    assert shown == 2 * shown[len(lines) :] and all(shown)
+    for name in jobs.COMMANDS:
+        assert not [*saved.glob(f"{name}/*.amr")], "each has been saved again"
 
 
 def test_amr_count_reuses_its_version_2_checkpoint(copy):
