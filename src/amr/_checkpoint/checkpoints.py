@@ -9,12 +9,12 @@ from typing import Any
 
 from amr._base.errors import Error
 from amr._base.functions import is_async, name_of, unwrap
+from amr._base.identity import namespace_of
 from amr._base.waits import in_thread
 from amr._checkpoint.archive import Archive, entry_name
 from amr._checkpoint.calls import CallCache
 from amr._checkpoint.editions import Editions, Subject
 from amr._checkpoint.fingerprint.digests import fingerprint
-from amr._checkpoint.fingerprint.origins import namespace_of
 from amr._checkpoint.fingerprint.ours import Identity, is_ours, name_of_code, options_of
 from amr._checkpoint.index import Index
 from amr._checkpoint.migration.folder import Migration
@@ -28,9 +28,9 @@ from amr._formats.splits import Piece
 from amr._kernel.codec import Codec
 from amr._model.checkpoint import Checkpoint
 from amr._model.sources import FileSource
-from amr._model.steps import Computed, Where, async_steps
+from amr._model.steps import Where, async_steps
 from amr._operators.program import Step
-from amr._operators.reads import Reads
+from amr._operators.reads import Reads, watch
 from amr._operators.task import MapFiles, Outcome, Task
 from amr._plan import Stage
 from amr._storage.opening import InputFile
@@ -90,6 +90,7 @@ class Checkpoints:
 
         It comes before any function is entered or called, which may change what it can reach.
         """
+        watch()  # before the functions are sent to workers, with the names that they hold
         self._archive = self._closing.enter_context(closing(Archive(self._checkpoint.folder)))
         self._archive.open()
         self._index = self._closing.enter_context(closing(Index(self._archive.folder)))
@@ -99,22 +100,37 @@ class Checkpoints:
         self._secrets = secrets_of(stage.job.source for stage in stages)
         self._job = _job_name(stages)
         for stage in kept:
-            for at, step in (steps := async_steps(stage.step.reading.steps)).items():
-                self._keep_step(stage, f"step {at}", step)
-            # A live state is saved under the mapper's edition, though no split is.
-            has_splits = not stage.has_head and (stage.folding or not steps)
-            if is_async(stage.step.mapper):
-                self._keep_calls(stage, "mapper", stage.step.mapper)
-            elif isinstance(stage.job.source, FileSource) and has_splits:
-                self._keep_splits(stage)
-            if stage.step.reduces_on_loop:
-                self._keep_calls(stage, "reducer", stage.step.reducer)
+            self._keep(stage)
         if not self._work and not any(stage.keeps_digests for stage in kept):
             logging.getLogger("amr").warning(
                 "checkpoint %s keeps nothing of this job: it keeps the splits of files, and the "
                 "calls of `async def` functions, which can await asyncio.to_thread",
                 self._checkpoint.folder,
             )
+
+    def _keep(self, stage: Stage) -> None:
+        number, step, migration = stage.number, stage.step, self._migration
+        for at, it in (awaited := async_steps(step.reading.steps)).items():
+            # Its answers hold wherever it stands, and whatever its field is called.
+            role = "filter" if isinstance(it, Where) else "step"
+            role, name = f"batched {role}" if it.batch else role, f"step {at}"
+            work = self._add(stage, role, it.function, {}, name)
+            self._calls[number, name] = CallCache(work, None, shared=True)
+
+        def keep_calls(role: str, function: Any) -> None:
+            work = self._add(stage, role, function, {})
+            self._calls[number, role] = CallCache(work, migration.calls(work, function, step.keyed))
+
+        # A live state is saved under the mapper's edition, though no split is.
+        has_splits = not stage.has_head and (stage.folding or step.reading.follow or not awaited)
+        if is_async(step.mapper):
+            keep_calls("mapper", step.mapper)
+        elif isinstance(stage.job.source, FileSource) and has_splits:
+            work = self._add(stage, "mapper", step.mapper, _shape(step))
+            former = None if step.reading.steps else migration.splits(work, step)
+            self._splits[number] = Splits(work, step.reading, former)
+        if step.reduces_on_loop:
+            keep_calls("reducer", step.reducer)
 
     def _add(
         self, stage: Stage, role: str, function: Any, shape: dict[str, Any], name: str = ""
@@ -134,25 +150,6 @@ class Checkpoints:
             job=entry_name(self._job, stage.number, name or role)[:16],
         )
         return work
-
-    def _keep_calls(self, stage: Stage, role: str, function: Any) -> None:
-        work = self._add(stage, role, function, {})
-        former = self._migration.calls(work, function, stage.step.keyed)
-        self._calls[stage.number, role] = CallCache(work, former)
-
-    def _keep_step(self, stage: Stage, name: str, step: Computed) -> None:
-        """Its answers hold wherever it stands, and whatever its field is called."""
-        role = ("batched " if step.batch else "") + (
-            "filter" if isinstance(step, Where) else "step"
-        )
-        work = self._add(stage, role, step.function, {}, name)
-        self._calls[stage.number, name] = CallCache(work, None, shared=True)
-
-    def _keep_splits(self, stage: Stage) -> None:
-        step = stage.step
-        work = self._add(stage, "mapper", step.mapper, _shape(step))
-        former = None if step.reading.steps else self._migration.splits(work, step)
-        self._splits[stage.number] = Splits(work, step.reading, former)
 
     def finish(self) -> None:
         """The job has succeeded, so what it had no use for can go, unless another is running."""
@@ -190,14 +187,12 @@ class Checkpoints:
         return await in_thread(self._splits[task.step].load, piece)
 
     async def save_split(self, task: Task, outcome: Outcome) -> None:
-        """Of a task that `load_split` did not find."""
-
-        def save(piece: Piece) -> None:
-            self._splits[task.step].save(piece, outcome)
-            self._editions.review_if_due()
-
+        """Of a task that `load_split` did not find. A live state takes on what it read."""
+        reads = outcome.reads
         if (piece := self._piece(task)) is not None:
-            await in_thread(save, piece)
+            await in_thread(self._splits[task.step].save, piece, outcome)
+        elif task.step in self._states and reads and (reads.found or reads.written):
+            await in_thread(self._work[task.step, "mapper"].reads.note, reads)
 
     async def load_calls(
         self, stage: int, role: str, calls: Sequence[Given]
@@ -212,32 +207,24 @@ class Checkpoints:
 
     async def load_state(self, stage: Stage, reader: str | None) -> Any:
         """What `save_state` last saved for this stage over files and this reader, or `None`."""
+        return await in_thread(self._load_state, stage, reader)
 
-        def load() -> Any:
-            work, step = self._work[stage.number, "mapper"], stage.step
-            assert isinstance(stage.job.source, FileSource)
-            roots = {
-                "the files": stage.job.source.inputs,
-                "keep=": step.window and step.window.keep,
-            }
-            # A plain mapper's edition covers the shape, and knows what the job changes in it.
-            about = roots | ({} if stage.number in self._splits else _shape(step))
-            about |= {"the target": reader} if reader else {}
-            digests = fingerprint(about, None, self._checkpoint.ignore).digests
-            state = self._states[stage.number] = State(work, digests)
-            if (
-                (saved := state.load()) or step.reading.steps or reader
-            ):  # which older formats never had
-                return saved
-            return self._migration.state(work, step, about, state.save)
+    def _load_state(self, stage: Stage, reader: str | None) -> Any:
+        work, step, source = self._work[stage.number, "mapper"], stage.step, stage.job.source
+        assert isinstance(source, FileSource)
+        keep = step.window and step.window.keep
+        about: dict[str, Any] = {"the files": source.inputs, "keep=": keep}
+        # A plain mapper's edition covers the shape, and knows what the job changes in it.
+        about |= {} if stage.number in self._splits else _shape(step)
+        about |= {"the target": reader} if reader else {}
+        digests = fingerprint(about, None, self._checkpoint.ignore).digests
+        reads = {role: it.reads for (at, role), it in self._work.items() if at == stage.number}
+        state = self._states[stage.number] = State(work, digests, reads)
+        is_new = step.reading.steps or reader  # which older formats never had
+        if (saved := state.load()) or is_new:
+            return saved
+        return self._migration.state(work, step, about, state.save)
 
-        return await in_thread(load)
-
-    async def save_state(self, stage: Stage, state: object) -> None:
+    async def save_state(self, stage: Stage, state: dict[str, Any]) -> None:
         """Replace the state in one step, after `load_state`. It must not change meanwhile."""
-
-        def save() -> None:
-            self._states[stage.number].save(state)
-            self._editions.review_if_due()
-
-        await in_thread(save)
+        await in_thread(self._states[stage.number].save, state)

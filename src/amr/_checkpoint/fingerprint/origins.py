@@ -11,6 +11,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from amr._base.identity import namespace_of, package_of
+
 ON_HEAP = 1 << 9  # the flag of a class that was made while the program ran
 
 # Objects that do work and hold no data of the job's. Their state differs from run to run.
@@ -35,10 +37,6 @@ _OUR_SERVICES = {
     "Stats",
     "Checkpoint",
 }
-
-
-def package_of(module: object) -> str:
-    return str(module).partition(".")[0]
 
 
 @cache
@@ -83,14 +81,6 @@ def version_of(package: str) -> str:
     found = named or [record for record in records if place.name in _top_names(record)]
     declared = namespace_of(sys.modules.get(package)).get("__version__", "")
     return " ".join(record.parent.stem for record in found) or str(declared)
-
-
-def namespace_of(module: Any) -> dict[str, Any]:
-    """Without waking a module that loads itself on first use."""
-    with suppress(AttributeError):
-        namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
-        return namespace
-    return {"__name__": "builtins"}
 
 
 def is_service(kind: type) -> bool:
