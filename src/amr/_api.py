@@ -202,7 +202,7 @@ async def sync(
     await load("amr._outputs.sync.outputs")
     from amr._outputs.sync.outputs import sync_to
 
-    return await sync_to(to, plan, shape, names, not plan.is_sample)
+    return await sync_to(to, plan, shape, names)
 
 
 def _rows_of(

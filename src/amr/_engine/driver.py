@@ -5,18 +5,27 @@ consumer after `break`; and however the caller is cancelled, this task is cancel
 """
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
 
 from amr._base.errors import Halt
 from amr._base.waits import to_the_end
+from amr._engine.job import run_job
+from amr._engine.output import Output
+from amr._observers.ledger import Ledger
+from amr._plan import Plan
+from amr._stats.stats import Stats
+
+
+async def drive(plan: Plan, output: Output) -> Stats:
+    """Run a job to its end."""
+    ledger = Ledger(plan)
+    await Driver(plan, output, ledger).wait()
+    return ledger.stats
 
 
 class Driver:
-    def __init__(self, job: Coroutine[Any, Any, None]) -> None:
+    def __init__(self, plan: Plan, output: Output, ledger: Ledger) -> None:
         self._stopped = False
-        self.task = asyncio.create_task(_without_halt(job), name="amr job")
-        self.task.add_done_callback(lambda _: job.close())  # in case it never started
+        self.task = asyncio.create_task(_without_halt(plan, output, ledger), name="amr job")
 
     async def wait(self) -> None:
         """Wait for the end, and raise the job's error. Cancelling stops the job first."""
@@ -33,9 +42,9 @@ class Driver:
             self.task.cancel()
 
 
-async def _without_halt(job: Coroutine[Any, Any, None]) -> None:
+async def _without_halt(plan: Plan, output: Output, ledger: Ledger) -> None:
     try:
-        return await job
+        return await run_job(plan, output, ledger)
     except Halt as halt:
         error = halt.error
     raise error

@@ -18,7 +18,6 @@ from amr._engine.partitions import Store
 from amr._kernel import compiled_kernel
 from amr._kernel.codec import Codec
 from amr._model.result import ResultBatch
-from amr._outputs.decoding import Emit
 from amr._runs.merging import BATCH_SIZE, merge_of
 from amr._runs.runs import Run
 
@@ -58,7 +57,7 @@ class DecodedAhead:
             await in_thread(decode, gauge=gauge)
         await self._store.release(runs)
 
-    async def emit_all(self, emit: Emit) -> None:
+    async def in_order(self) -> list[ResultBatch]:
         merge = compiled_kernel.Merge(
             [_emptying(run.pages) for run in self._runs], self._store.codec
         )
@@ -72,8 +71,10 @@ class DecodedAhead:
             keys, values, partitions = merge.interleave(_BATCH, *sources)
             return ResultBatch(tuple(keys), tuple(values), array("H", partitions))
 
+        batches = []
         while (batch := await in_thread(next_batch)).keys:
-            await emit(batch)
+            batches.append(batch)
+        return batches
 
 
 def _emptying(parts: deque[T]) -> Iterator[T]:

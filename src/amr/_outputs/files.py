@@ -9,14 +9,12 @@ from typing import Any
 from amr._base.errors import Error
 from amr._base.urls import decoded
 from amr._base.waits import in_thread
-from amr._engine.driver import Driver
-from amr._engine.job import run_job
+from amr._engine.driver import drive
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
 from amr._engine.scheduler import task_over
 from amr._formats.writing import RowWriter
 from amr._model.job import Job
-from amr._observers.ledger import Ledger
 from amr._operators.order import RowOrder
 from amr._operators.program import Program
 from amr._operators.task import Action, Outcome, SortRows, SurveyRows, Task, Write
@@ -165,10 +163,7 @@ class Files(Output):
 
 
 async def write_to(files: Files, job: Job[Any, Any]) -> Stats:
-    plan = compile_plan(job, Wanted.AT_THE_END)
-    ledger = Ledger(plan)
-    await Driver(run_job(plan, files, ledger)).wait()
-    return ledger.stats
+    return await drive(compile_plan(job, Wanted.AT_THE_END), files)
 
 
 def _shares(runs: list[Run], count: int) -> list[list[Run]]:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from amr._base.errors import Error
 from amr._base.waits import load
-from amr._engine.driver import Driver
 from amr._kernel import kernel
 from amr._model.job import shape_of
-from amr._model.result import Result, ResultBatch
+from amr._model.result import Result
 from amr._observers.ledger import Ledger
 from amr._plan import Plan
 from amr._stats.stats import Stats
 
 if TYPE_CHECKING:
+    from amr._engine.driver import Driver
     from amr._outputs.watched import Follower
 
 K = TypeVar("K")
@@ -37,14 +37,14 @@ class Live(Generic[K, R]):
         return self._ledger.stats
 
     async def __aenter__(self) -> Self:
-        await load("amr._engine.job", "amr._outputs.watched")
-        from amr._engine.job import run_job
+        await load("amr._engine.driver", "amr._outputs.watched")
+        from amr._engine.driver import Driver
         from amr._outputs.watched import Watched
 
         if self._driver is not None:
             raise RuntimeError("a live view runs once; call amr.live again")
         self._watched = Watched(self._buffer)
-        self._driver = Driver(run_job(self._plan, self._watched, self._ledger))
+        self._driver = Driver(self._plan, self._watched, self._ledger)
         self._driver.task.add_done_callback(lambda _: self._watched.wake())
         return self
 
@@ -89,12 +89,9 @@ class Live(Generic[K, R]):
 
     async def _look(self, follower: "Follower | None" = None) -> Result[K, R]:
         result: Result[K, R] = Result(kernel.encode_key, self.stats)
-
-        async def keep(batch: ResultBatch) -> None:
-            result._extend(batch)
-
         if self._watched.has_started:
-            await self._watched.look(follower, keep)
+            for batch in await self._watched.look(follower):
+                result._extend(batch)
             result._partition_count = self._watched.stage.step.partitions
         result._shape = shape_of(self._plan.stages[-1].job, self._ledger.tallies[-1].yielded)
         return result

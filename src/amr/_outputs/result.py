@@ -7,33 +7,35 @@ from typing import TYPE_CHECKING, Any
 
 from amr._base.machine import cores
 from amr._base.waits import has_gil, load, task_group
-from amr._engine.driver import Driver
-from amr._engine.job import run_job
+from amr._engine.driver import drive
+from amr._engine.output import Output
 from amr._engine.partitions import Partitions, Receiver
 from amr._kernel import compiled_kernel, kernel
 from amr._model.job import shape_of
 from amr._model.result import Result, ResultBatch
-from amr._observers.ledger import Ledger
-from amr._outputs.decoding import Decoded
+from amr._outputs.decoding import decoded
 from amr._plan import Plan
-from amr._runs.runs import Run, total_size
-from amr._stats.stats import Stats
+from amr._runs.runs import Run, key_ranges, total_size
 
 if TYPE_CHECKING:
     from amr._outputs.ahead import DecodedAhead
 
+_WORTH_A_THREAD = 2**20
+
 
 async def in_memory(plan: Plan) -> Result[Any, Any]:
-    ledger = Ledger(plan)
-    output = _InMemory(ledger.stats)
-    await Driver(run_job(plan, output, ledger)).wait()
-    return output.result
+    output = _InMemory()
+    result: Result[Any, Any] = Result(kernel.encode_key, await drive(plan, output))
+    for batch in output.batches:
+        result._extend(batch)
+    result._partition_count = output.stage.step.partitions
+    result._shape = shape_of(output.stage.job, output.scheduler.tally.yielded)
+    return result
 
 
-class _InMemory(Decoded):
-    def __init__(self, stats: Stats) -> None:
-        super().__init__(self._keep)
-        self.result: Result[Any, Any] = Result(kernel.encode_key, stats)
+class _InMemory(Output):
+    def __init__(self) -> None:
+        self.batches: list[ResultBatch] = []
         self._ahead: DecodedAhead | None = None
         self._decoding: list[asyncio.Task[None]] = []
 
@@ -41,9 +43,6 @@ class _InMemory(Decoded):
     async def transaction(self) -> AsyncIterator[None]:
         async with task_group() as self._group:
             yield
-        self.result._partition_count = self.stage.step.partitions
-        yielded = self.scheduler.tally.yielded
-        self.result._shape = shape_of(self.stage.job, yielded)
 
     def receiver(self, results: Partitions) -> Receiver:
         """The large results of worker processes are decoded as they come."""
@@ -66,15 +65,25 @@ class _InMemory(Decoded):
 
     async def take(self, number: int, runs: list[Run]) -> None:
         if self._ahead is None:
-            await super().take(number, runs)
-            return
-        await self._ahead.add(runs)
-        await asyncio.gather(*self._decoding)
-        await self._ahead.emit_all(self._counted)
+            batches = await self._decoded(runs)
+        else:
+            await self._ahead.add(runs)
+            await asyncio.gather(*self._decoding)
+            batches = await self._ahead.in_order()
+        self.batches += batches
+        self.delivered += sum(len(batch.keys) for batch in batches)
 
-    async def _keep(self, batch: ResultBatch) -> None:
-        self.result._extend(batch)
-
-    def _threads(self) -> int:
-        """All the results are kept anyway, so they may be decoded ahead of their turn."""
-        return 1 if has_gil() else min(self.scheduler.size, cores())
+    async def _decoded(self, runs: list[Run]) -> list[ResultBatch]:
+        """All the results are kept anyway, so with no GIL several threads take a range each."""
+        runs = await self.store.fetched(self.stage, runs)
+        codec, size = self.store.codec, total_size(runs)
+        threads = 1 if has_gil() else min(self.scheduler.size, cores(), size // _WORTH_A_THREAD)
+        if threads <= 1:
+            batches = await decoded(codec, runs)
+        else:
+            ranges = key_ranges(runs, size // threads)
+            async with task_group() as group:
+                tasks = [group.create_task(decoded(codec, *each)) for each in ranges]
+            batches = [batch for task in tasks for batch in task.result()]
+        await self.store.release(runs)
+        return batches

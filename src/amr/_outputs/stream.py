@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine
+from itertools import islice
 from typing import Any, Self, TypeVar
 
 from amr._base.waits import load
-from amr._engine.driver import Driver
-from amr._model.result import ResultBatch
 from amr._observers.ledger import Ledger
 from amr._plan import Plan
 from amr._stats.stats import Stats
@@ -54,27 +53,19 @@ class Stream(AsyncGenerator[tuple[K, R], None]):
 
 
 async def _pairs(plan: Plan, ledger: Ledger) -> AsyncGenerator[tuple[Any, Any], None]:
-    await load("amr._engine.job", "amr._outputs.decoding")
-    from amr._engine.job import run_job
-    from amr._outputs.decoding import Decoded
+    await load("amr._engine.driver", "amr._outputs.decoding")
+    from amr._engine.driver import Driver
+    from amr._outputs.decoding import Queued
 
-    batches: asyncio.Queue[ResultBatch | None] = asyncio.Queue()
-
-    async def emit(batch: ResultBatch) -> None:
-        batches.put_nowait(batch)
-        await batches.join()
-
-    driver = Driver(run_job(plan, Decoded(emit), ledger))
+    output = Queued()
+    driver, batches = Driver(plan, output, ledger), output.batches
     driver.task.add_done_callback(lambda _: batches.put_nowait(None))
     try:
         while (batch := await batches.get()) is not None:
             batches.task_done()
-            for start in range(0, len(batch.keys), _TURN):
-                for pair in zip(
-                    batch.keys[start : start + _TURN],
-                    batch.values[start : start + _TURN],
-                    strict=True,
-                ):
+            pairs = zip(batch.keys, batch.values, strict=True)
+            for _ in range(0, len(batch.keys), _TURN):
+                for pair in islice(pairs, _TURN):
                     yield pair
                 await asyncio.sleep(0)
         await driver.wait()

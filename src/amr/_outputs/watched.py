@@ -18,10 +18,11 @@ from amr._engine.live.states import States, from_key, keys_of, picked
 from amr._engine.output import Output
 from amr._formats.follow.tail import Tail
 from amr._kernel import kernel
+from amr._model.result import ResultBatch
 from amr._model.sources import FileSource
 from amr._operators.tally import Tally
 from amr._operators.windowing import result_key
-from amr._outputs.decoding import Emit, decode
+from amr._outputs.decoding import decoded
 from amr._plan import may_not_end
 from amr._runs.runs import Run
 
@@ -120,8 +121,8 @@ class Watched(Output):
                 gauge = new_gauge()
                 runs[:] = await in_thread(keys_of, runs[:], self.store.codec, gauge, gauge=gauge)
 
-    async def look(self, follower: Follower | None, emit: Emit) -> None:
-        await decode(await self.results(follower or Follower()), self.store.codec, emit, threads=1)
+    async def look(self, follower: Follower | None) -> list[ResultBatch]:
+        return await decoded(self.store.codec, await self.results(follower or Follower()))
 
     async def results(self, follower: Follower) -> list[Run]:
         """Those that have changed since it last looked, or whose window has closed."""

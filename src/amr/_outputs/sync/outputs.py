@@ -10,14 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from amr._base.waits import in_thread, load, task_group
-from amr._engine.driver import Driver
-from amr._engine.job import run_job
+from amr._engine.driver import drive
 from amr._engine.live.reducers import Reducers
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
 from amr._formats.follow.tail import Tail
 from amr._model.target import SqlTable, Target
-from amr._observers.ledger import Ledger
 from amr._outputs.sync.replica import Replica
 from amr._outputs.sync.syncer import Syncer
 from amr._outputs.watched import Closing, Watched
@@ -30,20 +28,18 @@ _GATHERING = 0.25  # seconds in which a followed fold's changes add up to one wr
 _PAUSE = 3.0  # and between saves of the offsets, with no fold
 
 
-async def sync_to(
-    target: SqlTable | Target, plan: Plan, shape: Shape, key: Sequence[str], is_whole: bool
-) -> Stats:
-    """`is_whole` is false if the source is already known to lack rows."""
+async def sync_to(target: SqlTable | Target, plan: Plan, shape: Shape, key: Sequence[str]) -> Stats:
     last = replace(plan.stages[-1], keeps_digests=not isinstance(target, SqlTable))
-    ledger = Ledger(plan := replace(plan, stages=(*plan.stages[:-1], last)))
+    plan = replace(plan, stages=(*plan.stages[:-1], last))
     if last.folding and not last.step.endless and set(key) != set(shape.key_names):
         raise ValueError(
             f"a followed fold's rows change, so key= must be the job's: {list(shape.key_names)}"
         )
-    syncer = Syncer(await _replica(target, key, plan), shape, ledger.stats, last.eager)
-    output = _SyncedView(syncer) if last.folding else _Synced(syncer, ledger, is_whole)
-    await Driver(run_job(plan, output, ledger)).wait()
-    return ledger.stats
+    syncer = Syncer(await _replica(target, key, plan), shape)
+    output = _SyncedView(syncer) if last.folding else _Synced(syncer, plan.is_sample)
+    stats = await drive(plan, output)
+    stats.upserted, stats.deleted = syncer.upserted, syncer.deleted
+    return stats
 
 
 async def _replica(target: SqlTable | Target, key: Sequence[str], plan: Plan) -> Replica:
@@ -66,8 +62,8 @@ async def _replica(target: SqlTable | Target, key: Sequence[str], plan: Plan) ->
 
 
 class _Synced(Output):
-    def __init__(self, syncer: Syncer, ledger: Ledger, is_whole: bool) -> None:
-        self._syncer, self._ledger, self._is_whole = syncer, ledger, is_whole
+    def __init__(self, syncer: Syncer, is_sample: bool) -> None:
+        self._syncer, self._is_sample = syncer, is_sample
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -94,9 +90,9 @@ class _Synced(Output):
 
     async def deliver(self, results: Partitions) -> None:
         await super().deliver(results)
-        if self._ledger.stats.failed:
+        if any(tally.failures.count for tally in self.scheduler.tallies):
             logging.getLogger("amr").warning("sync: records have failed, so no row is deleted")
-        elif self._is_whole:
+        elif not self._is_sample:
             await self._syncer.delete_the_rest()
 
 

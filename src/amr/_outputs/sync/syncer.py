@@ -17,15 +17,15 @@ from amr._rows.survey import Survey
 from amr._runs.merging import merge_of, take
 from amr._runs.runs import Run
 from amr._runs.scratch import Scratch
-from amr._stats.stats import Stats
 
 Batches = Callable[[], Iterator[tuple[Sequence[Any], Sequence[Any]]]]  # keys, and their values
 
 
 class Syncer:
-    def __init__(self, replica: Replica, shape: Shape, stats: Stats, is_endless: bool) -> None:
-        self.replica, self._shape, self._stats = replica, shape, stats
-        self._is_endless, self._has_loaded = is_endless, False
+    def __init__(self, replica: Replica, shape: Shape) -> None:
+        self.replica, self._shape = replica, shape
+        self.upserted = self.deleted = 0
+        self._has_loaded = False
 
     @asynccontextmanager
     async def opened(self, output: Output) -> AsyncIterator[None]:
@@ -75,15 +75,15 @@ class Syncer:
         count: int = await self._call(partial(self._compare, batches), gauge)
         await store.release(runs)
         await self.replica.create()
-        while entries := await self._call(partial(self.diff.take_changed, self._is_endless)):
+        while entries := await self._call(partial(self.diff.take_changed, stage.eager)):
             await self.replica.upsert(entries)
-            self._stats.upserted += len(entries)
+            self.upserted += len(entries)
         return count
 
     async def delete_the_rest(self) -> None:
         while entries := await self._call(self.diff.take_gone):
             await self.replica.delete(entries)
-            self._stats.deleted += len(entries)
+            self.deleted += len(entries)
 
     async def _call(self, function: Callable[[], Any], gauge: Gauge | None = None) -> Any:
         try:
@@ -109,7 +109,7 @@ class Syncer:
             if missing := [name for name in replica.key if name not in survey.fields]:
                 found = brief(list(survey.fields))
                 raise Error(f"key= names {missing[0]!r}, but the rows' columns are {found}")
-            replica.fit(survey, has_all_columns=bool(shape.columns) or not self._is_endless)
+            replica.fit(survey, has_all_columns=bool(shape.columns) or not output.stage.eager)
         for batch in batches():
             keys, cells = shape.spread(*batch)
             for start in range(0, len(keys), BATCH):
