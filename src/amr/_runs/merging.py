@@ -26,9 +26,9 @@ def take(merge: kernel.Merge) -> tuple[list[Any], list[Any], list[int]]:
 
 
 def merge_into_one(
-    runs: list[Run], codec: Codec, gauge: Gauge, spool: Spool, fine: bool = False
+    runs: list[Run], codec: Codec, gauge: Gauge, spool: Spool, fine: bool = False, low: bytes = b""
 ) -> None:
-    merge, writer = merge_of(runs, codec, gauge), kernel.Writer(spool, codec, fine)
+    merge, writer = merge_of(runs, codec, gauge, low), kernel.Writer(spool, codec, fine)
     for _ in merge:
         writer.copy(merge)
     writer.end_run(runs[0].partition)

@@ -3,7 +3,7 @@
 import sys
 import time
 from bisect import bisect_right
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from amr._operators.program import Program, Runtime, Step
 from amr._operators.tally import Tally
 from amr._operators.task import Reduce, Task
 from amr._operators.windowing import Assembler, shown_key
-from amr._runs.merging import merge_of
+from amr._runs.merging import merge_into_one, merge_of
 from amr._runs.runs import Run, Space
 
 _MEMORY = Space("", 0, sys.maxsize)
@@ -52,28 +52,41 @@ class Folder:
         self._step, self._fold, self._codec = step, step.combiner, codec
         self.time_form: Form | None = None  # of the first batch, and so of every window's start
 
-    def finished(
-        self, states: States, gauge: Gauge, counted: bool = True, touching: list[Run] | None = None
-    ) -> Folded:
-        """The results of the keys that have not failed. A mere look is not held to `max_errors`.
+    def finished(self, states: States, gauge: Gauge) -> Folded:
+        """The results of the keys that have not failed."""
+        states, windows = self._by_window(states, gauge)
+        return self._reduced(self._step, states, gauge)._replace(windows=windows)
 
-        With `touching`, only the results that have a pane and a key of those runs.
+    def results_so_far(self, states: States, changed: list[Run] | None, gauge: Gauge) -> list[Run]:
+        """For a mere look, which is not held to `max_errors`.
+
+        With `changed`, only the results that have a pane and a key of those runs.
         """
-        step, made = self._step, list[int]()
-        if self.time_form:
-            assembler = Assembler(step, self.time_form, _MEMORY, self._codec, gauge)
-            runs, made = assembler.windows(states.runs, states.windows)
-            if touching and runs:
-                among, _ = assembler.windows(touching, states.windows)
-                runs = picked(runs, among, self._codec, gauge) if among else []
-            if not runs:
-                return Folded([], Tally(), {}, 0)
-            states = States(runs, wary=states.wary)
-        merged = self.merged(states, gauge, final=True)._replace(windows=made)
+        step, codec, wanted = self._step, self._codec, states
+        if changed is not None:
+            wanted = states._replace(runs=picked(states.runs, changed, codec, gauge))
+        wanted, _ = self._by_window(wanted, gauge)
+        if changed and wanted.runs and step.window and step.window.step:  # other panes count too
+            whole, _ = self._by_window(states, gauge)
+            wanted = whole._replace(runs=picked(whole.runs, wanted.runs, codec, gauge))
+        lenient = step._replace(max_errors=None) if step.max_errors else step
+        folded = self._reduced(lenient, wanted, gauge)
+        if folded.failed and step.max_errors == 0:
+            raise next(iter(folded.failed.values()))
+        return folded.runs
+
+    def _by_window(self, states: States, gauge: Gauge) -> tuple[States, list[int]]:
+        """The states of panes as those of windows, and the windows that have any."""
+        if not (self.time_form and states.runs):
+            return states, []
+        assembler = Assembler(self._step, self.time_form, _MEMORY, self._codec, gauge)
+        runs, windows = assembler.windows(states.runs, states.windows)
+        return States(runs, wary=states.wary), windows
+
+    def _reduced(self, step: Step, states: States, gauge: Gauge) -> Folded:
+        merged = self.merged(states, gauge, final=True)
         if not merged.runs:
             return merged
-        if step.max_errors and not counted:
-            step = step._replace(max_errors=None)
         task = Task(0, Reduce(merged.runs[0].partition), [merged.runs])
         outcome = execute(task, Runtime(Program({0: step}, _MEMORY), self._codec), gauge)
         if isinstance(outcome, Error):
@@ -84,6 +97,8 @@ class Folder:
 
     def merged(self, states: States, gauge: Gauge, final: bool = False) -> Folded:
         """One state for each key."""
+        if not states.runs:
+            return Folded([], Tally(), {}, 0)
         began, spool = time.thread_time(), _MEMORY.spool(indexed=True)
         merge = merge_of(states.runs, self._codec, gauge, states.low)
         keys = kernel.StateMerge(merge, layout_of(self._fold))
@@ -100,7 +115,7 @@ class Folder:
                 except Error:
                     raise
                 except Exception as error:  # a state that cannot be pickled
-                    raise self._blame(key, error, final) from error
+                    raise self._task_error(key, error, final) from error
         writer.end_run(states.runs[0].partition)
         guard.tally.keys = keys.keys - len(failed)
         return Folded(spool.runs, guard.tally, failed, time.thread_time() - began)
@@ -111,10 +126,10 @@ class Folder:
         except Halt:
             raise
         except BaseException as cause:
-            portable(error := self._blame(key, cause, final), self._codec)
+            portable(error := self._task_error(key, cause, final), self._codec)
             return FailedState(error)
 
-    def _blame(self, key: Any, cause: BaseException, final: bool) -> TaskError:
+    def _task_error(self, key: Any, cause: BaseException, final: bool) -> TaskError:
         if self.time_form and not final:
             key = shown_key(self._step, self.time_form, key)
         return task_error("reducer", self._fold, cause, Place(key=key))
@@ -122,35 +137,37 @@ class Folder:
 
 def keys_of(runs: list[Run], codec: Codec, gauge: Gauge) -> list[Run]:
     """One run of their keys alone."""
-    spool = _MEMORY.spool()
-    kernel.copy_keys(merge_of(runs, codec, gauge), writer := kernel.Writer(spool, codec))
-    writer.end_run(runs[0].partition)
-    return spool.runs
+    return _copied(kernel.copy_keys, runs, codec, gauge)
 
 
 def from_key(run: Run, low: bytes, codec: Codec, gauge: Gauge) -> list[Run]:
     """A run of results, without those below `low`."""
     if run.first_keys[0] >= low:
         return [run]
-    merge, spool = merge_of([run.between(low, None)], codec, gauge, low), _MEMORY.spool()
-    writer = kernel.Writer(spool, codec)
-    for _ in merge:
-        writer.copy(merge)
-    writer.end_run(run.partition)
+    merge_into_one([run.between(low, None)], codec, gauge, spool := _MEMORY.spool(), low=low)
     return spool.runs
 
 
 def picked(runs: list[Run], among: list[Run], codec: Codec, gauge: Gauge) -> list[Run]:
     """One run of the entries that these runs have for the keys of those."""
-    (keys,), spool = keys_of(among, codec, gauge), _MEMORY.spool(indexed=True)
+    if not (runs and among):
+        return []
+    (keys,) = keys_of(among, codec, gauge)
     if len(keys.sizes) == 1:
         merge, few = merge_of([keys], codec, gauge), []
         while (key := merge.peek()) is not None:
             few.append(key)
             next(merge)
         runs = [_pages_with(few, run) for run in runs]
-    kernel.sift(merge_of([keys, *runs], codec, gauge), writer := kernel.Writer(spool, codec))
-    writer.end_run(keys.partition)
+    return _copied(kernel.sift, [keys, *runs], codec, gauge)
+
+
+def _copied(
+    copy: Callable[[kernel.Merge, kernel.Writer], None], runs: list[Run], codec: Codec, gauge: Gauge
+) -> list[Run]:
+    spool = _MEMORY.spool(indexed=True)
+    copy(merge_of(runs, codec, gauge), writer := kernel.Writer(spool, codec))
+    writer.end_run(runs[0].partition)
     return spool.runs
 
 

@@ -7,7 +7,6 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any
 
 from amr._base.waits import in_thread, load, task_group
 from amr._engine.driver import drive
@@ -16,9 +15,10 @@ from amr._engine.output import Output
 from amr._engine.partitions import Partitions
 from amr._formats.follow.tail import Tail
 from amr._model.target import SqlTable, Target
+from amr._outputs.saving import Closing
 from amr._outputs.sync.replica import Replica
 from amr._outputs.sync.syncer import Syncer
-from amr._outputs.watched import Closing, Watched
+from amr._outputs.watched import Watched
 from amr._plan import Plan
 from amr._rows.shape import Shape
 from amr._runs.runs import Run
@@ -104,7 +104,7 @@ class _SyncedView(Watched):
 
     def __init__(self, syncer: Syncer) -> None:
         super().__init__(Output.buffer)
-        self._syncer, self._has_written = syncer, False
+        self._syncer = syncer
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -112,14 +112,11 @@ class _SyncedView(Watched):
             yield
 
     async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
-        self._has_written, self.reader = await self._syncer.load(), self._syncer.replica.name
+        self.reader = self._syncer.replica.name
+        self.has_lost_windows = not await self._syncer.load()
         await super().watch(reducers, tail)
         if not reducers.open:
             self._group.create_task(self._write_changes())
-
-    def can_resume(self, state: dict[str, Any]) -> bool:
-        """A target that has lost its closed windows can get them again only from the logs."""
-        return self._has_written or not state.get("announced")
 
     async def announce(self, closing: Closing) -> None:
         await self._syncer.upsert(closing.runs)
