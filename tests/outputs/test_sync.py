@@ -258,6 +258,7 @@ async def test_a_window_that_a_view_saw_close_never_reopens(saved, file):
             pass
     await asyncio.to_thread(append, log, *at(3, 12))
     async with amr.live(timed(log), checkpoint=saved) as view:
+        assert (await view.snapshot())[0, "a"] == 1  # the very first look has the saved state
         await until(lambda: view.stats.records == 4)
         assert (view.stats.late, (await view.snapshot())[0, "a"]) == (1, 1)
 

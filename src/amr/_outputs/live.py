@@ -45,7 +45,7 @@ class Live(Generic[K, R]):
             raise RuntimeError("a live view runs once; call amr.live again")
         self._watched = Watched(self._buffer)
         self._driver = Driver(self._plan, self._watched, self._ledger)
-        self._driver.task.add_done_callback(lambda _: self._watched.wake())
+        self._driver.task.add_done_callback(lambda _: self._watched.end())
         return self
 
     async def __aexit__(self, kind: object, *exception: object) -> None:

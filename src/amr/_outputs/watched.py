@@ -44,7 +44,8 @@ class Watched(Output):
     def __init__(self, buffer: int) -> None:
         self.buffer = buffer
         self.followers: list[Follower] = []
-        self.ready, self.has_started = asyncio.Event(), False
+        self.has_started = False
+        self.ready = asyncio.Event()  # once it has, with any saved state, or the job has ended
         self._closed: deque[Closing] = deque()
         self._closings = self._windows_held = 0
         self._saver: Saver | None = None
@@ -62,7 +63,7 @@ class Watched(Output):
                 "read again from an offset; only async calls and the splits of files are"
             )
         self.has_started = True
-        self.wake()
+        self.ready.set()
 
     def _can_read_again(self) -> bool:
         source = self.stage.job.source
@@ -100,14 +101,17 @@ class Watched(Output):
             self._windows_held -= excess
             if windows[excess:]:
                 closed.appendleft(Closing(windows[excess:], runs))
-        self.wake()
+        self._wake()
 
     def follow(self) -> Follower:
         self.followers.append(follower := Follower())
         return follower
 
-    def wake(self) -> None:
+    def end(self) -> None:
         self.ready.set()
+        self._wake()
+
+    def _wake(self) -> None:
         for follower in self.followers:
             follower.wake.set()
 
@@ -116,7 +120,7 @@ class Watched(Output):
         for follower in self.followers:
             if follower.changed is not None:
                 follower.changed.setdefault(partition, []).extend(batch)
-        self.wake()
+        self._wake()
         for follower in list(self.followers):
             if len(runs := (follower.changed or {}).get(partition, [])) > _MOST_CHANGES:
                 gauge = new_gauge()
