@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Iterable
 
 from amr._base.errors import Error
-from amr._outputs.sync.replica import BATCH, Entry
+from amr._outputs.sync.replica import BATCH, Entry, Replica
 
 _TABLES = """
     PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -4000;
@@ -47,18 +47,17 @@ class Diff:
     def has_written(self) -> bool:
         return bool(self._db.execute("SELECT 1 FROM target WHERE digest NOTNULL").fetchone())
 
-    def compare(self, entries: list[Entry], key: tuple[str, ...]) -> None:
+    def compare(self, entries: list[Entry], replica: Replica) -> None:
         """Put aside those that the target lacks, or has in another version."""
         db, keys = self._db, [entry.key for entry in entries]
         before = db.total_changes
         try:
             db.executemany("INSERT INTO seen VALUES (?)", zip(keys))
         except sqlite3.IntegrityError:
-            values = tuple(map(entries[db.total_changes - before].row.get, key))
             raise Error(
                 f"two rows have this key; give key= the columns that tell rows apart, "
-                f"which {list(key)} do not",
-                key=values if len(values) > 1 else values[0],
+                f"which {list(replica.key)} do not",
+                key=replica.key_value(entries[db.total_changes - before].row),
             ) from None
         query = f"SELECT key, digest FROM target WHERE key IN ({','.join('?' * len(keys))})"
         known = dict(db.execute(query, keys))

@@ -71,19 +71,18 @@ class ObjectReplica(Replica):
 
     async def upsert(self, entries: list[Entry]) -> None:
         def mark() -> None:
-            cells = ({name: it.row[name] for name in self.key} for it in entries)
-            rows = list(zip(map(pickle.dumps, cells), keys, strict=True))
-            self._save("REPLACE INTO digests VALUES (?1, ?3, ?2, x'')", rows)
+            rows = [
+                (it.key, pickle.dumps({name: it.row[name] for name in self.key})) for it in entries
+            ]
+            self._save("REPLACE INTO digests VALUES (?1, ?2, ?3, x'')", rows)
 
-        keys = [entry.key for entry in entries]
         await in_thread(mark)
         await self._target.upsert([entry.row for entry in entries])
         await in_thread(self._save, _SET_DIGEST, [(it.key, it.digest) for it in entries])
 
     async def delete(self, entries: list[Entry]) -> None:
         await in_thread(self._save, _SET_DIGEST, [(it.key, b"") for it in entries])
-        keys = [tuple(map(entry.row.get, self.key)) for entry in entries]
-        await self._target.delete(keys if len(self.key) > 1 else [key for (key,) in keys])
+        await self._target.delete([self.key_value(entry.row) for entry in entries])
         statement = "DELETE FROM digests WHERE target = ?1 AND key = ?2"
         await in_thread(self._save, statement, [(entry.key,) for entry in entries])
 

@@ -49,7 +49,7 @@ async def _replica(target: SqlTable | Target, key: Sequence[str], plan: Plan) ->
             from amr._outputs.sync.sql import SqlReplica
         except ModuleNotFoundError as error:
             raise ImportError("amr.sql needs: pip install 'async-mapreduce[sql]'") from error
-        return SqlReplica(target, key)
+        return await in_thread(SqlReplica, target, key)
     if plan.settings.checkpoint is None:
         raise ValueError(
             f"amr.sync must remember what it wrote to this {type(target).__name__}, to know what "

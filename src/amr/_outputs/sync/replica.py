@@ -47,6 +47,11 @@ class Replica:
     def key_of(self, row: Row) -> bytes:
         return kernel.encode_key(tuple([row.get(name) for name in self._sorted]))
 
+    def key_value(self, row: Row) -> Any:
+        """The row's key as the user knows it: a tuple if it has several columns."""
+        values = tuple(map(row.get, self.key))
+        return values if len(values) > 1 else values[0]
+
     def open(self) -> None:
         """Refuse, before any work, a target that cannot be used."""
 
@@ -78,24 +83,21 @@ class Replica:
     async def create(self) -> None:
         """After `fit`, and before the rows: make what they need."""
 
+    async def interruptibly(self, function: Callable[[], Any], gauge: Gauge | None = None) -> Any:
+        """Call it on a thread. Cancelling does not wait for a statement that waits for a lock."""
 
-async def interruptibly(
-    replica: Replica, function: Callable[[], Any], gauge: Gauge | None = None
-) -> Any:
-    """Call it on a thread. Cancelling does not wait for a statement that waits for a lock."""
+        async def stop() -> None:
+            task.cancel()
+            while not (await asyncio.wait([task], timeout=0.05))[0]:
+                await in_thread(self.interrupt)
 
-    async def stop() -> None:
-        task.cancel()
-        while not (await asyncio.wait([task], timeout=0.05))[0]:
-            await in_thread(replica.interrupt)
-
-    task = asyncio.ensure_future(in_thread(function, gauge=gauge))
-    try:
-        await asyncio.wait([task])
-    except asyncio.CancelledError:
-        await to_the_end(asyncio.gather(stop(), task, return_exceptions=True))
-        raise
-    return task.result()
+        task = asyncio.ensure_future(in_thread(function, gauge=gauge))
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            await to_the_end(asyncio.gather(stop(), task, return_exceptions=True))
+            raise
+        return task.result()
 
 
 def digest_of(row: Row) -> bytes:

@@ -5,23 +5,20 @@ digest counts only while its row is there, so a table that was emptied or droppe
 Rows are found through a unique index, not a primary key, since a part of a key may be null.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
 from functools import partial
 from hashlib import blake2b
 from typing import Any
 
 import sqlalchemy as sa
 
-from amr._base.errors import Error, brief
 from amr._model.target import SqlTable
-from amr._outputs.sync.replica import BATCH, KEY_NAMES, Entry, Replica, interruptibly
+from amr._outputs.sync.database import Database
+from amr._outputs.sync.replica import BATCH, KEY_NAMES, Entry, Replica
 from amr._outputs.sync.sql_types import Type, converter, holds, type_for
 from amr._rows.shape import Row
 from amr._rows.survey import Column, Survey
-from amr._stats.words import visible
 
 _DIGESTS = sa.Table(
     "amr_digests",
@@ -35,83 +32,31 @@ _DIGESTS = sa.Table(
 
 class SqlReplica(Replica):
     def __init__(self, target: SqlTable, key: Sequence[str]) -> None:
+        """It blocks."""
         super().__init__(key)
-        self._target = target
-        self._engine: sa.Engine | None = None
-        self._running: Any = None  # the driver's connection, during a transaction
-        self._secrets: list[str] = []
+        self._database = database = Database(target)
+        self._table_name, self._is_sqlite = target.table, database.is_sqlite
+        self._table_id = target.table.lower() if self._is_sqlite else target.table
+        identity = repr((database.address, self._table_id))
+        self.name = blake2b(identity.encode(), digest_size=16).hexdigest()
+        self._index = f"amr_{blake2b(self._table_id.encode(), digest_size=8).hexdigest()}"
+        self._mine = _DIGESTS.c.target == self._table_id
         self._types: dict[str, Type] = {}  # of the table as it is; none if there is no table
         self._wanted: dict[str, Type] = {}  # and as the rows need it
 
     def open(self) -> None:
-        try:
-            url = sa.make_url(self._target.url)
-        except (sa.exc.ArgumentError, ValueError):
-            url = None
-        if url is None or "@" in (url.host or ""):
-            raise self._error(
-                "its URL is not like sqlite:///a.db or postgresql://user:password@host/database, "
-                "with %40 for an @ in the password"
-            )
-        self._secrets = [str(it) for it in (url.password, url.query.get("password")) if it]
-        self._is_sqlite, self._table_id = url.get_backend_name() == "sqlite", self._target.table
-        place: object = url.host, url.port, url.database
-        if self._is_sqlite:
-            if url.database in (None, "", ":memory:"):
-                raise self._error("a database in memory would be lost; use sqlite:///a.db")
-            place, self._table_id = os.path.realpath(url.database), self._table_id.lower()
-            url = url.set(query={"timeout": "30", **url.query})  # for another writer's turn
-        elif url.drivername.startswith("postgresql") and "pg8000" not in url.drivername:
-            url = url.set(query={"connect_timeout": "10", **url.query})
-        self.name = blake2b(repr((place, self._table_id)).encode(), digest_size=16).hexdigest()
-        self._index = f"amr_{blake2b(self._table_id.encode(), digest_size=8).hexdigest()}"
-        with self._explained():
-            if url.get_dialect().is_async:
-                raise self._error(f"it is written on a thread; leave +{url.get_driver_name()} out")
-            self._engine = sa.create_engine(url, hide_parameters=True, pool_pre_ping=True)
-        with self._transaction() as db:
-            self._check_names([self._target.table])
+        with self._database.transaction() as db:
+            self._database.check_names([self._table_name])
             self._reflect(db)
 
     def close(self) -> None:
-        if self._engine is not None:
-            self._engine.dispose()
+        self._database.close()
 
     def interrupt(self) -> None:
-        with suppress(Exception):  # it has just ended, or its driver cannot do this
-            self._running.interrupt() if self._is_sqlite else self._running.cancel()
-
-    def _error(self, message: str) -> Error:
-        for secret in self._secrets:
-            message = message.replace(secret, "***")
-        return Error(f"table {brief(self._target.table)}: {message}")
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        """The library's error is not kept as a cause, since it may hold the password."""
-        try:
-            yield
-            return
-        except ImportError as error:
-            message = f"its database's driver is not installed: {error}"
-        except (sa.exc.SQLAlchemyError, UnicodeError, OverflowError) as error:
-            message = " ".join(str(getattr(error, "orig", None) or error).split())
-        raise self._error(visible(message)) from None
-
-    @contextmanager
-    def _transaction(self, writes: bool = False) -> Iterator[sa.Connection]:
-        assert self._engine
-        with self._explained(), self._engine.begin() as db:
-            self._running = db.connection.driver_connection
-            if self._is_sqlite:  # whose driver would leave reads and definitions outside it
-                db.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
-            try:
-                yield db
-            finally:
-                self._running = None
+        self._database.interrupt()
 
     def _reflect(self, db: sa.Connection) -> None:
-        schema, name = sa.inspect(db), self._target.table
+        schema, name = sa.inspect(db), self._table_name
         self._types, self._is_ours, self._is_indexed, self._has_digests = {}, False, False, False
         if not schema.has_table(name):
             return
@@ -121,7 +66,7 @@ class SqlReplica(Replica):
             it["column_names"] for it in (*indexes, *schema.get_unique_constraints(name))
         ]
         if missing := [it for it in self.key if it not in self._types]:
-            raise self._error(f"it has no column {missing[0]!r}, only {list(self._types)}")
+            raise self._database.error(f"it has no column {missing[0]!r}, only {list(self._types)}")
         for type in self._types.values():
             if isinstance(type, sa.JSON):
                 type.none_as_null = True
@@ -138,13 +83,11 @@ class SqlReplica(Replica):
                 names not in (None, self.key_digest)
                 and db.execute(self._table.select().limit(1)).first()
             ):
-                raise self._error(f"it was synced by another key than {list(self.key)}; drop it")
+                raise self._database.error(
+                    f"it was synced by another key than {list(self.key)}; drop it"
+                )
             # With no index it was made anew by someone else, and its rows are not amr's.
             self._has_digests = names == self.key_digest and self._is_indexed
-
-    @property
-    def _mine(self) -> sa.ColumnElement[bool]:
-        return _DIGESTS.c.target == self._table_id
 
     def _table_of(self, types: dict[str, Type]) -> sa.Table:
         """Columns are known by number, so that no name from data is that of a parameter."""
@@ -152,19 +95,10 @@ class SqlReplica(Replica):
             name: sa.Column(name, type, key=f"c{n}", quote=True)
             for n, (name, type) in enumerate(types.items())
         }
-        return sa.Table(self._target.table, sa.MetaData(), *self._columns.values(), quote=True)
-
-    def _check_names(self, names: Sequence[str]) -> None:
-        assert self._engine
-        longest = self._engine.dialect.max_identifier_length
-        for name in names:
-            if not 0 < len(name.encode(errors="replace")) <= longest or "\0" in name:
-                raise self._error(
-                    f"a name must have 1 to {longest} bytes and no NUL: {brief(name)}"
-                )
+        return sa.Table(self._table_name, sa.MetaData(), *self._columns.values(), quote=True)
 
     def entries(self) -> Iterator[Entry]:
-        with self._transaction() as db:
+        with self._database.transaction() as db:
             self._reflect(db)
             if not self._types:
                 return
@@ -180,9 +114,9 @@ class SqlReplica(Replica):
 
     def fit(self, survey: Survey, has_all_columns: bool) -> None:
         found, types = survey.fields, self._types
-        self._check_names(list(found))
+        self._database.check_names(found)
         if types and (found.keys() - types or (has_all_columns and types.keys() - found)):
-            raise self._error(
+            raise self._database.error(
                 f"its columns are {list(types)}, but the rows have {list(found)}; "
                 "alter it, drop it or use another"
             )
@@ -198,7 +132,9 @@ class SqlReplica(Replica):
         type = self._types.get(name, best)
         may_change = self._is_ours and name not in self.key
         if may_change and isinstance(type, sa.String) and not isinstance(best, sa.String):
-            with self._transaction() as db:  # it may be text only for want of a value to go by
+            with (
+                self._database.transaction() as db
+            ):  # it may be text only for want of a value to go by
                 query = sa.select(1).where(self._columns[name].is_not(None)).limit(1)
                 type = type if db.execute(query).first() else best
         elif may_change and isinstance(type, sa.Integer) and holds(sa.Numeric(), values, False):
@@ -206,7 +142,7 @@ class SqlReplica(Replica):
             type = type if holds(type, values, self._is_sqlite) else wider
         if not holds(type, values, self._is_sqlite):
             seen = " and ".join(shown for _, shown in values.kinds.values())
-            raise self._error(
+            raise self._database.error(
                 f"its column {name!r} is {type}, which cannot hold all of the rows' values, such "
                 f"as {seen}; convert them, or alter or drop the table"
             )
@@ -245,7 +181,7 @@ class SqlReplica(Replica):
 
     def _retype(self, db: sa.Connection, name: str) -> None:
         quote = db.dialect.identifier_preparer.quote_identifier
-        table, column, spare = map(quote, (self._target.table, name, self._index))
+        table, column, spare = map(quote, (self._table_name, name, self._index))
         type = self._wanted[name].compile(db.dialect)
         for statement in (
             f"ALTER TABLE {table} ADD COLUMN {spare} {type}",
@@ -257,10 +193,10 @@ class SqlReplica(Replica):
 
     async def _write(self, change: Callable[[sa.Connection], None]) -> None:
         def write() -> None:
-            with self._transaction(writes=True) as db:
+            with self._database.transaction(writes=True) as db:
                 change(db)
 
-        await interruptibly(self, write)
+        await self.interruptibly(write)
 
     async def upsert(self, entries: list[Entry]) -> None:
         await self._write(partial(self._upsert, entries))

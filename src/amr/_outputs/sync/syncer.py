@@ -11,7 +11,7 @@ from amr._base.gauge import STOP, Gauge, new_gauge
 from amr._base.waits import in_thread
 from amr._engine.output import Output
 from amr._outputs.sync.diff import Diff
-from amr._outputs.sync.replica import BATCH, Entry, Replica, digest_of, interruptibly
+from amr._outputs.sync.replica import BATCH, Entry, Replica, digest_of
 from amr._rows.shape import Row, Shape
 from amr._rows.survey import Survey
 from amr._runs.merging import merge_of, take
@@ -87,7 +87,7 @@ class Syncer:
 
     async def _call(self, function: Callable[[], Any], gauge: Gauge | None = None) -> Any:
         try:
-            return await interruptibly(self.replica, function, gauge)
+            return await self.replica.interruptibly(function, gauge)
         except sqlite3.Error as error:
             raise Error(f"a temporary file cannot be written: {error}; pass temp_dir=") from error
 
@@ -114,7 +114,7 @@ class Syncer:
             keys, cells = shape.spread(*batch)
             for start in range(0, len(keys), BATCH):
                 rows = shape.rows(keys[start : start + BATCH], cells[start : start + BATCH])
-                self.diff.compare(list(map(self._entry, rows)), replica.key)
+                self.diff.compare(list(map(self._entry, rows)), replica)
         return count
 
     def _entry(self, row: Row) -> Entry:
@@ -122,7 +122,6 @@ class Syncer:
             stored = self.replica.stored(row)
             return Entry(self.replica.key_of(stored), stored, digest_of(stored))
         except (TypeError, ValueError) as error:
-            key = tuple(map(row.get, self.replica.key))
             reason = str(error).partition(";")[0]  # the rest is advice for files
             message = f"its row cannot be stored: {reason}; convert that value in the job"
-            raise Error(message, key=key if len(key) > 1 else key[0]) from error
+            raise Error(message, key=self.replica.key_value(row)) from error
