@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import traceback
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
@@ -12,6 +13,7 @@ import pytest
 
 import amr
 from tests.postgres import PASSWORD, postgres_server
+from tests.support import wait_until
 
 sa = pytest.importorskip("sqlalchemy")
 
@@ -25,6 +27,17 @@ class Database:
         with self.engine.begin() as db:
             for statement in statements:
                 db.exec_driver_sql(statement)
+
+    def refuse_writes(self, when):
+        """An update of such a row fails from now on, even if it changes no cell."""
+        action = "BEGIN SELECT raise(FAIL, 'written'); END"
+        if not self.is_sqlite:
+            action = "EXECUTE FUNCTION refuse()"
+            self.run(
+                "CREATE OR REPLACE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql"
+                " AS $$ BEGIN RAISE 'written'; END $$"
+            )
+        self.run(f"CREATE TRIGGER refuse BEFORE UPDATE ON t FOR EACH ROW WHEN ({when}) {action}")
 
     def rows(self, table="t"):
         with self.engine.begin() as db:
@@ -56,6 +69,21 @@ def db(request, tmp_path):
     if request.param == "pg":
         return request.getfixturevalue("pg")
     return Database(f"sqlite:///{tmp_path}/a.db")
+
+
+@contextmanager
+def statements():
+    """The first words of those that any engine sends meanwhile."""
+    sent = set()
+
+    def note(connection, cursor, statement, *rest):
+        sent.add(statement.split()[0])
+
+    sa.event.listen(sa.Engine, "before_cursor_execute", note)
+    try:
+        yield sent
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", note)
 
 
 def numbered(*values):
@@ -134,6 +162,82 @@ def test_each_type_is_kept_exactly_as_a_value_and_as_a_key(db):
     assert db.rows() == [back | {"j": nested}, nulls | {"j": None}]
     assert db.sync([it | {"j": [2]} for it in rows], key) == (2, 0)
     assert (len(db.rows()), db.sync([], key), db.rows()) == (2, (0, 2), [])
+
+
+def test_a_cell_of_any_type_that_was_edited_is_written_again(db):
+    """Each row but the first has one cell edited."""
+    cells = {f"c{n}": it[0] for n, it in enumerate(TYPES)} | {"j": {"a": [1, EXACT]}, "none": None}
+    rows = [{"id": name} | cells for name in ["untouched", *cells]]
+    db.sync(rows)
+    before = db.rows()
+    db.run(*(f"UPDATE t SET {name} = NULL WHERE id = '{name}'" for name in cells))
+    db.run("UPDATE t SET none = '' WHERE id = 'none'")
+    assert (db.sync(rows), db.rows()) == ((len(cells), 0), before)
+    with statements() as sent:
+        assert db.sync(rows) == (0, 0)
+    assert sent and not {"INSERT", "UPDATE", "DELETE"} & sent
+
+
+# A column's type, a value, and an edit. The column gives that value back in another form, or the
+# edit is one that reading could hide, or fail on.
+EDITS = [
+    ("double precision", 1, "1.0000000000000002"),
+    ("numeric(9, 2)", Decimal("1.5"), "1.51"),
+    ("json", {"b": 1, "a": 1e30}, """'{"b": true, "a": 1e30}'"""),
+]
+SQLITE_EDITS = [
+    ("text COLLATE NOCASE", "a", "'A'"),
+    ("text", "a", "CAST(x'ff' AS text)"),
+    ("integer", 2.0, "'two'"),
+    ("numeric(9, 2)", Decimal("1.25"), "1.251"),
+    ("boolean", True, "2"),
+    ("float", math.nan, "0"),
+    ("date", date(2024, 1, 5), "'2024-1-5'"),
+    ("json", [1], "'[1'"),
+    ("", "1", "1"),
+]
+PG_EDITS = [
+    ("char(5)", "ab", "'Ab'"),
+    ("float8", math.nan, "0"),
+    ("jsonb", {"b": 1, "a": 1e30}, "'{}'"),
+    ("uuid", "A" * 32, f"'{'b' * 32}'"),
+    ("timestamptz(0)", BERLIN, "v + '1 second'"),
+    ("date", date(2024, 1, 5), "'infinity'"),
+    ("real[]", [0.123456789, 1.0], "'{0.1234, 1}'"),
+    ("inet", "10.0.0.1", "'10.0.0.2'"),
+    ("point", "(1.0, 2.0)", "'(1, 3)'"),
+]
+
+
+@pytest.mark.filterwarnings("ignore:Did not recognize type")
+def test_an_edit_is_told_from_what_a_column_makes_of_a_value(db):
+    for type, value, edit in EDITS + (SQLITE_EDITS if db.is_sqlite else PG_EDITS):
+        db.run("DROP TABLE IF EXISTS t", f"CREATE TABLE t (id integer PRIMARY KEY, v {type})")
+        db.sync(rows := numbered(value, value))
+        before = repr(db.rows())
+        db.refuse_writes("old.id = 0")
+        db.run(f"UPDATE t SET v = {edit} WHERE id = 1")
+        assert (db.sync(rows), repr(db.rows())) == ((1, 0), before), type
+
+
+def test_an_edited_row_is_still_its_own_and_may_have_a_null_key(db):
+    db.sync(rows := [{"id": None, "v": "a"}, {"id": 1, "v": "b"}])
+    db.run("UPDATE t SET v = 'edited'", "INSERT INTO t VALUES (2, 'theirs')")
+    assert (db.sync(rows[:1]), db.rows()) == ((1, 1), [{"id": 2, "v": "theirs"}, rows[0]])
+
+
+def test_a_followed_row_is_mended_but_for_the_columns_that_it_lacks(db, file):
+    async def follow():
+        source = amr.jsonl(file('{"id": 0, "v": "a"}\n{"id": 1, "v": "a"}\n'), follow=True)
+        task = asyncio.create_task(amr.sync(source, to=amr.sql(db.url, "t"), key="id"))
+        await asyncio.to_thread(wait_until, lambda: [it["v"] for it in db.rows()] == ["a", "a"])
+        task.cancel()
+
+    db.run("CREATE TABLE t (id integer PRIMARY KEY, v text, note text)")
+    asyncio.run(follow())
+    db.run("UPDATE t SET note = 'theirs'", "UPDATE t SET v = 'edited' WHERE id = 1")
+    asyncio.run(follow())
+    assert db.rows() == [row | {"note": "theirs"} for row in numbered("a", "a")]
 
 
 def test_a_column_widens_or_refuses_but_never_rounds(db):

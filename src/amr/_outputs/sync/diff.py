@@ -7,13 +7,14 @@ import os
 import pickle
 import sqlite3
 from collections.abc import Iterable
+from itertools import starmap
 
 from amr._base.errors import Error
 from amr._outputs.sync.replica import BATCH, Entry, Replica
 
 _TABLES = """
     PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -4000;
-    CREATE TABLE target (key BLOB PRIMARY KEY, row BLOB, digest BLOB) WITHOUT ROWID;
+    CREATE TABLE target (key BLOB PRIMARY KEY, row BLOB, digest BLOB, vals BLOB) WITHOUT ROWID;
     CREATE TABLE seen (key BLOB PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE changes (entries BLOB);
 """
@@ -30,8 +31,11 @@ class Diff:
 
     def load(self, entries: Iterable[Entry]) -> None:
         """What the target has. A digest with no cells adds to the row that came before it."""
-        statement = "INSERT INTO target VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET digest = ?3"
-        rows = ((key, pickle.dumps(row) if row else None, it) for key, row, it, _ in entries)
+        statement = "INSERT INTO target VALUES (?, ?, ?3, ?) ON CONFLICT DO UPDATE SET digest = ?3"
+        rows = (
+            (it.key, pickle.dumps(it.row) if it.row else None, it.digest, it.values)
+            for it in entries
+        )
         self._db.executemany(statement, rows)
         self._db.executescript(
             "CREATE TABLE lost AS SELECT key FROM target WHERE row IS NULL;"
@@ -48,7 +52,7 @@ class Diff:
         return bool(self._db.execute("SELECT 1 FROM target WHERE digest NOTNULL").fetchone())
 
     def compare(self, entries: list[Entry], replica: Replica) -> None:
-        """Put aside those that the target lacks, or has in another version."""
+        """Put aside those that the target lacks, has in another version, or seems to."""
         db, keys = self._db, [entry.key for entry in entries]
         before = db.total_changes
         try:
@@ -59,13 +63,15 @@ class Diff:
                 f"which {list(replica.key)} do not",
                 key=replica.key_value(entries[db.total_changes - before].row),
             ) from None
-        query = f"SELECT key, digest FROM target WHERE key IN ({','.join('?' * len(keys))})"
-        known = dict(db.execute(query, keys))
-        changed = [
-            (key, row, digest, key not in known)
-            for key, row, digest, _ in entries
-            if known.get(key) != digest
-        ]
+        query = f"SELECT key, digest, vals FROM target WHERE key IN ({','.join('?' * len(keys))})"
+        known = {key: (digest, values) for key, digest, values in db.execute(query, keys)}
+        changed: list[tuple[object, ...]] = []
+        for entry in entries:
+            digest, values = known.get(entry.key, (None, None))
+            if digest != entry.digest:
+                changed.append((entry.key, entry.row, entry.digest, None, entry.key not in known))
+            elif values is not None and values != replica.values_of(entry.row):
+                changed.append(tuple(entry._replace(is_in_doubt=True)))
         if changed:
             db.execute("INSERT INTO changes VALUES (?)", [pickle.dumps(changed)])
 
@@ -74,10 +80,10 @@ class Diff:
         if not (found := self._db.execute("SELECT rowid, entries FROM changes").fetchone()):
             return []
         self._db.execute("DELETE FROM changes WHERE rowid = ?", found[:1])
-        entries = list(map(Entry._make, pickle.loads(found[1])))
+        entries = list(starmap(Entry, pickle.loads(found[1])))
         if remember:
             rows = [(entry.key, entry.digest) for entry in entries]
-            self._db.executemany("REPLACE INTO target VALUES (?, NULL, ?)", rows)
+            self._db.executemany("REPLACE INTO target VALUES (?, NULL, ?, NULL)", rows)
         return entries
 
     def forget_seen(self) -> None:

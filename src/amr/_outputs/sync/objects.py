@@ -69,7 +69,7 @@ class ObjectReplica(Replica):
         stored: Row = storable(row)
         return stored | {name: _hashable(stored.get(name)) for name in self.key}
 
-    async def upsert(self, entries: list[Entry]) -> None:
+    async def upsert(self, entries: list[Entry]) -> int:
         def mark() -> None:
             rows = [
                 (it.key, pickle.dumps({name: it.row[name] for name in self.key})) for it in entries
@@ -79,6 +79,7 @@ class ObjectReplica(Replica):
         await in_thread(mark)
         await self._target.upsert([entry.row for entry in entries])
         await in_thread(self._save, _SET_DIGEST, [(it.key, it.digest) for it in entries])
+        return len(entries)
 
     async def delete(self, entries: list[Entry]) -> None:
         await in_thread(self._save, _SET_DIGEST, [(it.key, b"") for it in entries])

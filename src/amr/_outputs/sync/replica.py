@@ -32,7 +32,9 @@ class Entry(NamedTuple):
     key: bytes
     row: Row  # of one that is there, only the key columns
     digest: bytes | None  # None if amr did not write it, and empty if it may be any version
+    values: bytes | None = None  # of one that is there: `values_of` it, if the target can be read
     is_new: bool = False
+    is_in_doubt: bool = False  # whether it has the right digest, but seems to have been edited
 
 
 class Replica:
@@ -71,7 +73,12 @@ class Replica:
         """The row as the target is to be given it."""
         raise NotImplementedError
 
-    async def upsert(self, entries: list[Entry]) -> None:
+    def values_of(self, row: Row) -> bytes:
+        """A digest by which to compare a row with what `entries` has read back."""
+        raise NotImplementedError
+
+    async def upsert(self, entries: list[Entry]) -> int:
+        """Gives the number written, which leaves out those in doubt that proved to be right."""
         raise NotImplementedError
 
     async def delete(self, entries: list[Entry]) -> None:

@@ -13,8 +13,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from amr._base.errors import Error
 from amr._model.target import SqlTable
 from amr._outputs.sync.database import Database
+from amr._outputs.sync.edits import digest_of_values, unrounded, would_change
 from amr._outputs.sync.replica import BATCH, KEY_NAMES, Entry, Replica
 from amr._outputs.sync.sql_types import Type, converter, holds, type_for
 from amr._rows.shape import Row
@@ -98,19 +100,37 @@ class SqlReplica(Replica):
         return sa.Table(self._table_name, sa.MetaData(), *self._columns.values(), quote=True)
 
     def entries(self) -> Iterator[Entry]:
+        """One cell that cannot be read, such as a date that is none, puts all rows in doubt."""
+        try:
+            yield from self._entries(reads_cells=True)
+        except (Error, ValueError, TypeError, OverflowError):
+            yield from self._entries(reads_cells=False)
+
+    def _entries(self, reads_cells: bool) -> Iterator[Entry]:
         with self._database.transaction() as db:
             self._reflect(db)
             if not self._types:
                 return
-            keys = sa.select(*(self._columns[name] for name in self.key))
-            for values in db.execute(keys.execution_options(yield_per=BATCH)):
-                row = dict(zip(self.key, values, strict=True))
-                yield Entry(self.key_of(row), row, None)
+            reads_cells &= self._has_digests  # or else all rows are written anyway
+            read = {
+                name: column if name in self.key else unrounded(column)
+                for name, column in self._columns.items()
+                if reads_cells or name in self.key
+            }
+            query = sa.select(*read.values()).execution_options(yield_per=BATCH)
+            with db.execute(query) as found:
+                for cells in found:
+                    row = dict(zip(read, cells, strict=True))
+                    values = self.values_of(row) if reads_cells else b""
+                    yield Entry(self.key_of(row), {it: row[it] for it in self.key}, None, values)
             if self._has_digests:
                 digests = sa.select(_DIGESTS.c.key, _DIGESTS.c.digest)
                 digests = digests.where(self._mine, _DIGESTS.c.key != KEY_NAMES)
                 for key, digest in db.execute(digests.execution_options(yield_per=BATCH)):
                     yield Entry(key, {}, digest)
+
+    def values_of(self, row: Row) -> bytes:
+        return digest_of_values(row)
 
     def fit(self, survey: Survey, has_all_columns: bool) -> None:
         found, types = survey.fields, self._types
@@ -120,6 +140,7 @@ class SqlReplica(Replica):
                 f"its columns are {list(types)}, but the rows have {list(found)}; "
                 "alter it, drop it or use another"
             )
+        self._given = list(found)
         self._wanted = types | {name: self._type(name, values) for name, values in found.items()}
         converters = {
             name: converter(self._wanted[name], it, self._is_sqlite) for name, it in found.items()
@@ -191,21 +212,38 @@ class SqlReplica(Replica):
         ):
             db.exec_driver_sql(statement)
 
-    async def _write(self, change: Callable[[sa.Connection], None]) -> None:
-        def write() -> None:
+    async def _write(self, change: Callable[[sa.Connection], object]) -> Any:
+        def write() -> object:
             with self._database.transaction(writes=True) as db:
-                change(db)
+                return change(db)
 
-        await self.interruptibly(write)
+        return await self.interruptibly(write)
 
-    async def upsert(self, entries: list[Entry]) -> None:
-        await self._write(partial(self._upsert, entries))
+    async def upsert(self, entries: list[Entry]) -> int:
+        mended = 0
+        if in_doubt := [it for it in entries if it.is_in_doubt]:
+            mended = await self._write(partial(self._mend, in_doubt))
+        if changed := [it for it in entries if not it.is_in_doubt]:
+            await self._write(partial(self._upsert, changed))
+        return mended + len(changed)
 
     async def delete(self, entries: list[Entry]) -> None:
         await self._write(partial(self._delete, entries))
 
     async def forget(self, keys: list[bytes]) -> None:
         await self._write(partial(self._forget, keys))
+
+    def _mend(self, entries: list[Entry], db: sa.Connection) -> int:
+        """A column that followed rows lack is left alone, since it may be someone else's."""
+        columns = {name: self._columns[name] for name in self._given}
+        compared = {f"same_{column.key}": column for column in columns.values()}
+
+        def cells(entry: Entry) -> Row:
+            stored = {column.key: entry.row.get(name) for name, column in columns.items()}
+            return stored | dict(zip(compared, stored.values(), strict=True))
+
+        statement = self._table.update().where(would_change(db, self._table_name, compared))
+        return self._by_key(db, statement, entries, cells)
 
     def _upsert(self, entries: list[Entry], db: sa.Connection) -> None:
         def cells(entry: Entry) -> Row:

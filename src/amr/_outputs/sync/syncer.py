@@ -76,8 +76,7 @@ class Syncer:
         await store.release(runs)
         await self.replica.create()
         while entries := await self._call(partial(self.diff.take_changed, stage.eager)):
-            await self.replica.upsert(entries)
-            self.upserted += len(entries)
+            self.upserted += await self.replica.upsert(entries)
         return count
 
     async def delete_the_rest(self) -> None:
