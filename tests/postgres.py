@@ -29,7 +29,8 @@ class Postgres:
             self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         Path(folder, "password").write_text(PASSWORD)
         Path(folder, "password").chmod(0o644)
-        settings = "-D data -U amr -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
+        # SCRAM would stretch the password anew for each of the tests' many connections.
+        settings = "-D data -U amr -A md5 --pwfile password -E UTF8 --no-locale --no-sync"
         subprocess.run([programs / "initdb", *settings.split()], check=True, **self._options)
 
     def start(self):

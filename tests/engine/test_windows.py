@@ -84,7 +84,7 @@ async def by_verb(verb, job):
 async def test_windows_are_those_of_a_loop(
     executor, file, verb, source, mapper, options, size, step
 ):
-    count = 200 if isinstance(executor, amr.DaskExecutor) else 1500
+    count = 200 if isinstance(executor, amr.DaskExecutor) else 600  # which spills in 20 KB
     records = list(disordered(verb, count))
     given = list(records)
     for at in range(7, count, 90) if "max_errors" in options else ():
@@ -98,6 +98,7 @@ async def test_windows_are_those_of_a_loop(
     expected = sequential(records, size, step)
     assert (pairs, stats.late, stats.keys) == (expected, 0, len(expected))
     assert stats.failed == len(given) - count
+    assert stats.spilled or "memory" not in options or isinstance(executor, amr.DaskExecutor)
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
@@ -308,9 +309,11 @@ def test_a_sliding_p95_needs_no_call_for_each_row(tmp_path, monkeypatch, kind, v
     "zone", ["Europe/Berlin", "America/Santiago", "Asia/Kolkata", "Australia/Lord_Howe"]
 )
 def test_days_begin_at_local_midnight_all_year(tmp_path, verb, written, zone):
-    times, days = range(T0, T0 + 370 * 86_400, 1777), Counter()
-    for time in times:
-        days[datetime.fromtimestamp(time, ZoneInfo(zone)).date()] += 1
+    """Each day has its first and last second, and one between."""
+    first = datetime(2023, 11, 14, tzinfo=ZoneInfo(zone))
+    midnights = [int((first + timedelta(days=n)).timestamp()) for n in range(370)]
+    times = sorted(midnight + after for midnight in midnights for after in (-1, 0, 43_200))
+    days = Counter(datetime.fromtimestamp(time, ZoneInfo(zone)).date() for time in times)
     rows = [{"t": WRITTEN.get(written, int)(time)} for time in times]
     source = amr.items(iter(rows)) if written == "iterator" else table(tmp_path / "log.csv", rows)
     job = amr.Job(source, amr.by("t"), amr.Count(), window=amr.Window(86_400, zone=zone))

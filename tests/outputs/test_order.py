@@ -12,9 +12,10 @@ from tests.support import itself, records_of, words
 
 RNG = random.Random(7)
 NAMES = [None, "a", "ab", "a\0", "b", "é", "Z"]
+# Three times the `memory` below, and the 256 KB that are worth a task.
 ROWS = [
-    {"id": n, "name": RNG.choice(NAMES), "x": RNG.choice([None, *range(-3, 9)]), "pad": "p" * 40}
-    for n in range(12_000)
+    {"id": n, "name": RNG.choice(NAMES), "x": RNG.choice([None, *range(-3, 9)]), "pad": "p" * 360}
+    for n in range(2500)
 ]
 
 

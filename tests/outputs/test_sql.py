@@ -19,9 +19,9 @@ sa = pytest.importorskip("sqlalchemy")
 
 
 class Database:
-    def __init__(self, url):
+    def __init__(self, url, **options):
         self.url, self.is_sqlite = url, url.startswith("sqlite")
-        self.engine = sa.create_engine(url, poolclass=sa.NullPool)
+        self.engine = sa.create_engine(url, **options)
 
     def run(self, *statements):
         with self.engine.begin() as db:
@@ -41,9 +41,9 @@ class Database:
 
     def rows(self, table="t"):
         with self.engine.begin() as db:
-            names = [it["name"] for it in sa.inspect(db).get_columns(table)]
             name = db.dialect.identifier_preparer.quote_identifier(table)
             found = db.exec_driver_sql(f"SELECT * FROM {name}")
+            names = [it[0] for it in found.cursor.description]
             return sorted((dict(zip(names, it, strict=True)) for it in found), key=repr)
 
     def sync(self, rows, key="id", table="t", **options):
@@ -58,17 +58,25 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def connected(postgres):
+    """Its connections outlive tables, so they prepare nothing, and one test restarts the server."""
+    db = Database(postgres.url, pool_pre_ping=True, connect_args={"prepare_threshold": None})
+    yield db
+    db.engine.dispose()
+
+
 @pytest.fixture
-def pg(postgres):
-    (db := Database(postgres.url)).run("DROP SCHEMA public CASCADE", "CREATE SCHEMA public")
-    return db
+def pg(connected):
+    connected.run("DROP SCHEMA public CASCADE", "CREATE SCHEMA public")
+    return connected
 
 
 @pytest.fixture(params=["sqlite", "pg"])
 def db(request, tmp_path):
     if request.param == "pg":
         return request.getfixturevalue("pg")
-    return Database(f"sqlite:///{tmp_path}/a.db")
+    return Database(f"sqlite:///{tmp_path}/a.db", poolclass=sa.NullPool)
 
 
 @contextmanager
@@ -100,20 +108,17 @@ def test_only_what_differs_is_written_and_only_its_own_rows_are_deleted(db):
     assert (db.sync([]), db.rows()) == ((0, 1302), [{"id": -1, "v": "theirs"}])
 
 
-@pytest.mark.parametrize(
-    "harm",
-    [
+def test_a_table_that_lost_its_rows_is_filled_again(db):
+    db.sync(rows := numbered("a", "b"))
+    for harm in [
         "DROP TABLE t",
         "DELETE FROM t",
         "DROP TABLE amr_digests",
         "DROP TABLE t; CREATE TABLE t (v text, id integer PRIMARY KEY)",
         "DROP TABLE t; CREATE TABLE t (id integer, v text); INSERT INTO t VALUES (0, 'old')",
-    ],
-)
-def test_a_table_that_lost_its_rows_is_filled_again(db, harm):
-    db.sync(rows := numbered("a", "b"))
-    db.run(*harm.split(";"))
-    assert (db.sync(rows), db.sync(rows), db.rows()) == ((2, 0), (0, 0), rows)
+    ]:
+        db.run(*harm.split(";"))
+        assert (db.sync(rows), db.sync(rows), db.rows()) == ((2, 0), (0, 0), rows), harm
 
 
 def test_a_row_that_was_lost_is_no_longer_its_own(db):
@@ -178,46 +183,56 @@ def test_a_cell_of_any_type_that_was_edited_is_written_again(db):
     assert sent and not {"INSERT", "UPDATE", "DELETE"} & sent
 
 
-# A column's type, a value, and an edit. The column gives that value back in another form, or the
-# edit is one that reading could hide, or fail on.
+# Tables, with each column's type, a value and an edit. A column gives its value back in another
+# form, or the edit is one that reading could hide. A cell that cannot be read has a table alone.
 EDITS = [
     ("double precision", 1, "1.0000000000000002"),
     ("numeric(9, 2)", Decimal("1.5"), "1.51"),
     ("json", {"b": 1, "a": 1e30}, """'{"b": true, "a": 1e30}'"""),
-]
-SQLITE_EDITS = [
-    ("text COLLATE NOCASE", "a", "'A'"),
-    ("text", "a", "CAST(x'ff' AS text)"),
-    ("integer", 2.0, "'two'"),
-    ("numeric(9, 2)", Decimal("1.25"), "1.251"),
-    ("boolean", True, "2"),
     ("float", math.nan, "0"),
-    ("date", date(2024, 1, 5), "'2024-1-5'"),
-    ("json", [1], "'[1'"),
-    ("", "1", "1"),
 ]
-PG_EDITS = [
-    ("char(5)", "ab", "'Ab'"),
-    ("float8", math.nan, "0"),
-    ("jsonb", {"b": 1, "a": 1e30}, "'{}'"),
-    ("uuid", "A" * 32, f"'{'b' * 32}'"),
-    ("timestamptz(0)", BERLIN, "v + '1 second'"),
-    ("date", date(2024, 1, 5), "'infinity'"),
-    ("real[]", [0.123456789, 1.0], "'{0.1234, 1}'"),
-    ("inet", "10.0.0.1", "'10.0.0.2'"),
-    ("point", "(1.0, 2.0)", "'(1, 3)'"),
+SQLITE_TABLES = [
+    [
+        *EDITS,
+        ("text COLLATE NOCASE", "a", "'A'"),
+        ("integer", 2.0, "'two'"),
+        ("numeric(9, 2)", Decimal("1.25"), "1.251"),
+        ("boolean", True, "2"),
+        ("", "1", "1"),
+    ],
+    [("text", "a", "CAST(x'ff' AS text)")],
+    [("date", date(2024, 1, 5), "'2024-1-5'")],
+    [("json", [1], "'[1'")],
+]
+PG_TABLES = [
+    EDITS,
+    [
+        ("char(5)", "ab", "'Ab'"),
+        ("jsonb", {"b": 1, "a": 1e30}, "'{}'"),
+        ("uuid", "A" * 32, f"'{'b' * 32}'"),
+        ("timestamptz(0)", BERLIN, "'2024-05-01 12:00:01Z'"),
+        ("real[]", [0.123456789, 1.0], "'{0.1234, 1}'"),
+        ("money", "1.5", "'2'"),
+        ("point", "(1.0, 2.0)", "'(1, 3)'"),
+    ],
+    [("inet", "10.0.0.1", "'10.0.0.2'")],
+    [("date", date(2024, 1, 5), "'infinity'")],
 ]
 
 
 @pytest.mark.filterwarnings("ignore:Did not recognize type")
 def test_an_edit_is_told_from_what_a_column_makes_of_a_value(db):
-    for type, value, edit in EDITS + (SQLITE_EDITS if db.is_sqlite else PG_EDITS):
-        db.run("DROP TABLE IF EXISTS t", f"CREATE TABLE t (id integer PRIMARY KEY, v {type})")
-        db.sync(rows := numbered(value, value))
+    for table in SQLITE_TABLES if db.is_sqlite else PG_TABLES:
+        columns = {f"c{n}": column for n, column in enumerate(table)}
+        types = ", ".join(f"{name} {type}" for name, (type, _, _) in columns.items())
+        db.run("DROP TABLE IF EXISTS t", f"CREATE TABLE t (id text PRIMARY KEY, {types})")
+        cells = {name: value for name, (_, value, _) in columns.items()}
+        db.sync(rows := [{"id": name} | cells for name in ["untouched", *columns]])
         before = repr(db.rows())
-        db.refuse_writes("old.id = 0")
-        db.run(f"UPDATE t SET v = {edit} WHERE id = 1")
-        assert (db.sync(rows), repr(db.rows())) == ((1, 0), before), type
+        db.refuse_writes("old.id = 'untouched'")
+        for name, (_, _, edit) in columns.items():
+            db.run(f"UPDATE t SET {name} = {edit} WHERE id = '{name}'")
+        assert (db.sync(rows), repr(db.rows())) == ((len(table), 0), before)
 
 
 def test_an_edited_row_is_still_its_own_and_may_have_a_null_key(db):
@@ -267,22 +282,21 @@ def test_names_and_values_stay_data(db):
         db.sync([{"id": 1, "x" * 10_000: 1}])
 
 
-@pytest.mark.parametrize(
-    ("rows", "key", "message"),
-    [
+def test_a_refusal_changes_nothing(db):
+    db.sync(before := numbered("a", "b"))
+    for rows, key, message in [
         ([{"id": 0}], "id", r"its columns are \['id', 'v'\], but the rows have \['id'\]"),
         ([{"id": 0, "v": "x", "w": 1}], "id", "its columns are"),
         ([{"n": 0}], "n", "it has no column 'n'"),
         (numbered("x"), "v", "synced by another key"),
         ([{"id": n % 1500, "v": "x"} for n in range(1501)], "id", "key 0: two rows have this key"),
         (numbered("x", object), "id", "key 1: its row cannot be stored"),
-    ],
-)
-def test_a_refusal_changes_nothing(db, rows, key, message):
-    db.sync(before := numbered("a", "b"))
-    with pytest.raises(amr.Error, match=message):
-        db.sync(rows, key)
-    assert (db.rows(), db.sync(before)) == (before, (0, 0))
+    ]:
+        digests = db.rows("amr_digests")
+        with pytest.raises(amr.Error, match=message):
+            db.sync(rows, key)
+        assert (db.rows(), db.rows("amr_digests")) == (before, digests), message
+    assert db.sync(before) == (0, 0)
 
 
 def test_a_database_that_goes_away_loses_nothing(pg, postgres):

@@ -63,7 +63,13 @@ def each_twice(key, values):
     yield from ({"n": n} for n in range(2))
 
 
-def test_its_rows_are_those_of_write(tmp_path, file, executor):
+@pytest.fixture(scope="module")
+def written():
+    """The rows that `write` gave for each job, which do not depend on the executor."""
+    return {}
+
+
+def test_its_rows_are_those_of_write(tmp_path, file, executor, written):
     source = amr.csv(file("a,b,x\n" + "".join(f"{n % 9},{n % 2},{n}\n" for n in range(60))))
     side = amr.Job(amr.items([{"a": "1", "y": 5}]), amr.by("a"))
     report = amr.Job(source, amr.by("a", "b"), amr.Agg(n=amr.Count(), x=amr.Sum("x")))
@@ -79,9 +85,10 @@ def test_its_rows_are_those_of_write(tmp_path, file, executor):
     for n, (job, key) in enumerate(jobs):
         to = amr.sql(f"sqlite:///{tmp_path}/a.db", f"t{n}")
         asyncio.run(amr.sync(job, to=to, key=key, executor=executor))
-        asyncio.run(amr.write(job, to=(path := tmp_path / f"{n}.jsonl")))
-        written = [tuple(json.loads(line).values()) for line in path.read_text().splitlines()]
-        assert rows_in(tmp_path / "a.db", f"t{n}") == sorted(written)
+        if n not in written:
+            asyncio.run(amr.write(job, to=(path := tmp_path / f"{n}.jsonl")))
+            written[n] = [tuple(json.loads(it).values()) for it in path.read_text().splitlines()]
+        assert rows_in(tmp_path / "a.db", f"t{n}") == sorted(written[n])
 
 
 async def test_a_target_is_told_only_of_changes(sync, caplog):
@@ -266,13 +273,18 @@ async def test_a_window_that_a_view_saw_close_never_reopens(saved, file):
 def test_a_followed_log_killed_at_random_ends_with_the_rows_of_run(tmp_path, file):
     log, database, rng = file(""), tmp_path / "a.db", random.Random(1)
     code = f"""
-        import asyncio, os, sys, amr, amr._outputs.sync.outputs, amr._outputs.sync.sql
+        import asyncio, os, sys, threading, amr
 
         job = amr.Job(
             amr.jsonl({log!r}, follow=True), amr.by("t", "k"), amr.Count(), window=amr.Window(10)
         )
         to, saved = amr.sql("sqlite:///{database}", "t"), amr.Checkpoint("{tmp_path}/saved")
-        for _ in sys.stdin:  # a fork, so that no kill is spent on imports
+        other = amr.Job(amr.jsonl({file(json.dumps(*at(1)), "other")!r}), job.mapper, job.reducer)
+        options = dict(to=amr.sql(to.url, "other"), checkpoint=amr.Checkpoint("{tmp_path}/other.d"))
+        asyncio.run(amr.sync(other, **options))  # so that no kill is spent on imports
+        for thread in set(threading.enumerate()) - {{threading.current_thread()}}:
+            thread.join()
+        for _ in sys.stdin:
             if not (pid := os.fork()):
                 asyncio.run(amr.sync(job, to=to, checkpoint=saved, temp_dir="{tmp_path}"))
             print(pid, flush=True)
