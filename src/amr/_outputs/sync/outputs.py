@@ -7,20 +7,18 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any
 
 from amr._base.waits import in_thread, load, task_group
-from amr._engine.driver import Driver
-from amr._engine.job import run_job
+from amr._engine.driver import drive
 from amr._engine.live.reducers import Reducers
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
 from amr._formats.follow.tail import Tail
 from amr._model.target import SqlTable, Target
-from amr._observers.ledger import Ledger
+from amr._outputs.saving import Closing
 from amr._outputs.sync.replica import Replica
 from amr._outputs.sync.syncer import Syncer
-from amr._outputs.watched import Closing, Watched
+from amr._outputs.watched import Watched
 from amr._plan import Plan
 from amr._rows.shape import Shape
 from amr._runs.runs import Run
@@ -30,20 +28,18 @@ _GATHERING = 0.25  # seconds in which a followed fold's changes add up to one wr
 _PAUSE = 3.0  # and between saves of the offsets, with no fold
 
 
-async def sync_to(
-    target: SqlTable | Target, plan: Plan, shape: Shape, key: Sequence[str], is_whole: bool
-) -> Stats:
-    """`is_whole` is false if the source is already known to lack rows."""
+async def sync_to(target: SqlTable | Target, plan: Plan, shape: Shape, key: Sequence[str]) -> Stats:
     last = replace(plan.stages[-1], keeps_digests=not isinstance(target, SqlTable))
-    ledger = Ledger(plan := replace(plan, stages=(*plan.stages[:-1], last)))
+    plan = replace(plan, stages=(*plan.stages[:-1], last))
     if last.folding and not last.step.endless and set(key) != set(shape.key_names):
         raise ValueError(
             f"a followed fold's rows change, so key= must be the job's: {list(shape.key_names)}"
         )
-    syncer = Syncer(await _replica(target, key, plan), shape, ledger.stats, last.eager)
-    output = _SyncedView(syncer) if last.folding else _Synced(syncer, ledger, is_whole)
-    await Driver(run_job(plan, output, ledger)).wait()
-    return ledger.stats
+    syncer = Syncer(await _replica(target, key, plan), shape)
+    output = _SyncedView(syncer) if last.folding else _Synced(syncer, plan.is_sample)
+    stats = await drive(plan, output)
+    stats.upserted, stats.deleted = syncer.upserted, syncer.deleted
+    return stats
 
 
 async def _replica(target: SqlTable | Target, key: Sequence[str], plan: Plan) -> Replica:
@@ -53,7 +49,7 @@ async def _replica(target: SqlTable | Target, key: Sequence[str], plan: Plan) ->
             from amr._outputs.sync.sql import SqlReplica
         except ModuleNotFoundError as error:
             raise ImportError("amr.sql needs: pip install 'async-mapreduce[sql]'") from error
-        return SqlReplica(target, key)
+        return await in_thread(SqlReplica, target, key)
     if plan.settings.checkpoint is None:
         raise ValueError(
             f"amr.sync must remember what it wrote to this {type(target).__name__}, to know what "
@@ -66,8 +62,8 @@ async def _replica(target: SqlTable | Target, key: Sequence[str], plan: Plan) ->
 
 
 class _Synced(Output):
-    def __init__(self, syncer: Syncer, ledger: Ledger, is_whole: bool) -> None:
-        self._syncer, self._ledger, self._is_whole = syncer, ledger, is_whole
+    def __init__(self, syncer: Syncer, is_sample: bool) -> None:
+        self._syncer, self._is_sample = syncer, is_sample
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -94,9 +90,9 @@ class _Synced(Output):
 
     async def deliver(self, results: Partitions) -> None:
         await super().deliver(results)
-        if self._ledger.stats.failed:
+        if any(tally.failures.count for tally in self.scheduler.tallies):
             logging.getLogger("amr").warning("sync: records have failed, so no row is deleted")
-        elif self._is_whole:
+        elif not self._is_sample:
             await self._syncer.delete_the_rest()
 
 
@@ -108,7 +104,7 @@ class _SyncedView(Watched):
 
     def __init__(self, syncer: Syncer) -> None:
         super().__init__(Output.buffer)
-        self._syncer, self._has_written = syncer, False
+        self._syncer = syncer
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -116,14 +112,11 @@ class _SyncedView(Watched):
             yield
 
     async def watch(self, reducers: Reducers, tail: Tail | None) -> None:
-        self._has_written, self.reader = await self._syncer.load(), self._syncer.replica.name
+        self.reader = self._syncer.replica.name
+        self.has_lost_windows = not await self._syncer.load()
         await super().watch(reducers, tail)
         if not reducers.open:
             self._group.create_task(self._write_changes())
-
-    def can_resume(self, state: dict[str, Any]) -> bool:
-        """A target that has lost its closed windows can get them again only from the logs."""
-        return self._has_written or not state.get("announced")
 
     async def announce(self, closing: Closing) -> None:
         await self._syncer.upsert(closing.runs)

@@ -32,7 +32,9 @@ class Entry(NamedTuple):
     key: bytes
     row: Row  # of one that is there, only the key columns
     digest: bytes | None  # None if amr did not write it, and empty if it may be any version
+    values: bytes | None = None  # of one that is there: `values_of` it, if the target can be read
     is_new: bool = False
+    is_in_doubt: bool = False  # whether it has the right digest, but seems to have been edited
 
 
 class Replica:
@@ -46,6 +48,11 @@ class Replica:
 
     def key_of(self, row: Row) -> bytes:
         return kernel.encode_key(tuple([row.get(name) for name in self._sorted]))
+
+    def key_value(self, row: Row) -> Any:
+        """The row's key as the user knows it: a tuple if it has several columns."""
+        values = tuple(map(row.get, self.key))
+        return values if len(values) > 1 else values[0]
 
     def open(self) -> None:
         """Refuse, before any work, a target that cannot be used."""
@@ -66,7 +73,12 @@ class Replica:
         """The row as the target is to be given it."""
         raise NotImplementedError
 
-    async def upsert(self, entries: list[Entry]) -> None:
+    def values_of(self, row: Row) -> bytes:
+        """A digest by which to compare a row with what `entries` has read back."""
+        raise NotImplementedError
+
+    async def upsert(self, entries: list[Entry]) -> int:
+        """Gives the number written, which leaves out those in doubt that proved to be right."""
         raise NotImplementedError
 
     async def delete(self, entries: list[Entry]) -> None:
@@ -78,24 +90,21 @@ class Replica:
     async def create(self) -> None:
         """After `fit`, and before the rows: make what they need."""
 
+    async def interruptibly(self, function: Callable[[], Any], gauge: Gauge | None = None) -> Any:
+        """Call it on a thread. Cancelling does not wait for a statement that waits for a lock."""
 
-async def interruptibly(
-    replica: Replica, function: Callable[[], Any], gauge: Gauge | None = None
-) -> Any:
-    """Call it on a thread. Cancelling does not wait for a statement that waits for a lock."""
+        async def stop() -> None:
+            task.cancel()
+            while not (await asyncio.wait([task], timeout=0.05))[0]:
+                await in_thread(self.interrupt)
 
-    async def stop() -> None:
-        task.cancel()
-        while not (await asyncio.wait([task], timeout=0.05))[0]:
-            await in_thread(replica.interrupt)
-
-    task = asyncio.ensure_future(in_thread(function, gauge=gauge))
-    try:
-        await asyncio.wait([task])
-    except asyncio.CancelledError:
-        await to_the_end(asyncio.gather(stop(), task, return_exceptions=True))
-        raise
-    return task.result()
+        task = asyncio.ensure_future(in_thread(function, gauge=gauge))
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            await to_the_end(asyncio.gather(stop(), task, return_exceptions=True))
+            raise
+        return task.result()
 
 
 def digest_of(row: Row) -> bytes:

@@ -11,21 +11,21 @@ from amr._base.gauge import STOP, Gauge, new_gauge
 from amr._base.waits import in_thread
 from amr._engine.output import Output
 from amr._outputs.sync.diff import Diff
-from amr._outputs.sync.replica import BATCH, Entry, Replica, digest_of, interruptibly
+from amr._outputs.sync.replica import BATCH, Entry, Replica, digest_of
 from amr._rows.shape import Row, Shape
 from amr._rows.survey import Survey
 from amr._runs.merging import merge_of, take
 from amr._runs.runs import Run
 from amr._runs.scratch import Scratch
-from amr._stats.stats import Stats
 
 Batches = Callable[[], Iterator[tuple[Sequence[Any], Sequence[Any]]]]  # keys, and their values
 
 
 class Syncer:
-    def __init__(self, replica: Replica, shape: Shape, stats: Stats, is_endless: bool) -> None:
-        self.replica, self._shape, self._stats = replica, shape, stats
-        self._is_endless, self._has_loaded = is_endless, False
+    def __init__(self, replica: Replica, shape: Shape) -> None:
+        self.replica, self._shape = replica, shape
+        self.upserted = self.deleted = 0
+        self._has_loaded = False
 
     @asynccontextmanager
     async def opened(self, output: Output) -> AsyncIterator[None]:
@@ -75,19 +75,18 @@ class Syncer:
         count: int = await self._call(partial(self._compare, batches), gauge)
         await store.release(runs)
         await self.replica.create()
-        while entries := await self._call(partial(self.diff.take_changed, self._is_endless)):
-            await self.replica.upsert(entries)
-            self._stats.upserted += len(entries)
+        while entries := await self._call(partial(self.diff.take_changed, stage.eager)):
+            self.upserted += await self.replica.upsert(entries)
         return count
 
     async def delete_the_rest(self) -> None:
         while entries := await self._call(self.diff.take_gone):
             await self.replica.delete(entries)
-            self._stats.deleted += len(entries)
+            self.deleted += len(entries)
 
     async def _call(self, function: Callable[[], Any], gauge: Gauge | None = None) -> Any:
         try:
-            return await interruptibly(self.replica, function, gauge)
+            return await self.replica.interruptibly(function, gauge)
         except sqlite3.Error as error:
             raise Error(f"a temporary file cannot be written: {error}; pass temp_dir=") from error
 
@@ -109,12 +108,12 @@ class Syncer:
             if missing := [name for name in replica.key if name not in survey.fields]:
                 found = brief(list(survey.fields))
                 raise Error(f"key= names {missing[0]!r}, but the rows' columns are {found}")
-            replica.fit(survey, has_all_columns=bool(shape.columns) or not self._is_endless)
+            replica.fit(survey, has_all_columns=bool(shape.columns) or not output.stage.eager)
         for batch in batches():
             keys, cells = shape.spread(*batch)
             for start in range(0, len(keys), BATCH):
                 rows = shape.rows(keys[start : start + BATCH], cells[start : start + BATCH])
-                self.diff.compare(list(map(self._entry, rows)), replica.key)
+                self.diff.compare(list(map(self._entry, rows)), replica)
         return count
 
     def _entry(self, row: Row) -> Entry:
@@ -122,7 +121,6 @@ class Syncer:
             stored = self.replica.stored(row)
             return Entry(self.replica.key_of(stored), stored, digest_of(stored))
         except (TypeError, ValueError) as error:
-            key = tuple(map(row.get, self.replica.key))
             reason = str(error).partition(";")[0]  # the rest is advice for files
             message = f"its row cannot be stored: {reason}; convert that value in the job"
-            raise Error(message, key=key if len(key) > 1 else key[0]) from error
+            raise Error(message, key=self.replica.key_value(row)) from error
