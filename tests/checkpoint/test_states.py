@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,10 +26,25 @@ async def async_mapper(row):
     yield 0, await awaited(row["n"])
 
 
+async def passed_on(row):
+    yield 0, row["m"]
+
+
+async def the_same(k):
+    return k
+
+
 LOG = amr.jsonl("log", follow=True)
 JOBS = {
     "async mapper": (LOG, async_mapper),
     "async step": (LOG.derive(m=awaited), lambda row: [(0, row["m"])]),
+    "plain mapper": (LOG, lambda row: [(0, row["n"] * rate())]),
+    "plain step": (LOG.derive(m=lambda n: n * rate()), lambda row: [(0, row["m"])]),
+    "step before an async mapper": (LOG.derive(m=lambda n: n * rate()), passed_on),
+    "step before an async step": (
+        LOG.derive(k=lambda n: n * rate(), m=the_same),
+        lambda row: [(0, row["m"])],
+    ),
 }
 
 
@@ -71,6 +87,13 @@ def test_a_change_to_what_it_read_starts_a_view_afresh(folder, monkeypatch, capl
     assert "the live view starts afresh, because the file rate changed" in caplog.text
     monkeypatch.setenv("AMR_FACTOR", "2")
     assert restart(*JOBS[name])[0] == 80
+
+
+def test_what_a_worker_read_counts(folder):
+    job = partial(restart, *JOBS["plain mapper"], executor="processes", workers=1)
+    assert job()[0] == 1
+    Path("rate").write_text("10")
+    assert job()[0] == 20
 
 
 def test_what_a_reused_call_once_read_counts(folder):

@@ -3,8 +3,9 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import filterfalse
 from typing import Any
 
 from amr._base.errors import Error
@@ -193,6 +194,17 @@ class Checkpoints:
             await in_thread(self._splits[task.step].save, piece, outcome)
         elif task.step in self._states and reads and (reads.found or reads.written):
             await in_thread(self._work[task.step, "mapper"].reads.note, reads)
+
+    @contextmanager
+    def noting_steps(self, stage: int, step: Step) -> Iterator[None]:
+        """Around plain steps that run in the caller. A live state takes on what they read."""
+        if stage not in self._states:
+            yield
+            return
+        functions = *step.step_functions(in_caller=True), *step.step_functions()
+        with Reads(*filterfalse(is_async, functions)) as reads:
+            yield
+        self._work[stage, "mapper"].reads.note(reads)
 
     async def load_calls(
         self, stage: int, role: str, calls: Sequence[Given]

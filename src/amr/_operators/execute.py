@@ -13,6 +13,7 @@ from amr._operators.reads import Reads
 from amr._operators.reducing import run_combine, run_merge, run_reduce
 from amr._operators.task import (
     Combine,
+    MapChunks,
     MapFiles,
     MergeRuns,
     Outcome,
@@ -50,9 +51,10 @@ def execute(task: Task, runtime: Runtime, gauge: Gauge) -> Outcome | Error:
 
 def _reads(task: Task, program: Program) -> AbstractContextManager[Reads | None]:
     """Of the tasks whose work a checkpoint keeps."""
-    if not (program.notes_reads and isinstance(task.action, MapFiles | Combine)):
-        return nullcontext()
     step = program.steps[task.step]
+    is_followed = step.reading.follow and isinstance(task.action, MapChunks)
+    if not (program.notes_reads and (is_followed or isinstance(task.action, MapFiles | Combine))):
+        return nullcontext()
     if isinstance(task.action, Combine):
         return Reads(step.reducer)
     return Reads(step.mapper, *step.step_functions())

@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from amr._base.gauge import new_gauge
 from amr._base.waits import in_thread, load
 from amr._engine.scheduler import Scheduler
+from amr._executors.loop.caller import Noting
 from amr._formats.records import Block, Chunk
 from amr._model.steps import RowStep, async_steps, leading_count, through_last_head
 from amr._operators.guard import Guard
@@ -29,10 +30,13 @@ async def leading_steps(
     stage, loop = scheduler.stage, scheduler.loop
     step, steps = stage.step, stage.step.reading.steps
     count, last_head, done = scheduler.count, through_last_head(steps), 0
+    noting = loop.noting_steps(stage.number, step)
 
     def plain(stop: int, unit: int | None = None) -> Feed:
         guard = Guard(step, loop.codec, new_gauge(), {})
-        return PlainSteps(feed, steps[done:stop], guard, count, unit, done > 0, stop < last_head)
+        return PlainSteps(
+            feed, steps[done:stop], guard, noting, count, unit, done > 0, stop < last_head
+        )
 
     async with AsyncExitStack() as stack:
         for at, called in async_steps(steps).items():
@@ -90,12 +94,13 @@ class PlainSteps:
         feed: Feed,
         steps: Sequence[RowStep],
         guard: Guard,
+        noting: Noting,
         count: Callable[[Tally], None],
         unit: int | None,
         paid: bool,
         before_head: bool,
     ) -> None:
-        self._feed, self._guard, self._count = feed, guard, count
+        self._feed, self._guard, self._noting, self._count = feed, guard, noting, count
         self._steps, self._unit, self._last = RowSteps(steps, guard), unit or 1, unit is not None
         self._paid, self._before_head, self._ahead = paid, before_head, 1
         self._held, self._ended = Backlog(), False
@@ -123,7 +128,7 @@ class PlainSteps:
             self._ahead = min(2 * self._ahead, _MOST_AHEAD)
 
     def _evaluate(self, blocks: list[Chunk | Block]) -> list[Kept]:
-        with self._guard.counting():
+        with self._guard.counting(), self._noting():
             chunks = [chunk for chunk in self._steps.over(blocks, self._guard.tolerate) if chunk]
         for chunk in chunks:
             chunk.finished = self._last
