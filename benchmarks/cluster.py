@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -106,7 +107,7 @@ async def planned_tasks(size, files, workers):
     import amr
     from amr._executors.dask.executor import DaskJob
     from amr._operators.tally import Tally
-    from amr._operators.task import Outcome, Write
+    from amr._operators.task import Outcome
     from amr._runs.runs import Remote, Run
 
     tasks = Counter()
@@ -120,9 +121,10 @@ async def planned_tasks(size, files, workers):
             pass
 
         async def run(self, task, report):
-            tasks[type(task.action).__name__] += 1
-            if isinstance(task.action, Write):
-                Path(task.action.folder, name := str(tasks.total())).touch()
+            is_write = isinstance(task.action, partial)  # since nothing is surveyed or sorted
+            tasks["Write" if is_write else type(task.action).__name__] += 1
+            if is_write:
+                Path(task.action.args[0].folder, name := str(tasks.total())).touch()
                 return Outcome(Tally(), [], name)
             partition = getattr(task.action, "partition", 0)
             return Outcome(Tally(), [Run(partition, Remote(None, None), [task.size], [])])

@@ -152,14 +152,13 @@ async def write(
     await load("amr._outputs.files")
     from amr._formats.registry import WRITERS, writer_for
     from amr._operators.order import RowOrder
-    from amr._outputs.files import Files, write_to
+    from amr._outputs.files import Files
 
     await load(*(writer.module for writer in WRITERS.values()))
     path, reading = os.fspath(to), _origin(job).reading
     order = RowOrder.of(order_by, reading.decimal + (reading.thousands or "")) if order_by else None
     writer = writer_for(format, path, escape_formulas)
-    output = Files(path, writer, shape, overwrite, storage_options, order)
-    stats = await write_to(output, job)
+    stats = await Files(path, writer, shape, overwrite, storage_options, order).write(job)
     if result is not None:
         stats.keys = stats.stages[-1].keys = len(result)
     return stats

@@ -52,16 +52,16 @@ async def answer(query: Query, given: dict[str, Any], stdout: IO[bytes]) -> Stat
 
 
 async def _write(query: Query, given: dict[str, Any]) -> Stats:
-    from amr._outputs.files import Files, write_to
+    from amr._outputs.files import Files
 
     writer = writer_for(given.get("format"), given["output"], "keep_formulas" not in given)
     shape = Shape() if query.is_ranked and not query.shape.columns else query.shape
     files = Files(given["output"], writer, shape, "overwrite" in given, None)
     if not query.is_ranked:
-        return await write_to(files, query.job)
+        return await files.write(query.job)
     async with stream(query.job) as results:
         pairs = await query.ranked(results)
-    await write_to(files, Job(items(pairs), lambda pair: [pair]))
+    await files.write(Job(items(pairs), lambda pair: [pair]))
     return results.stats
 
 

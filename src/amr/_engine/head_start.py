@@ -88,9 +88,10 @@ class HeadStart:
             yield self._done.popleft()
 
     def _work(self, gauge: Gauge) -> Error | None:
+        program, codec = self._executor.program, self._executor.codec
         began = start = time.perf_counter()
         for number, task in self.not_begun():
-            outcome = copy_context().run(execute, task, self._executor.runtime, gauge)
+            outcome = copy_context().run(execute, task, program, codec, gauge)
             if isinstance(outcome, Error):
                 self._waiting.clear()
                 return outcome

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -17,22 +17,13 @@ from amr._engine.inputs.results import ResultTasks
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions, Receiver, Store
 from amr._engine.pipe import Pipe
-from amr._engine.scheduler import Accept, Scheduler, Tasks, task_over
+from amr._engine.scheduler import Accept, Scheduler, Tasks
 from amr._fields.fields import check_found
 from amr._model.sources import FileSource, ItemSource, TableSource
 from amr._model.steps import after_transforms, hint_for, required_fields
 from amr._operators.folding import wanted_fields
-from amr._operators.task import (
-    Action,
-    Flow,
-    MergeRuns,
-    Outcome,
-    Pair,
-    Reduce,
-    ReduceAll,
-    SurveySides,
-    Task,
-)
+from amr._operators.reducing import run_merge
+from amr._operators.task import Flow, Outcome, Reduce, ReduceAll, Task
 from amr._plan import Stage
 from amr._rows.pairing import Pairing
 from amr._runs.runs import Run, total_size
@@ -155,22 +146,23 @@ async def reduce_phase(
             return
         by_partition = zip(*(side.by_partition() for side in sides), strict=True)
         filled = {i: list(runs) for i, runs in enumerate(by_partition) if any(runs)}
-        action: Callable[[int], Action] = partial(Reduce, time_form=scheduler.tally.time_form)
-        if pairing and filled:
+        form = scheduler.tally.time_form
+        tasks = [scheduler.task(Reduce(i, form), runs) for i, runs in filled.items()]
+        if pairing and tasks:
             await load("amr._operators.joining")
-            from amr._operators.joining import columns_of
+            from amr._operators.joining import columns_of, run_pair, run_survey_sides
 
             # A partition that lacks a side must still know that side's columns.
-            tasks = [task_over(stage, SurveySides(), runs) for runs in filled.values()]
-            action = partial(Pair, columns=columns_of(pairing, await scheduler.gather(tasks)))
-        tasks = [task_over(stage, action(i), runs) for i, runs in filled.items()]
+            surveys = await scheduler.gather([it._replace(action=run_survey_sides) for it in tasks])
+            pair = partial(run_pair, columns_of(pairing, surveys))
+            tasks = [it._replace(action=pair) for it in tasks]
         await scheduler.run(tasks, _runs_to(receive))
 
 
 async def _merged(stage: Stage, side: Partitions, scheduler: Scheduler, store: Store) -> list[Run]:
     """One run for each partition, made by the executor, so that the loop merges only those."""
     merged = store.partitions(stage)
-    tasks = [task_over(stage, MergeRuns(), [runs]) for runs in side.by_partition() if runs]
+    tasks = [scheduler.task(run_merge, [runs]) for runs in side.by_partition() if runs]
     await scheduler.run(tasks, _runs_to(merged.accept))
     await side.release()
     return await store.fetched(stage, merged.all_runs())

@@ -18,9 +18,9 @@ from amr._executors.threads import ThreadExecutor
 from amr._observers.events import Events, Worked
 from amr._operators.policy import one_too_many
 from amr._operators.tally import Tally
-from amr._operators.task import Action, MapFeed, Outcome, ReduceAll, Task
+from amr._operators.task import Action, MapFeed, Operator, Outcome, ReduceAll, Task
 from amr._plan import Stage
-from amr._runs.runs import Run, total_size
+from amr._runs.runs import Run, key_ranges, total_size
 from amr._storage.opening import InputFile
 
 if TYPE_CHECKING:
@@ -42,9 +42,7 @@ class TaskStream(Protocol):
 Tasks = list[Task] | TaskStream
 
 
-def task_over(stage: Stage, action: Action, inputs: list[list[Run]]) -> Task:
-    size = sum(map(total_size, inputs))
-    return Task(stage.number, action, inputs, size, priority=size)
+Stretch = tuple[list[list[Run]], bytes, bytes | None]  # merges to read in turn, from key to key
 
 
 @dataclass
@@ -69,6 +67,21 @@ class Scheduler:
         self, name: str, records: int | None = None, size: int | None = None
     ) -> AbstractAsyncContextManager[None]:
         return self.events.phase(self.stage.number, name, records, size)
+
+    def task(
+        self,
+        action: Action | Operator,
+        inputs: list[list[Run]],
+        low: bytes = b"",
+        high: bytes | None = None,
+    ) -> Task:
+        size = sum(map(total_size, inputs))
+        return Task(self.stage.number, action, inputs, low, high, size, priority=size)
+
+    def stretches(self, results: list[Run], size: int) -> list[Stretch]:
+        """Ranges of the keys of all partitions, of about `size` bytes. It blocks."""
+        ranges = key_ranges(self.executor.as_one(results), size)
+        return [([runs], low, high) for runs, low, high in ranges]
 
     async def run(self, tasks: Tasks, accept: Accept, in_order: bool = False) -> None:
         await _Workers(self, accept, in_order).run(tasks)

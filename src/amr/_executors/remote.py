@@ -11,7 +11,7 @@ from amr._base.gauge import Gauge
 from amr._kernel.codec import Codec
 from amr._operators.errors import portable, task_error
 from amr._operators.execute import execute
-from amr._operators.program import Runtime
+from amr._operators.program import Program
 from amr._operators.reads import Reads
 from amr._operators.task import Combine, MapChunks, MapFiles, MapResults, Outcome, Reduce, Task
 
@@ -23,7 +23,7 @@ class RemoteJob:
         """Random generators in the code go on with their sequence only in the `first` process."""
         self.codec = Codec()
         self._shipped, self._first = shipped, first
-        self._runtime: Runtime | None = None
+        self._program: Program | None = None
         self._entered: set[int] = set()
         self._stack = ExitStack()
         self._lock = threading.Lock()  # a Dask worker has many threads
@@ -31,9 +31,8 @@ class RemoteJob:
     def unpack(self, message: bytes | bytearray) -> Task | Error:
         try:
             with self._lock:
-                if self._runtime is None:
-                    program = self.codec.receive(self._shipped, reseeding=not self._first)
-                    self._runtime = Runtime(program, self.codec)
+                if self._program is None:
+                    self._program = self.codec.receive(self._shipped, reseeding=not self._first)
             task: Task = self.codec.unpack(message)
         except BaseException as error:
             problem = Error(
@@ -45,8 +44,8 @@ class RemoteJob:
 
     def run(self, task: Task, gauge: Gauge, folder: str | None = None) -> Outcome | Error:
         """`folder` takes the place of the caller's, for temporary files."""
-        assert self._runtime is not None
-        program = self._runtime.program
+        program = self._program
+        assert program is not None
         if folder is not None:
             program = program._replace(space=program.space._replace(folder=folder))
         step = program.steps[task.step]
@@ -59,7 +58,7 @@ class RemoteJob:
                 self._enter("reducer", step.reducer, program.notes_reads)
         except Error as error:
             return portable(error, self.codec)
-        outcome = execute(task, Runtime(program, self.codec), gauge)
+        outcome = execute(task, program, self.codec, gauge)
         if isinstance(outcome, Error):
             return portable(outcome, self.codec)
         outcome.tally.failures.make_portable(self.codec)

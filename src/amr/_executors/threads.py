@@ -12,7 +12,7 @@ from amr._base.waits import has_gil, in_thread
 from amr._executors.executor import Executor, Report
 from amr._operators.errors import task_error
 from amr._operators.execute import execute
-from amr._operators.program import Program, Runtime
+from amr._operators.program import Program
 from amr._operators.reads import Reads
 from amr._operators.task import Outcome, Task
 
@@ -20,13 +20,13 @@ from amr._operators.task import Outcome, Task
 class InProcess(Executor):
     """Its functions are the caller's own objects."""
 
-    runtime: Runtime
+    program: Program
     calls_async: bool  # which of the two kinds of function it calls
 
     @asynccontextmanager
     async def running(self, program: Program) -> AsyncIterator[None]:
         """Functions are entered and left in one asyncio task, as cancel scopes demand."""
-        self.runtime = Runtime(program, self.codec)
+        self.program = program
         managers: dict[int, tuple[str, Any]] = {}
         for step in program.steps.values():
             steps = [("step", it) for it in step.step_functions(in_caller=self.calls_async)]
@@ -76,4 +76,4 @@ class ThreadExecutor(InProcess):
     async def run(self, task: Task, report: Report) -> Outcome | Error:
         gauge = new_gauge()
         with self.watching(task.step, gauge):
-            return await in_thread(execute, task, self.runtime, gauge, gauge=gauge)
+            return await in_thread(execute, task, self.program, self.codec, gauge, gauge=gauge)

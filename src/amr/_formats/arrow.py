@@ -1,7 +1,7 @@
 """Arrow's record batches as the kernel's columns, or as dicts, whatever source they came from."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta, tzinfo
 from itertools import repeat
 from typing import Any, Self
@@ -28,6 +28,8 @@ class ArrowBlock:
     batch: Any
     path: str | None
     first: int  # the number of its first row
+    origin: Place | None = None  # of all its rows, if a `transform` made them
+    log: int | None = None
 
     @property
     def size(self) -> int:
@@ -40,9 +42,11 @@ class ArrowBlock:
         return replace(self, batch=self.batch[start:stop], first=self.first + start)
 
     def place(self, index: int) -> Place:
-        return Place(self.path, self.first + index)
+        return self.origin or Place(self.path, self.first + index)
 
     def chunk(self, records: list[Any], rows: Sequence[int]) -> Chunk:
+        if self.origin:
+            return Chunk(records, lines=[self.origin] * len(rows), place_of=Place._make)
         return Chunk(records, self.path, rows, self.first)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,28 +55,6 @@ class ArrowBlock:
         arrays = list(map(_detached, self.batch.columns))
         batch = pyarrow.RecordBatch.from_arrays(arrays, self.batch.schema.names)
         return ArrowBlock, (batch, self.path, self.first)
-
-
-@dataclass(slots=True)
-class Transformed(ArrowBlock):
-    """What a `transform` made. Its rows share the one place that is known of them all."""
-
-    origin: Place
-    log: int | None
-
-    def place(self, index: int) -> Place:
-        return self.origin
-
-    def chunk(self, records: list[Any], rows: Sequence[int]) -> Chunk:
-        return _TransformedChunk(records, place_of_all=self.origin)
-
-
-@dataclass(slots=True)
-class _TransformedChunk(Chunk):
-    place_of_all: Place = field(kw_only=True)
-
-    def place(self, index: int) -> Place:
-        return self.place_of_all
 
 
 def _detached(array: Any) -> Any:

@@ -4,10 +4,9 @@ import io
 import os
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import IO, Any, Literal, TextIO, overload
 
-from amr._base.errors import Place
 from amr._base.gauge import BYTES, Gauge, new_gauge
 from amr._base.urls import is_url, is_web, without_secrets
 from amr._fields.fields import Field
@@ -83,34 +82,16 @@ def _download(url: str, options: StorageOptions) -> IO[bytes]:
     return copy
 
 
-@dataclass(slots=True)
-class FileBlock:
-    files: list[InputFile]  # one, or in a part none
+class FileReader(Reader[Any]):
+    """There is nothing to parse, so what it reads is a `Chunk` already."""
 
-    @property
-    def size(self) -> int:
-        return sum(file.size or 0 for file in self.files)
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def part(self, start: int, stop: int | None) -> "FileBlock":
-        return replace(self, files=self.files[start:stop])
-
-    def place(self, index: int) -> Place:
-        return Place(self.files[index].name)
-
-
-class FileReader(Reader[FileBlock]):
     def can_cut(self, file: InputFile, tolerant: bool = False) -> bool:
         return True
 
-    def read(
-        self, piece: Piece, gauge: Gauge, fields: Sequence[Field] = ()
-    ) -> Generator[FileBlock]:
-        yield FileBlock([InputFile(*piece.file)])  # as plain as checkpoints know it
+    def read(self, piece: Piece, gauge: Gauge, fields: Sequence[Field] = ()) -> Generator[Chunk]:
+        file = InputFile(*piece.file)  # as plain as checkpoints know it
+        yield Chunk([File(file, self.reading.storage_options)], file.name)
         gauge[BYTES] += piece.size
 
-    def records(self, block: FileBlock, failed: Failed) -> Chunk:
-        files = [File(file, self.reading.storage_options) for file in block.files]
-        return Chunk(files, block.files[0].name if files else None)
+    def records(self, block: Chunk, failed: Failed) -> Chunk:
+        return block

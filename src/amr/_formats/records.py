@@ -40,16 +40,25 @@ class Chunk:
 
     records: list[Any]
     path: str | None = None
-    lines: Sequence[int] | None = None  # counted from `origin`; for items, their positions
+    lines: Sequence[Any] | None = None  # counted from `origin`; for items, their positions
     origin: Origin = 0
+    place_of: Callable[[Any], Place] | None = None  # each of `lines`, if they are something else
+    log: int | None = None  # if they are from one that is followed
+    finished: bool = False  # whether they have been through all of their source's steps
 
     def __len__(self) -> int:
         return len(self.records)
 
     def place(self, index: int) -> Place:
-        if self.lines is not None:
-            return Place(self.path, number_of(self.origin) + self.lines[index])
-        return Place(self.path)
+        if self.lines is None:
+            return Place(self.path)
+        if self.place_of:
+            return self.place_of(self.lines[index])
+        return Place(self.path, number_of(self.origin) + self.lines[index])
+
+    def made_into(self, records: list[Any], indexes: Sequence[int]) -> "Chunk":
+        """Other records, each of which has the place of one of these."""
+        return Chunk(records, lines=indexes, place_of=self.place, log=self.log)
 
     def part(self, start: int, stop: int | None) -> "Chunk":
         lines = None if self.lines is None else self.lines[start:stop]

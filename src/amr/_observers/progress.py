@@ -15,7 +15,6 @@ from amr._observers.bar import Bar
 from amr._observers.events import Began, Ended, Event, Observer, Worked
 from amr._operators.errors import task_error
 from amr._operators.tally import Tally
-from amr._operators.task import Reduce, ReduceAll, Write
 from amr._plan import Plan
 from amr._stats.stats import Progress
 
@@ -59,9 +58,9 @@ class Reporter(Observer):
                 phase.records += tally.records
                 phase.bytes += tally.bytes
             case Worked(tally=tally, task=task) if task is not None:
-                if isinstance(task.action, Reduce | ReduceAll | Write):
-                    phase.records += tally.keys
-                    phase.bytes += 0 if isinstance(task.action, ReduceAll) else task.size
+                phase.records += tally.keys
+                on_loop = self._stages[event.stage].step.reduces_on_loop  # where a gauge counts
+                phase.bytes += 0 if on_loop and phase.began.phase == "reduce" else task.size
             case Ended():
                 self._phases.pop(event.stage).ended.set_result(event.finished)
 

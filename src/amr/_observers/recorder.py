@@ -11,7 +11,7 @@ from amr._formats.registry import options_of
 from amr._kernel.accumulators import accumulators_of, layout_of
 from amr._observers.events import Began, Event, Mishap, Observer, Spilled, Worked
 from amr._operators.column_steps import obstacle
-from amr._operators.task import Action, MapFeed, MapFiles, Reduce, ReduceAll, SurveyPiece
+from amr._operators.task import MapFeed, MapFiles, Reduce, ReduceAll, SurveyPiece
 from amr._plan import Plan, Stage
 from amr._stats.history import CALLER, History, Interval, Phase, Track
 from amr._stats.stats import Stats
@@ -111,7 +111,7 @@ def _history(stage: Stage, workers: int) -> History:
     )
 
 
-def _label(action: Action) -> str:
+def _label(action: object) -> str:
     match action:
         case MapFiles([first, *more]):
             return _short(first.file.name) + (f" and {len(more):,} more" if more else "")

@@ -1,11 +1,10 @@
 """A map task with no Python for each record: `amr.by` and built-in folds, fed from columns."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
-from amr._base.errors import Halt, InputError, Place
+from amr._base.errors import Halt, InputError
 from amr._base.gauge import RECORDS, STOP
 from amr._fields.columns import Column, Columns
 from amr._fields.fields import By, Field, Probe
@@ -18,7 +17,7 @@ from amr._kernel.accumulators import Accumulator, accumulators_of, layout_of
 from amr._operators.column_steps import ColumnSteps, fields_to_read, past_transforms
 from amr._operators.folding import accumulators_in
 from amr._operators.guard import Guard
-from amr._operators.records import Calls, log_of
+from amr._operators.records import log_of
 from amr._operators.steps import RowSteps
 from amr._operators.windowing import Windowing
 
@@ -34,7 +33,7 @@ class ColumnMapper:
         probe: Probe,
         windows: Windowing | None,
         guard: Guard,
-        call: Callable[[Calls], None],
+        call: Callable[[Chunk], None],
         steps: RowSteps | None = None,
     ) -> None:
         step, steps = past_transforms(guard.step), steps if steps and steps.rest else None
@@ -113,26 +112,10 @@ class ColumnMapper:
         except InputError as error:
             self._guard.tolerate(error.with_traceback(None))
         else:
-            place = partial(_place, block, row)
-            if self._steps is None:
-                self._call(Calls([record], place, 1, log))
-                return
-            for kept in self._steps(_Row([record], at=place), self._guard.tolerate):
+            chunk = Chunk([record], lines=[row], place_of=block.place, log=log)
+            for kept in self._steps(chunk, self._guard.tolerate) if self._steps else [chunk]:
                 if kept:
-                    self._call(Calls(kept.records, place, 1, log))
-
-
-@dataclass(slots=True)
-class _Row(Chunk):
-    _: KW_ONLY
-    at: Callable[[int], Place]
-
-    def place(self, index: int) -> Place:
-        return self.at(index)
-
-
-def _place(block: Columns, row: int, index: int) -> Place:
-    return block.place(row + index)
+                    self._call(kept)
 
 
 def _contenders(

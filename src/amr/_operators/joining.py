@@ -10,7 +10,8 @@ from amr._base.gauge import RECORDS, STOP, new_gauge
 from amr._kernel import kernel
 from amr._kernel.keys import INFINITY, NAN, NONE, TUPLE, ZERO
 from amr._operators.guard import Guard
-from amr._operators.task import Outcome, Pair, Task
+from amr._operators.program import Program
+from amr._operators.task import Outcome, Task
 from amr._rows.pairing import Pairing
 from amr._rows.shape import Row, cells_of, key_cells, value_name
 from amr._runs.merging import HELD_IN_MEMORY, groups, merge_of, narrowed
@@ -29,9 +30,9 @@ class SideSurvey(NamedTuple):
     kinds: Kinds
 
 
-def run_survey_sides(task: Task, space: Space, guard: Guard) -> Outcome:
-    sides: list[SideSurvey] = []
-    for merge, fields in zip(_merges(task, space, guard), _pairing(guard).fields, strict=True):
+def run_survey_sides(task: Task, program: Program, guard: Guard) -> Outcome:
+    merges, sides = _merges(task, program.space, guard), list[SideSurvey]()
+    for merge, fields in zip(merges, _pairing(guard).fields, strict=True):
         firsts: Firsts = {}
         kinds: Kinds = {}
         whole = value_name(fields)
@@ -95,12 +96,13 @@ def _example(pairing: Pairing, side: int, place: int | None, kinds: Kinds) -> st
     return f"{name} of side {side + 1} is like the {type(value).__name__} {brief(value)}"
 
 
-def run_pair(task: Task, action: Pair, space: Space, guard: Guard) -> Outcome:
-    pairing = _pairing(guard)
+def run_pair(columns: list[dict[str, Any]], task: Task, program: Program, guard: Guard) -> Outcome:
+    """Each side has its `columns`, with the names that fill them."""
+    pairing, space = _pairing(guard), program.space
     spool, gauge, names = space.spool(indexed=True), guard.gauge, pairing.by or ()
     writer = kernel.Writer(spool, guard.codec, True)
     first, *others = (
-        _Side(*side, space, guard) for side in zip(action.columns, pairing.fields, strict=True)
+        _Side(*side, space, guard) for side in zip(columns, pairing.fields, strict=True)
     )
 
     def paired(start: Row, sides: Sequence[Any]) -> Iterator[Row]:
@@ -120,7 +122,7 @@ def run_pair(task: Task, action: Pair, space: Space, guard: Guard) -> Outcome:
                 raise Halt
             writer.answer(leader, part)
         gauge[RECORDS] += 1
-    writer.end_run(action.partition)
+    writer.end_run(next(chain(*task.inputs)).partition)
     guard.tally.keys = gauge[RECORDS]
     guard.tally.spilled += spool.spilled
     return Outcome(guard.tally, spool.runs)

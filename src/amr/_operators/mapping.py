@@ -18,25 +18,25 @@ from amr._operators.columns import ColumnMapper
 from amr._operators.errors import portable, task_error
 from amr._operators.folding import FailedState, accumulators_in, combiner_for, wanted_fields
 from amr._operators.guard import Guard
-from amr._operators.program import Runtime
-from amr._operators.records import Calls, as_calls, read_chunks
+from amr._operators.records import as_calls, read_chunks
 from amr._operators.steps import steps_in_task
 from amr._operators.task import Outcome, Task
 from amr._operators.windowing import Windowing, partition_without_time, shown_key
 from amr._runs.runs import Space
 
 
-def run_map(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
+def run_map(task: Task, space: Space, guard: Guard) -> Outcome:
     step, gauge = guard.step, guard.gauge
     assert step.mapper is not None
-    pairs, mapper = Pairs(guard, runtime.program.space), guard.replaying(step.mapper)
+    pairs, mapper = Pairs(guard, space), guard.replaying(step.mapper)
 
-    def call(calls: Calls) -> None:
+    def call(calls: Chunk) -> None:
         pairs.feed(mapper, calls)
-        gauge[RECORDS] = guard.tally.records = guard.tally.records + calls.records
+        guard.tally.records += len(calls.records[0] if step.batch else calls)
+        gauge[RECORDS] = guard.tally.records
 
     steps = steps_in_task(guard)
-    with closing(read_chunks(task, step, runtime.codec, gauge)) as chunks:
+    with closing(read_chunks(task, step, guard.codec, gauge)) as chunks:
         rest: Iterable[Chunk | Block] = (
             steps.transformed(chunks, guard.tolerate) if steps else chunks
         )
@@ -86,22 +86,22 @@ class Pairs:
             self._spool, codec, space.table, step.partitions, partitioner, combiner, step.sort_key
         )
 
-    def feed(self, mapper: Callable[[Any], Any], calls: Calls) -> None:
+    def feed(self, mapper: Callable[[Any], Any], calls: Chunk) -> None:
         """Make the calls. One that fails leaves no pairs."""
-        at, stop = 0, len(calls.arguments)
+        at, stop = 0, len(calls.records)
         if self._unmatched:
             self.sink.probe = partial(_check_spelling, set(self._unmatched), self._look)
         if self.windows:
             mapper = partial(self.windows.pairs, mapper, calls.log)
         while at < stop:
             try:
-                self._call(mapper, calls.arguments, at, stop)
+                self._call(mapper, calls.records, at, stop)
                 break
             except BaseException as error:
                 failure, at = error, self.sink.position
-            again = partial(self._call, mapper, calls.arguments, at, at + 1)
+            again = partial(self._call, mapper, calls.records, at, at + 1)
             place = partial(calls.place, at)
-            self._guard.recover("mapper", failure, again, place, calls.arguments[at])
+            self._guard.recover("mapper", failure, again, place, calls.records[at])
             at += 1
         self._calls += stop
 

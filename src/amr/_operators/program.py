@@ -7,7 +7,6 @@ from amr._base.functions import is_async, name_of
 from amr._fields.fields import Field
 from amr._folds.fold import Fold
 from amr._formats.writing import RowWriter
-from amr._kernel.codec import Codec
 from amr._model.retry import Retry
 from amr._model.sources import Reading
 from amr._model.steps import Head, async_steps, for_workers, leading_count
@@ -85,10 +84,3 @@ class Program(NamedTuple):
     writer: RowWriter | None = None
     storage_options: StorageOptions = None
     notes_reads: bool = False  # for a checkpoint
-
-
-class Runtime(NamedTuple):
-    """A program in one process."""
-
-    program: Program
-    codec: Codec

@@ -16,9 +16,10 @@ from amr._folds.fold import Fold
 from amr._kernel import compiled_kernel, kernel, messages
 from amr._operators.folding import FailedState, keys_and_states, reducer_for
 from amr._operators.guard import Guard
-from amr._operators.program import Runtime
+from amr._operators.program import Program
 from amr._operators.quantiles import spilling
-from amr._operators.task import Combine, Combined, Outcome, Task
+from amr._operators.task import Combine, Combined, Outcome, Reduce, Task
+from amr._operators.windowing import Assembler
 from amr._runs.merging import groups, hold, merge_into_one, merge_of, narrowed, values_of
 from amr._runs.runs import Run, Space, delete, files_of
 
@@ -26,19 +27,23 @@ REREAD = 2  # restarts of spent values that mean a nested loop; batching with `i
 _NOT_FINAL = {GeneratorType, CoroutineType, AsyncGeneratorType, FailedState}
 
 
-def run_reduce(task: Task, partition: int, runtime: Runtime, guard: Guard) -> Outcome:
-    space, codec = runtime.program.space, runtime.codec
-    sides = [narrowed(runs, space, codec, guard.gauge) for runs in task.inputs]
+def run_reduce(task: Task, action: Reduce, space: Space, guard: Guard) -> Outcome:
+    inputs, codec = task.inputs, guard.codec
+    if action.time_form:
+        assembler = Assembler(guard.step, action.time_form, space, codec, guard.gauge)
+        inputs = [assembler.windows(inputs[0])[0]]
+    sides = [narrowed(runs, space, codec, guard.gauge) for runs in inputs]
     spool = space.spool(indexed=True)
     writer = kernel.Writer(spool, codec, True)
     _Reduction(sides, writer, space, guard).run()
-    writer.end_run(partition)
+    writer.end_run(action.partition)
     guard.tally.spilled += spool.spilled
     return Outcome(guard.tally, spool.runs)
 
 
-def run_merge(task: Task, runtime: Runtime, guard: Guard) -> Outcome:
-    space, codec = runtime.program.space, runtime.codec
+def run_merge(task: Task, program: Program, guard: Guard) -> Outcome:
+    """Make one run of the input, for a reducer that runs on the loop."""
+    space, codec = program.space, guard.codec
     spool = space.spool()
     merge_into_one(narrowed(task.inputs[0], space, codec, guard.gauge), codec, guard.gauge, spool)
     guard.tally.spilled = spool.spilled

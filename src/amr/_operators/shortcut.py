@@ -39,11 +39,11 @@ class Shortcut:
             self.columns = columns
             self._cells = cells_for(self._shape, columns, self._guard.codec)
 
-    def batches(self, task: Task, low: bytes = b"", high: bytes | None = None) -> Iterator[Any]:
+    def batches(self, task: Task) -> Iterator[Any]:
         """What the kernel makes, and a `Batch` where it declines. It counts keys on the gauge."""
         guard, gauge, size = self._guard, self._guard.gauge, 1
         for runs in task.inputs:
-            merge = merge_of(runs, guard.codec, gauge, low, high)
+            merge = merge_of(runs, guard.codec, gauge, task.low, task.high)
             if self._shape.paired and guard.step.keyed:
                 yield from _parts(merge, gauge)
             while merge.peek() is not None:
@@ -56,9 +56,9 @@ class Shortcut:
                 yield keys, values
                 gauge[RECORDS] += len(keys)
 
-    def rows(self, task: Task, low: bytes, high: bytes | None) -> Iterator[Any]:
+    def rows(self, task: Task) -> Iterator[Any]:
         """The same, with `Rows` for each `Batch`."""
-        for batch in self.batches(task, low, high):
+        for batch in self.batches(task):
             if not isinstance(batch, tuple):
                 yield batch
             elif (spread := self._shape.spread(*batch))[0]:

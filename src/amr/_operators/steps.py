@@ -6,7 +6,7 @@ nothing is called for the records after a `head`.
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -31,24 +31,11 @@ from amr._model.steps import (
 from amr._operators.errors import task_error
 from amr._operators.guard import Guard
 from amr._operators.policy import out_of_time
-from amr._operators.records import log_of, parsed
+from amr._operators.records import parsed
 from amr._operators.tally import Tally
 
 _DROPPED: Any = object()
 _SINGLE = str, bytes, int, float
-
-
-@dataclass(slots=True)
-class Kept(Chunk):
-    """What the steps made of some records of `source`, whose indexes there are `lines`."""
-
-    source: Chunk = field(kw_only=True)
-    log: int | None = None
-    finished: bool = False  # whether it has been through all the steps, and not only the leading
-
-    def place(self, index: int) -> Place:
-        assert self.lines is not None
-        return self.source.place(self.lines[index])
 
 
 class RowSteps:
@@ -97,7 +84,7 @@ class RowSteps:
             tally.fields_found |= probe.found
             tally.fields_seen |= probe.seen
 
-    def over(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[Kept]:
+    def over(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[Chunk]:
         return self.by_record(self.transformed(blocks, failed), failed)
 
     def transformed(
@@ -111,23 +98,21 @@ class RowSteps:
                 given = (earlier.over if earlier.rest else earlier.transformed)([block], failed)
                 yield from self._transformer.over(given, failed)
 
-    def by_record(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[Kept]:
+    def by_record(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[Chunk]:
         """Evaluate the `rest`."""
         for block in blocks:
-            if isinstance(block, Kept) and block.finished:
+            if isinstance(block, Chunk) and block.finished:
                 yield block
                 continue
             for chunk in parsed(block, self.step, failed):
-                for kept in self(chunk, failed):
-                    kept.log = log_of(block)
-                    yield kept
+                yield from self(chunk, failed)
                 if 0 in self._room.values():  # so a bad record further on is no failure
                     return
 
-    def __call__(self, chunk: Chunk, failed: Failed) -> Iterator[Kept]:
+    def __call__(self, chunk: Chunk, failed: Failed) -> Iterator[Chunk]:
         """A record fails after those before it have been passed on."""
         if not self._steps:
-            yield Kept(chunk.records, lines=range(len(chunk)), source=chunk)
+            yield chunk
             return
         records: list[Any] = []
         kept: list[int] = []
@@ -144,10 +129,10 @@ class RowSteps:
                 continue
             guard.tally.records += 1
             if errors:
-                yield Kept(records, lines=kept, source=chunk)
+                yield chunk.made_into(records, kept)
                 records, kept = [], []
                 failed(errors.pop())
-        yield Kept(records, lines=kept, source=chunk)
+        yield chunk.made_into(records, kept)
 
     def arguments(self, record: Any) -> list[Any] | None:
         """For its only step, whose calls are made elsewhere. `None` if one is missing."""

@@ -3,18 +3,18 @@
 One that leaves the loop is plain data, and never waits for anything else.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from amr._base.errors import Error
 from amr._fields.instants import Form
 from amr._formats.records import Block, Chunk
 from amr._formats.splits import Piece
-from amr._operators.order import RowOrder
+from amr._operators.guard import Guard
+from amr._operators.program import Program
 from amr._operators.reads import Reads
 from amr._operators.tally import Tally
 from amr._rows.shape import Shape
-from amr._rows.survey import Survey
 from amr._runs.runs import Run
 
 
@@ -48,10 +48,8 @@ class MapFeed(NamedTuple):
 
 
 class MapResults(NamedTuple):
-    """Another job's results: one merge of each input, from the key `low` up to `high`."""
+    """Another job's results: one merge of each input."""
 
-    low: bytes = b""
-    high: bytes | None = None
     shape: Shape | None = None  # if they are read as rows
 
 
@@ -60,17 +58,6 @@ class Reduce(NamedTuple):
 
     partition: int
     time_form: Form | None = None  # if the keys have panes, which are to become windows
-
-
-class SurveySides(NamedTuple):
-    """Find the names that the values of each input have, for a join with no reducer."""
-
-
-class Pair(NamedTuple):
-    """One input for each side of a join with no reducer."""
-
-    partition: int
-    columns: list[dict[str, Any]]  # of each side, with the names that fill them
 
 
 class Combine(NamedTuple):
@@ -96,67 +83,21 @@ class ReduceAll(NamedTuple):
     combiners: Combiners | None  # for a `Tree` whose function is plain
 
 
-class MergeRuns(NamedTuple):
-    """Make one run of the input, for a reducer that runs on the loop."""
-
-
 class SurveyPiece(NamedTuple):
     piece: Piece
 
 
-class SurveyRows(NamedTuple):
-    """Find the columns of results, from the key `low` up to `high`."""
-
-    shape: Shape
-    typed: bool
-    low: bytes = b""
-    high: bytes | None = None
-
-
-class SortRows(NamedTuple):
-    """Make a sorted run of the rows of results, from the key `low` up to `high`."""
-
-    shape: Shape
-    order: RowOrder
-    number: int  # of this stretch among all, which settles ties
-    low: bytes
-    high: bytes | None
-
-
-class Write(NamedTuple):
-    """Write one merge of each input to a new file in `folder`."""
-
-    folder: str
-    name: str  # that it will have in the end
-    shape: Shape
-    survey: Survey  # of all files' rows
-    order: RowOrder | None = None  # if they have been sorted
-    low: bytes = b""
-    high: bytes | None = None
-
-
-Action = (
-    MapFiles
-    | MapChunks
-    | MapResults
-    | MapFeed
-    | Reduce
-    | ReduceAll
-    | Combine
-    | MergeRuns
-    | SurveyPiece
-    | SurveySides
-    | Pair
-    | SurveyRows
-    | SortRows
-    | Write
-)
+# Any other action is the operator itself, with its own arguments bound.
+Operator = Callable[["Task", Program, Guard], "Outcome"]
+Action = MapFiles | MapChunks | MapResults | MapFeed | Reduce | ReduceAll | Combine | SurveyPiece
 
 
 class Task(NamedTuple):
     step: int  # in the program
-    action: Action
+    action: Action | Operator
     inputs: Sequence[list[Run]] = ()
+    low: bytes = b""  # of the keys that are to be read from them
+    high: bytes | None = None
     size: int = 0  # how much work it is, in bytes or records
     priority: int = 0  # the highest starts first
     timed_out: Mapping[int, int] = {}  # for each call, how many of its attempts ran out of time

@@ -12,7 +12,7 @@ from typing import Any
 from amr._base.errors import Error, Halt, InputError, Place, brief
 from amr._base.gauge import STOP
 from amr._fields.fields import Probe
-from amr._formats.arrow import ROWS, ROWS_OF_COLUMNS, ArrowBlock, Transformed
+from amr._formats.arrow import ROWS, ROWS_OF_COLUMNS, ArrowBlock
 from amr._formats.names import no_column
 from amr._formats.records import Block, Chunk, Failed
 from amr._formats.table import batches_of, without_views
@@ -41,7 +41,7 @@ class Transformer:
         self.probe = Probe(step.columns)
         self._rows = ROWS if guard.step.fields is None else ROWS_OF_COLUMNS
 
-    def over(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[Transformed]:
+    def over(self, blocks: Iterable[Chunk | Block], failed: Failed) -> Iterator[ArrowBlock]:
         step = self._given
         for block in blocks:
             parts: Iterable[Chunk | ArrowBlock]
@@ -65,7 +65,7 @@ class Transformer:
 
     def _transformed(
         self, part: Chunk | ArrowBlock, log: int | None, failed: Failed
-    ) -> Iterator[Transformed]:
+    ) -> Iterator[ArrowBlock]:
         guard = self._guard
 
         @self._timed
@@ -94,7 +94,7 @@ class Transformer:
         guard.keep_counts()
         guard.tally.records += len(part) - sum(map(len, made))  # the mapper counts the rest
         place = part.place(0) if len(part) == 1 else Place(part.place(0).path)
-        yield from (Transformed(batch, place.path, 0, place, log) for batch in made)
+        yield from (ArrowBlock(batch, place.path, 0, place, log) for batch in made)
 
     def _batch_of(self, part: Chunk | ArrowBlock) -> Any:
         if isinstance(part, ArrowBlock):

@@ -5,36 +5,47 @@ import posixpath
 from collections.abc import Iterator
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from amr._base.errors import BadRecord, Error, Halt
 from amr._base.gauge import RECORDS, STOP, Gauge, new_gauge
 from amr._formats.writing import Rows, RowWriter, encoded
 from amr._kernel import kernel
 from amr._operators.guard import Guard
-from amr._operators.program import Runtime
+from amr._operators.order import RowOrder
+from amr._operators.program import Program
 from amr._operators.row_text import as_text
 from amr._operators.shortcut import Shortcut
-from amr._operators.task import Outcome, SortRows, SurveyRows, Task, Write
+from amr._operators.task import Outcome, Task
 from amr._rows.arrow import is_plain, schema_of, table_of_cells
+from amr._rows.shape import Shape
 from amr._rows.survey import Survey
 from amr._runs.merging import merge_into_one, narrowed
-from amr._runs.runs import Space, delete, files_of
+from amr._runs.runs import delete, files_of
 from amr._storage.opening import open_bytes, through_compression
 from amr._storage.publishing import writing
 
 _TEXT_SIZE, _TABLE_SIZE = 128 * 1024, 2 * 2**20  # that the kernel makes at once
 
 
-def run_survey(task: Task, action: SurveyRows, guard: Guard) -> Outcome:
-    """Its value is `None` if the shape was taken to repeat the key, and does not."""
-    shape, survey = action.shape, Survey()
+class Layout(NamedTuple):
+    """What the files of one `write` share."""
+
+    folder: str  # where they are made
+    shape: Shape
+    survey: Survey
+    order: RowOrder | None  # if the rows have been sorted
+
+
+def run_survey(shape: Shape, typed: bool, task: Task, program: Program, guard: Guard) -> Outcome:
+    """Its value has the columns, or is `None` if the shape does not repeat the key after all."""
+    survey = Survey()
     shortcut = Shortcut(shape, guard, lambda cells, merge: (cells.skip_alike(merge), None))
-    for batch in filter(None, shortcut.batches(task, action.low, action.high)):
+    for batch in filter(None, shortcut.batches(task)):
         keys, cells = shape.spread(*batch)
         if shape.repeats is None and not shape.is_repeated(keys, cells):
             return Outcome(guard.tally, [], None)
-        if action.typed:
+        if typed:
             survey.add_types(keys, shape.rows(keys, cells))
         else:
             survey.add_names(shape.rows(keys, cells))
@@ -42,12 +53,17 @@ def run_survey(task: Task, action: SurveyRows, guard: Guard) -> Outcome:
     return Outcome(guard.tally, [], survey)
 
 
-def run_sort(task: Task, action: SortRows, space: Space, guard: Guard) -> Outcome:
-    """One run of rows, whose keys end in their place so far. Its value is how many they are."""
-    codec, gauge, spool = guard.codec, guard.gauge, space.spool()
+def run_sort(
+    shape: Shape, order: RowOrder, number: int, task: Task, program: Program, guard: Guard
+) -> Outcome:
+    """One run of rows, whose keys end in the task's `number` and their place, to settle ties.
+
+    Its value is how many more results it read than rows it made.
+    """
+    codec, gauge, spool = guard.codec, guard.gauge, (space := program.space).spool()
     table = kernel.Table(spool, codec, space.table, 1, None, None, None)
-    encode, places = action.order.encoder(), count(action.number << 48)
-    for keys, rows in Shortcut(action.shape, guard).rows(task, action.low, action.high):
+    encode, places = order.encoder(), count(number << 48)
+    for keys, rows in Shortcut(shape, guard).rows(task):
         pairs = []
         try:
             for row in rows:
@@ -56,58 +72,59 @@ def run_sort(task: Task, action: SortRows, space: Space, guard: Guard) -> Outcom
             raise Error(f"order_by cannot sort it: {error}", key=keys[len(pairs)]) from None
         table.feed(list, [pairs], new_gauge())
     table.drain()
-    guard.tally.keys, result = gauge[RECORDS], space.spool(indexed=True)
+    result = space.spool(indexed=True)
     if spool.runs:
         runs = narrowed(spool.runs, space, codec, gauge)
         merge_into_one(runs, codec, gauge, result, fine=True)
         delete(files_of([*spool.runs, *runs], space.folder))
-    return Outcome(guard.tally, result.runs, table.pairs)
+    return Outcome(guard.tally, result.runs, gauge[RECORDS] - table.pairs)
 
 
-def run_write(task: Task, target: Write, runtime: Runtime, guard: Guard) -> Outcome:
-    writer, options = runtime.program.writer, runtime.program.storage_options
+def run_write(layout: Layout, path: str, task: Task, program: Program, guard: Guard) -> Outcome:
+    """A new file, which is to become `path`. Its value is the name that it has for now."""
+    writer, options = program.writer, program.storage_options
     assert writer is not None
     name = os.urandom(8).hex()  # each attempt has a file of its own
     with (
-        writing(target.name),
-        open_bytes(posixpath.join(target.folder, name), options, "wb") as raw,
-        through_compression(raw, target.name, "wb") as file,
+        writing(path),
+        open_bytes(posixpath.join(layout.folder, name), options, "wb") as raw,
+        through_compression(raw, path, "wb") as file,
     ):
         if writer.typed:
-            room = runtime.program.space.table
-            writer.write(file, _tables(task, target, room, guard), target.survey, room)
+            room = program.space.table
+            writer.write(file, _tables(task, layout, room, guard), layout.survey, room)
         else:
-            file.write(encoded(writer.heading(list(target.survey.fields))))
-            for text in _texts(task, target, writer, guard):
+            file.write(encoded(writer.heading(list(layout.survey.fields))))
+            for text in _texts(task, layout, writer, guard):
                 file.write(text)
     guard.tally.keys = guard.gauge[RECORDS]
     return Outcome(guard.tally, [], name)
 
 
-def _rows(shortcut: Shortcut, task: Task, target: Write) -> Iterator[Any]:
+def _rows(shortcut: Shortcut, task: Task, layout: Layout) -> Iterator[Any]:
     """Sorted rows have lost their keys, so messages know them by what they are sorted by."""
-    for batch in shortcut.rows(task, target.low, target.high):
-        if target.order and isinstance(batch, tuple):
-            yield list(map(target.order.cells, batch[1])), batch[1]
+    for batch in shortcut.rows(task):
+        if layout.order and isinstance(batch, tuple):
+            yield list(map(layout.order.cells, batch[1])), batch[1]
         else:
             yield batch
 
 
-def _tables(task: Task, target: Write, room: int, guard: Guard) -> Iterator[Any]:
-    schema, size = schema_of(target.survey), min(room // 8 + 1, _TABLE_SIZE)
-    shortcut = Shortcut(target.shape, guard, partial(table_of_cells, schema, size))
+def _tables(task: Task, layout: Layout, room: int, guard: Guard) -> Iterator[Any]:
+    schema, size = schema_of(layout.survey), min(room // 8 + 1, _TABLE_SIZE)
+    shortcut = Shortcut(layout.shape, guard, partial(table_of_cells, schema, size))
     if is_plain(schema):
         shortcut.expect(schema.names)
-    return _rows(shortcut, task, target)
+    return _rows(shortcut, task, layout)
 
 
-def _texts(task: Task, target: Write, writer: RowWriter, guard: Guard) -> Iterator[bytes]:
+def _texts(task: Task, layout: Layout, writer: RowWriter, guard: Guard) -> Iterator[bytes]:
     def lines(cells: Any, merge: kernel.Merge) -> Any:
         return cells.lines(merge, spelling, _TEXT_SIZE) if spelling else (0, b"")
 
-    columns, shortcut = list(target.survey.fields), Shortcut(target.shape, guard, lines)
+    columns, shortcut = list(layout.survey.fields), Shortcut(layout.shape, guard, lines)
     spelling = None
-    for batch in _rows(shortcut, task, target):
+    for batch in _rows(shortcut, task, layout):
         if isinstance(batch, bytes):
             yield batch
             continue

@@ -12,22 +12,21 @@ from amr._base.waits import in_thread
 from amr._engine.driver import drive
 from amr._engine.output import Output
 from amr._engine.partitions import Partitions
-from amr._engine.scheduler import task_over
+from amr._engine.scheduler import Stretch
 from amr._formats.writing import RowWriter
 from amr._model.job import Job
 from amr._operators.order import RowOrder
 from amr._operators.program import Program
-from amr._operators.task import Action, Outcome, SortRows, SurveyRows, Task, Write
+from amr._operators.task import Operator, Outcome, Task
+from amr._operators.writing import Layout, run_sort, run_survey, run_write
 from amr._plan import Wanted, compile_plan, default_partitions
 from amr._rows.shape import PAIRS, Shape
 from amr._rows.survey import Survey
-from amr._runs.runs import Run, key_ranges, total_size
+from amr._runs.runs import Run, total_size
 from amr._stats.stats import Stats
 from amr._storage.opening import StorageOptions
 from amr._storage.publishing import Destination
 from amr._storage.shards import is_pattern
-
-_Stretch = tuple[list[list[Run]], bytes, bytes | None]  # merges to read in turn, from key to key
 
 _LEAST_SURVEYED = 256 * 1024  # bytes that are worth a task
 
@@ -72,7 +71,7 @@ class Files(Output):
             await in_thread(self._destination.clean)
 
     async def deliver(self, results: Partitions) -> None:
-        stage, destination, shape, order = self.stage, self._destination, self._shape, self._order
+        destination, shape, order = self._destination, self._shape, self._order
         runs, survey = results.all_runs(), Survey(shape.header)
         if self.scheduler.tally.yielded and not shape.whole:
             shape = shape._replace(several=True)
@@ -92,15 +91,14 @@ class Files(Output):
             else:
                 files = await self._sorted(shape, order, runs)
                 shape = Shape(key_columns=())
+            layout = Layout(destination.staging, shape, survey, order)
             tasks = [
-                task_over(
-                    stage, Write(destination.staging, name, shape, survey, order, low, high), inputs
-                )
-                for name, (inputs, low, high) in zip(destination.names, files, strict=True)
+                self.scheduler.task(partial(run_write, layout, name), *stretch)
+                for name, stretch in zip(destination.names, files, strict=True)
             ]
             await self.scheduler.run(tasks, accept)
 
-    def _files(self, results: Partitions) -> list[_Stretch]:
+    def _files(self, results: Partitions) -> list[Stretch]:
         if not self._is_sharded:
             files = [results.all_runs()]
         elif self.stage.step.keyed:
@@ -111,59 +109,47 @@ class Files(Output):
 
     async def _survey(self, shape: Shape, runs: list[Run]) -> tuple[Shape, Survey]:
         """The columns of all files, and whether the values repeat the key."""
-
-        def action(_: int, low: bytes, high: bytes | None) -> Action:
-            return SurveyRows(shape, self._writer.typed, low, high)
-
-        surveys = await self.scheduler.gather(await in_thread(self._tasks, runs, action))
-        if None in surveys:
-            shape = shape._replace(repeats=False)
-            tasks = await in_thread(self._tasks, runs, action)
-            surveys = await self.scheduler.gather([task._replace(size=0) for task in tasks])
+        typed = self._writer.typed
+        tasks = await in_thread(self._tasks, runs, lambda _: partial(run_survey, shape, typed))
+        if None in (surveys := await self.scheduler.gather(tasks)):
+            again = partial(run_survey, shape := shape._replace(repeats=False), typed)
+            tasks = [task._replace(action=again, size=0) for task in tasks]
+            surveys = await self.scheduler.gather(tasks)
         survey = await in_thread(reduce, Survey.absorb, surveys, Survey(shape.header))
         has_rows = any(each.fields for each in surveys)
         if self._order and has_rows and (problem := self._order.unknown(survey.fields)):
             raise Error(problem)
         return shape, survey if survey.fields else Survey(["value"])  # other tools need a column
 
-    async def _sorted(self, shape: Shape, order: RowOrder, runs: list[Run]) -> list[_Stretch]:
+    async def _sorted(self, shape: Shape, order: RowOrder, runs: list[Run]) -> list[Stretch]:
         """Each task sorts a stretch of the rows, and each file merges a range of what they make."""
         made, count = self.store.partitions(self.stage), len(self._destination.names)
 
         async def accept(number: int, outcome: Outcome) -> None:
-            self.delivered += outcome.tally.keys - outcome.value  # the files will count the rows
+            self.delivered += outcome.value  # the files will count the rows
             await made.accept(number, outcome.runs)
 
-        tasks = await in_thread(self._tasks, runs, partial(SortRows, shape, order))
+        tasks = await in_thread(self._tasks, runs, lambda n: partial(run_sort, shape, order, n))
         await self.scheduler.run(tasks, accept)
-        runs = self.scheduler.executor.as_one(made.all_runs())
-        ranges = await in_thread(lambda: [*key_ranges(runs, total_size(runs) // count + 1)])
-        files: list[_Stretch] = [([within], low, high) for within, low, high in ranges]
+        runs = made.all_runs()
+        files = await in_thread(self.scheduler.stretches, runs, total_size(runs) // count + 1)
         return files + [([], b"", None)] * (count - len(files))
 
-    def _tasks(
-        self, runs: list[Run], action: Callable[[int, bytes, bytes | None], Action]
-    ) -> list[Task]:
-        """One for each stretch of the rows, in order. `action` gets its number and its keys."""
-        stage = self.stage
-        size = max(total_size(runs) // (2 * self.scheduler.size), _LEAST_SURVEYED)
-        stretches: list[_Stretch]
-        if stage.step.keyed:
-            ranges = key_ranges(self.scheduler.executor.as_one(runs), size)
-            stretches = [([within], low, high) for within, low, high in ranges]
+    def _tasks(self, runs: list[Run], action: Callable[[int], Operator]) -> list[Task]:
+        """One for each stretch of the rows, in order. `action` gets its number."""
+        total = total_size(runs)
+        size = max(total // (2 * self.scheduler.size), _LEAST_SURVEYED)
+        if self.stage.step.keyed:
+            stretches = self.scheduler.stretches(runs, size)
         else:
-            shares = filter(None, _shares(runs, total_size(runs) // size + 1))
-            stretches = [(stage.as_inputs(share), b"", None) for share in shares]
-        tasks = [
-            task_over(stage, action(number, low, high), inputs)
-            for number, (inputs, low, high) in enumerate(stretches)
-        ]
+            shares = filter(None, _shares(runs, total // size + 1))
+            stretches = [(self.stage.as_inputs(share), b"", None) for share in shares]
+        tasks = [self.scheduler.task(action(n), *stretch) for n, stretch in enumerate(stretches)]
         # Neighbours share pages, which progress must count once.
-        return [task._replace(size=total_size(runs) // len(tasks)) for task in tasks]
+        return [task._replace(size=total // len(tasks)) for task in tasks]
 
-
-async def write_to(files: Files, job: Job[Any, Any]) -> Stats:
-    return await drive(compile_plan(job, Wanted.AT_THE_END), files)
+    async def write(self, job: Job[Any, Any]) -> Stats:
+        return await drive(compile_plan(job, Wanted.AT_THE_END), self)
 
 
 def _shares(runs: list[Run], count: int) -> list[list[Run]]:

@@ -36,8 +36,7 @@ from amr._kernel import kernel
 from amr._model.steps import Derive, Where
 from amr._operators.errors import portable
 from amr._operators.guard import Guard
-from amr._operators.records import log_of
-from amr._operators.steps import Kept, RowSteps, step_error
+from amr._operators.steps import RowSteps, step_error
 from amr._operators.tally import Tally
 from amr._operators.task import Feed
 from amr._runs.runs import Space
@@ -306,7 +305,7 @@ class AsyncStepFeed:
                     records.append(record)
                     kept.append(index)
             if records:
-                chunks.append(Kept(records, lines=kept, source=chunk, log=log_of(chunk)))
+                chunks.append(chunk.made_into(records, kept))
         return chunks
 
     def _error(self, chunk: Chunk, index: int, cause: BaseException) -> Error:

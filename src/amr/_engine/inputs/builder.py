@@ -37,7 +37,7 @@ class TaskBuilder(ABC):
     tail: "Tail | None" = None  # if files are followed
 
     def __init__(self, scheduler: Scheduler) -> None:
-        stage, space = scheduler.stage, scheduler.loop.runtime.program.space
+        stage, space = scheduler.stage, scheduler.loop.program.space
         flow = stage.folding or stage.mapping
         assert flow is not None
         self.stage, self.flow, self.scheduler = stage, flow, scheduler

@@ -15,7 +15,7 @@ from amr._executors.loop.caller import Noting
 from amr._formats.records import Block, Chunk
 from amr._model.steps import RowStep, async_steps, leading_count, through_last_head
 from amr._operators.guard import Guard
-from amr._operators.steps import Kept, RowSteps
+from amr._operators.steps import RowSteps
 from amr._operators.tally import Tally
 from amr._operators.task import Feed
 from amr._plan import may_not_end
@@ -45,7 +45,7 @@ async def leading_steps(
 
             caller = loop.caller(stage.number, step, f"step {at}", called.function)
             calls = AsyncStepFeed(
-                *(plain(at), called, caller, loop.runtime.program.space, count),
+                *(plain(at), called, caller, loop.program.space, count),
                 before_head=at < last_head,
                 finite=not may_not_end(stage.job.source),
             )
@@ -127,7 +127,7 @@ class PlainSteps:
         if sum(map(len, kept)) < min(wanted, sum(map(len, blocks))) and not self._paid:
             self._ahead = min(2 * self._ahead, _MOST_AHEAD)
 
-    def _evaluate(self, blocks: list[Chunk | Block]) -> list[Kept]:
+    def _evaluate(self, blocks: list[Chunk | Block]) -> list[Chunk]:
         with self._guard.counting(), self._noting():
             chunks = [chunk for chunk in self._steps.over(blocks, self._guard.tolerate) if chunk]
         for chunk in chunks:

@@ -21,7 +21,7 @@ from amr._engine.inputs.leading import Backlog
 from amr._engine.inputs.pacing import Paced
 from amr._engine.partitions import Store
 from amr._engine.pipe import Pipe
-from amr._engine.scheduler import Scheduler, Tasks, task_over
+from amr._engine.scheduler import Scheduler, Tasks
 from amr._formats.records import Block, Chunk
 from amr._model.sources import FileSource
 from amr._operators.records import read_chunks
@@ -37,8 +37,7 @@ class PipedTasks(TaskBuilder):
         self._parent, self.pipe, self.store = parent, pipe, store
 
     def task(self, runs: list[Run]) -> Task:
-        action = MapResults(shape=self.stage.rows)
-        return task_over(self.stage, action, self._parent.as_inputs(runs))
+        return self.scheduler.task(MapResults(self.stage.rows), self._parent.as_inputs(runs))
 
     def deadline(self) -> float:
         """Until when a task that has some records waits for more."""

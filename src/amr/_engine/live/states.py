@@ -17,7 +17,7 @@ from amr._operators.errors import portable, task_error
 from amr._operators.execute import execute
 from amr._operators.folding import FailedState, merge_states
 from amr._operators.guard import Guard
-from amr._operators.program import Program, Runtime, Step
+from amr._operators.program import Program, Step
 from amr._operators.tally import Tally
 from amr._operators.task import Reduce, Task
 from amr._operators.windowing import Assembler, shown_key
@@ -88,7 +88,7 @@ class Folder:
         if not merged.runs:
             return merged
         task = Task(0, Reduce(merged.runs[0].partition), [merged.runs])
-        outcome = execute(task, Runtime(Program({0: step}, _MEMORY), self._codec), gauge)
+        outcome = execute(task, Program({0: step}, _MEMORY), self._codec, gauge)
         if isinstance(outcome, Error):
             raise outcome
         merged.tally.keys = 0

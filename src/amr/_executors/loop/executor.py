@@ -35,13 +35,13 @@ class LoopExecutor(InProcess):
         return 1
 
     async def run(self, task: Task, report: Report) -> Outcome | Error:
-        action, step = task.action, self.runtime.program.steps[task.step]
+        action, step = task.action, self.program.steps[task.step]
         assert isinstance(action, MapFeed | ReduceAll)
         if isinstance(action, ReduceAll) and action.combiners:  # whose own driver obeys the policy
             step = step._replace(retry=Retry(0), timeout=None, concurrency=action.combiners.room)
         role = "mapper" if isinstance(action, MapFeed) else "reducer"
         caller = self.caller(task.step, step, role, getattr(step, role))
-        space, gauge = self.runtime.program.space, new_gauge()
+        space, gauge = self.program.space, new_gauge()
         with self.watching(task.step, gauge):
             if isinstance(action, MapFeed):
                 await load("amr._executors.loop.mapping")

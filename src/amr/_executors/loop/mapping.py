@@ -21,7 +21,7 @@ from amr._model.retry import Retry
 from amr._operators.guard import Guard
 from amr._operators.mapping import Pairs
 from amr._operators.policy import FAILED
-from amr._operators.records import Calls, as_calls
+from amr._operators.records import as_calls
 from amr._operators.steps import steps_in_task
 from amr._operators.task import MapFeed, Outcome
 from amr._runs.runs import Space
@@ -42,7 +42,7 @@ async def map_feed(
     reading = Guard(step, codec, new_gauge(), {})  # which goes on while pairs are stored
     steps = steps_in_task(reading)
 
-    def listed(calls: Iterable[Calls]) -> list[Calls]:
+    def listed(calls: Iterable[Chunk]) -> list[Chunk]:
         with reading.counting(), noting():
             return list(calls)
 
@@ -64,12 +64,13 @@ async def map_feed(
         return [
             _RecordCall(attempt, group, index)
             for group in groups
-            for index in range(len(group.arguments))
+            for index in range(len(group.records))
         ]
 
     def feed(good: Done, log: int | None) -> None:
         records, results = [call.record for call, _ in good], (result for _, result in good)
-        pairs.feed(lambda _: next(results), Calls(records, lambda at: good[at][0].place(), 0, log))
+        calls = Chunk(records, lines=good, place_of=lambda it: it[0].place(), log=log)
+        pairs.feed(lambda _: next(results), calls)
 
     def store(done: Done, flush: bool) -> Outcome:
         with guard.counting():
@@ -100,9 +101,9 @@ class _RecordCall(Call):
 
     __slots__ = "_attempt", "_group", "_index"
 
-    def __init__(self, attempt: Callable[[Any], Awaitable[Any]], group: Calls, index: int) -> None:
+    def __init__(self, attempt: Callable[[Any], Awaitable[Any]], group: Chunk, index: int) -> None:
         self._attempt, self._group, self._index = attempt, group, index
-        self.record, self.log = group.arguments[index], group.log
+        self.record, self.log = group.records[index], group.log
         self.release = self.failed = self.gave_up = self.name = self.names = self.saved = None
 
     def attempt(self) -> Awaitable[Any]:
