@@ -78,6 +78,24 @@ def test_markers_are_missing_except_among_text(compiled, cells, least, most):
             assert order[ranked["best"]] == ranked["top"][0]["x"] == str(most)
 
 
+@pytest.mark.parametrize("number", [7, 10**25])
+def test_each_fold_that_reads_numbers_passes_over_markers(compiled, number):
+    """Python merges the states beside a fold of one's own, and adds a number beyond 64 bits."""
+    folds = {kind.__name__: kind("x") for kind in (amr.Sum, amr.Mean, amr.Min, amr.Max)}
+    folds |= {f"{exact=}": amr.Quantile(0.5, "x", exact) for exact in (True, False)}
+    fold = amr.Agg(
+        own=amr.Fold(start=int, add=lambda n, _: n + 1, merge=int.__add__),
+        of_two=amr.Agg(spread=amr.Stdev("x"), r=amr.Corr("x", "n")),
+        **folds,
+    )
+    for cells, expected in (["NA", "-"], None), (["NA", str(number), "-"], pytest.approx(number)):
+        assert everywhere(compiled, fold, rows(*cells)) == {
+            "own": len(cells),
+            "of_two": {"spread": None, "r": None},
+            **dict.fromkeys(folds, expected),
+        }
+
+
 def test_times_with_offsets_compare_by_instant(compiled):
     rng = random.Random(1)
     for _ in range(150):

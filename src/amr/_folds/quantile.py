@@ -29,7 +29,8 @@ from amr._kernel import kernel
 from amr._kernel.accumulators import Accumulator, Row, accumulators_of, layout_of
 
 EXACT = 1000
-_ENDS = accumulators_of(layout_of(Min())) + accumulators_of(layout_of(Max()))
+# Made for a field, whichever it is, so that they give up a marker such as `NA` for a number.
+_ENDS = accumulators_of(layout_of(Min(0))) + accumulators_of(layout_of(Max(0)))
 
 _State = list[float] | dict[float, int]
 
