@@ -120,8 +120,31 @@ cdef inline int put_bytes(Buffer* buffer, const void* data, size_t size) except 
     return 0
 
 
+cdef inline int put_span(Buffer* buffer, Span span) except -1 nogil:
+    return put_bytes(buffer, span.at, span.end - span.at)
+
+
+cdef inline int end_at(Buffer* buffer, const uint8_t* end) noexcept nogil:
+    """Keep what has been written in the room that `reserve` made."""
+    buffer.size = end - buffer.data
+    return 0
+
+
+cdef inline Span span_in(Buffer* buffer) noexcept nogil:
+    return Span(buffer.data, buffer.data + buffer.size)
+
+
+cdef inline Span span_of(bytes data):
+    cdef const uint8_t* start = <uint8_t*>PyBytes_AS_STRING(data)
+    return Span(start, start + PyBytes_GET_SIZE(data))
+
+
 cdef inline bytes as_bytes(const uint8_t* data, size_t size):
     return PyBytes_FromStringAndSize(<const char*>data, size)
+
+
+cdef inline bytes copy_of(Buffer* buffer):
+    return as_bytes(buffer.data, buffer.size)
 
 
 cdef inline bint as_int64(object number, int64_t* whole) except -1:
@@ -141,6 +164,10 @@ cdef inline uint8_t* write_varint(uint8_t* out, uint64_t number) noexcept nogil:
         number >>= 7
     out[0] = <uint8_t>number
     return out + 1
+
+
+cdef int too_large(const char* what) except -1 with gil:
+    raise messages.too_large(what.decode())
 
 
 cdef int damaged() except -1 with gil:

@@ -1,5 +1,5 @@
-# Merging a key's states, by adding what they hold to one row of accumulators. combine.py explains
-# the interface. If any step declines, the fold gets all of that key's states as they were.
+# Merging a key's states, by adding what they hold to one row of accumulators. pure/combine.py
+# explains the interface. If any step declines, the fold gets all of that key's states as they were.
 
 cdef enum:
     MANY = 1 << 27  # more items in one state than an accumulator can count
@@ -74,30 +74,29 @@ ctypedef struct Merged:
 cdef class StateMerge:
     cdef Merge merge
     cdef Accumulators accumulators
+    cdef Buffer* arena
     cdef Spec* specs
     cdef Merged* row
     cdef int width
     cdef bint is_row, native, grows
-    cdef Buffer states, merged, no_state
+    cdef Buffer states, merged
     cdef size_t count  # of `states`
     cdef readonly Py_ssize_t keys
 
     def __init__(self, Merge merge not None, layout):
         cdef Intake intake = Intake(accumulators_of(layout), merge.codec)
         self.merge, self.accumulators = merge, Accumulators(intake)
-        self.specs, self.width, self.is_row = intake.specs, intake.width, isinstance(layout, Row)
-        self.native = True
+        self.arena, self.specs, self.width = &self.accumulators.arena, intake.specs, intake.width
+        self.is_row, self.native = isinstance(layout, Row), True
         for i in range(self.width):
             self.native &= self.specs[i].fold not in (GENERIC, CORR)
             self.grows |= self.specs[i].fold == VALUES
         self.row = <Merged*>allocate(self.width, sizeof(Merged))
-        put_sized(&self.no_state, V_PICKLE, NO_STATE)
 
     def __dealloc__(self):
         free(self.row)
         release(&self.states)
         release(&self.merged)
-        release(&self.no_state)
 
     def __iter__(self):
         return self
@@ -124,7 +123,7 @@ cdef class StateMerge:
         return self.left() if more else None
 
     cdef tuple left(self):
-        cdef Span span = Span(self.states.data, self.states.data + self.states.size)
+        cdef Span span = span_in(&self.states)
         cdef list states = []
         while span.at < span.end:
             states.append(read_value(&span, self.merge.codec, 0))
@@ -145,7 +144,7 @@ cdef class StateMerge:
                 damaged()
             if self.states.size + (unread.end - unread.at) > most:
                 return 1
-            put_bytes(&self.states, unread.at, unread.end - unread.at)
+            put_span(&self.states, unread)
             self.count += 1
             self.merge.step()
         if self.count > 1 and self.native and self.add_states():
@@ -155,11 +154,11 @@ cdef class StateMerge:
         return 1
 
     cdef int add_states(self) except -1 nogil:
-        cdef Span span = Span(self.states.data, self.states.data + self.states.size)
+        cdef Span span = span_in(&self.states)
         cdef const uint8_t* start
         cdef int i
         memset(self.row, 0, self.width * sizeof(Merged))
-        self.accumulators.arena.size = 0
+        self.arena.size = 0
         while span.at < span.end:
             if self.is_row and next_head(&span, V_LIST) != self.width:
                 return 0
@@ -180,21 +179,12 @@ cdef class StateMerge:
             put_head(out, V_LIST, self.width)
         for i in range(self.width):
             merged, fold = self.row + i, self.specs[i].fold
-            if fold == COUNT:
-                put_whole(out, merged.count)
+            if fold == COUNT or kind_of(&merged.accumulator) != NOTHING:
+                put_native_state(out, &merged.accumulator, merged.count, self.specs + i, self.arena)
             elif fold == STDEV and merged.count:
-                put_head(out, V_TUPLE, 3)
-                put_whole(out, merged.count)
-                put_float(out, merged.spread.mean)
-                put_float(out, merged.spread.squares)
-            elif kind_of(&merged.accumulator) == NOTHING:
-                put_bytes(out, merged.first.at, merged.first.end - merged.first.at)
-            elif fold == MEAN:
-                put_head(out, V_TUPLE, 2)
-                put_total(out, &merged.accumulator, &self.accumulators.arena)
-                put_whole(out, merged.count)
+                put_moments(out, merged.count, <double*>&merged.spread, 2)
             else:
-                put_native_state(out, &merged.accumulator, self.specs + i, &self.accumulators.arena)
+                put_span(out, merged.first)
         return 0
 
     cdef inline int add_state(self, Merged* merged, Spec* spec, Span* span) except -1 nogil:
@@ -235,7 +225,9 @@ cdef class StateMerge:
             merged.count, count.value.whole, &merged.count
         )
 
-    cdef inline int add_value(self, Accumulator* accumulator, Spec* spec, Span* span) except -1 nogil:
+    cdef inline int add_value(
+        self, Accumulator* accumulator, Spec* spec, Span* span
+    ) except -1 nogil:
         """A state that is one of the values, or their sum."""
         cdef Addend number
         cdef const uint8_t* start = span.at
@@ -244,7 +236,7 @@ cdef class StateMerge:
         skip_value(span, 0)
         cdef size_t size = span.at - start
         if start[0] == V_PICKLE:  # which may also stand for a failure
-            return size == self.no_state.size and memcmp(start, self.no_state.data, size) == 0
+            return is_no_state(start, size)
         return self.accumulators.add_encoded(accumulator, spec, start, size)
 
     cdef int add_items(self, Accumulator* accumulator, Spec* spec, Span* span) except -1 nogil:
@@ -272,31 +264,24 @@ cdef class StateMerge:
             elif fold == QUANTILE and is_dict:
                 if not next_of_kind(span, &count, WHOLE) or number.kind != REAL:
                     return 0
-                self.add_bucket(accumulator, number.value.whole, count.value.whole)
+                add_to_bucket(self.arena, accumulator, number.value.whole, count.value.whole)
                 continue
-            elif count_of(accumulator) >= MANY or not self.accumulators.add(accumulator, spec, &number):
+            elif count_of(accumulator) >= MANY:
+                return 0
+            elif not self.accumulators.add(accumulator, spec, &number):
                 return 0
             if is_dict and read_byte(span) != V_NONE:
                 return 0
         return length >= 0
 
-    cdef int add_bucket(self, Accumulator* accumulator, uint64_t bucket, uint64_t count) except -1 nogil:
-        if kind_of(accumulator) == NOTHING:
-            self.accumulators.open(accumulator, BLOCK, 0)
-        if kind_of(accumulator) == BLOCK:
-            self.accumulators.count_by_bucket(accumulator)
-        return add_to_count(
-            &self.accumulators.arena, accumulator.state.whole, self.accumulators.seed, bucket, count
-        )
-
     cdef int add_registers(self, Accumulator* accumulator, Span* span) except -1 nogil:
-        cdef size_t i
+        cdef int i
         if next_head(span, V_BYTES) != 1 << REGISTER_BITS:
             return 0
         cdef const uint8_t* more = read_bytes(span, 1 << REGISTER_BITS)
         if kind_of(accumulator) != SKETCH:
-            self.accumulators.make_registers(accumulator)
-        cdef uint8_t* registers = bytes_of(block_at(&self.accumulators.arena, accumulator.state.whole))
+            make_registers(self.arena, accumulator)
+        cdef uint8_t* registers = self.accumulators.held(accumulator)
         for i in range(1 << REGISTER_BITS):
             registers[i] = max(registers[i], more[i])
         return 1

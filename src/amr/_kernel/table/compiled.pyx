@@ -1,7 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 # cython: initializedcheck=False, freethreading_compatible=True, auto_pickle=False
-"""The compiled kernel. Each `.pxi` file is the fast form of the `.py` file of the same name, or
-says at its top what else it must agree with.
+"""The compiled kernel. Each `.pxi` file says at its top what it does, and which Python it must
+agree with.
 
 An object here belongs to one task, and so to one thread at a time: nothing is locked.
 """
@@ -40,7 +40,7 @@ from libc.float cimport DBL_MIN
 from libc.math cimport copysign, fabs, frexp, isinf, isnan, ldexp, rint
 from libc.stdint cimport INT64_MIN, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, qsort, realloc, strtod
-from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr, strlen, strstr
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr, strlen
 from posix.unistd cimport usleep
 
 import datetime as dates
@@ -79,11 +79,14 @@ include "blocks.pxi"
 include "intake.pxi"
 include "accumulators.pxi"
 include "sums.pxi"
+include "summaries.pxi"
 include "states.pxi"
 include "sinks.pxi"
 include "sort.pxi"
 include "table.pxi"
+include "drain.pxi"
 include "columns.pxi"
+include "feed.pxi"
 include "contenders.pxi"
 include "encodings.pxi"
 include "steps.pxi"

@@ -1,10 +1,10 @@
 # The rows of a block that a fold with `key=` might keep. See _operators/contenders.py.
 #
-# A table of its own numbers the block's keys, and each key has its best `k` rows so far, best first.
+# A table of its own numbers the block's keys, and each has its best `k` rows so far, best first.
 
 ctypedef struct Contender:
     Addend rank
-    size_t row  # counted from 1, and 0 marks a free place
+    size_t row  # counted from 1, and 0 marks a free one
 
 
 def contenders(accumulators, codec, keys, values, size_t count, unusual, size_t k, bint least):
@@ -45,12 +45,10 @@ cdef int sift_rows(
 ) except -1 nogil:
     """Take the feed's next few rows. One that only Python can read or compare is chosen at once."""
     cdef int i, wanted = min(feed.stop - feed.at, <size_t>BATCH)
-    cdef int count = feed.stage_addends(1, feed.stage_addends(0, wanted))
+    cdef int count = feed.stage_rows(wanted)
     cdef size_t entry, size = k * sizeof(Contender)
     cdef Addend* rank
-    count = feed.stage_key(count) if feed.is_bare else feed.stage_tuple(count)
-    if 2 * (feed.table.count + count) > feed.table.mask:
-        feed.table.resize(2 * (feed.table.mask + 1))
+    feed.table.make_slots(count)
     for i in range(count):
         rank = feed.table.addends + 2 * i
         if chosen[feed.at + i + 1] or rank[0].kind == NOTHING or rank[1].kind == NOTHING:
@@ -104,10 +102,6 @@ cdef inline int order_of_ranks(Addend* a, Addend* b, const uint8_t* data) noexce
         return order_of(a.kind, a.value, b.kind, b.value)
     if a.kind != ENCODED or b.kind != ENCODED:
         return UNORDERED
-    cdef const uint8_t* x = data + a.value.whole
-    cdef const uint8_t* y = data + b.value.whole
-    if is_decimal_or_time(x[0]) and is_decimal_or_time(y[0]):
-        return order_of_values(x, y)
-    if x[0] in (V_ASCII, V_TEXT) and y[0] in (V_ASCII, V_TEXT):
-        return order_of_texts(text_in(x, a.size), text_in(y, b.size), True)
-    return UNORDERED
+    if data[a.value.whole] == V_BYTES:  # a marker, whose order depends on the other rows
+        return UNORDERED
+    return order_of_encodings(data + a.value.whole, a.size, data + b.value.whole, b.size, True)

@@ -93,9 +93,11 @@ cdef int put_decimal(Buffer* buffer, object value) except -1:
     cdef Fixed number
     if not fixed_of_decimal(value, &number):
         return put_sized(buffer, V_DECIMAL + (type(value) is Written), encode_decimal(value))
-    end = write_decimal(reserve(buffer, MAX_DECIMAL), number)
-    buffer.size = end - buffer.data
-    return 0
+    return put_fixed(buffer, number)
+
+
+cdef inline int put_fixed(Buffer* buffer, Fixed number) except -1 nogil:
+    return end_at(buffer, write_decimal(reserve(buffer, MAX_DECIMAL), number))
 
 
 cdef object read_decimal(uint8_t tag, const uint8_t* data, size_t size):
@@ -151,16 +153,10 @@ cdef bint put_decimal_key(Buffer* buffer, Fixed number) except -1 nogil:
         else:
             put_byte(buffer, K_INFINITY)
         if down:
-            complement(buffer, term)
+            complement(buffer.data + term, buffer.data + buffer.size)
         if rest == 0:
             break
         rest, unit, down = unit % rest, rest, not down
     if minus:
-        complement(buffer, start)
+        complement(buffer.data + start, buffer.data + buffer.size)
     return True
-
-
-cdef inline void complement(Buffer* buffer, size_t start) noexcept nogil:
-    cdef size_t at
-    for at in range(start, buffer.size):
-        buffer.data[at] ^= 255

@@ -8,6 +8,8 @@ cdef dict TYPED = {  # how each kind is read, and the bytes that a row takes
     None: (AS_IS, 0), int: (AS_INT, 8), float: (AS_FLOAT, 8), Decimal: (AS_DECIMAL, MAX_DECIMAL),
     bool: (AS_BOOL, 1), date: (AS_DATE, 10), datetime: (AS_DATETIME, 18),
 }
+cdef Words TRUE_WORDS = Words("true True TRUE t T yes y Y 1".split())
+cdef Words FALSE_WORDS = Words("false False FALSE f F no n N 0".split())
 
 
 def decimal_column(digits, int scale, valid):
@@ -73,22 +75,17 @@ def typed_column(text, size_t rows, kind, schema):
     """What the schema makes of a field of this kind, and the rows that are left to the schema."""
     cdef int how
     cdef size_t row, width
-    cdef Column column
     cdef Span cell
     if kind is str and not schema.missing:
         return text, []
     if not isinstance(kind, type | None) or kind not in TYPED:
         return None
     how, width = TYPED[kind]
-    memset(&column, 0, sizeof(Column))
-    lay_out(&column, text, rows)
+    cdef Column column = column_of(text, rows)
     cdef uint8_t point = ord(schema.decimal), mark = 0
     if schema.thousands and schema.thousands.isascii():
         mark = ord(schema.thousands)
-    words = [word.encode("utf-8", "surrogatepass") for word in schema.missing]
-    listed = b"".join([len(word).to_bytes(8, "little") + word for word in words])
-    cdef const uint8_t* start = <uint8_t*>PyBytes_AS_STRING(listed)
-    cdef Span missing = Span(start, start + len(listed))
+    cdef Words missing = Words(schema.missing)
     data, valid, odd = bytes(rows * width + 8), bytearray(rows + 1), bytearray(rows + 1)
     cdef uint8_t* out = <uint8_t*>PyBytes_AS_STRING(data)
     cdef uint8_t* present = valid
@@ -99,13 +96,13 @@ def typed_column(text, size_t rows, kind, schema):
                 continue
             if not find_text(&column, row, column.size, &cell):
                 declined[row] = True
-            elif is_listed(cell, missing):
+            elif missing.has(cell):
                 pass
             elif how == AS_IS:
                 present[row] = True
             elif cell.at < cell.end:
                 present[row] = read_typed(out + row * width, cell, how, point, mark)
-                declined[row] = not present[row] and not is_marker(cell)
+                declined[row] = not present[row] and not MARKERS.has(cell)
     unusual = list(compress(range(rows), odd)) if 1 in odd else []
     valid, view = memoryview(valid)[:rows], memoryview(data)[: rows * width]
     if how == AS_IS:
@@ -117,17 +114,6 @@ def typed_column(text, size_t rows, kind, schema):
     return Encoded(data, width, valid), unusual
 
 
-cdef inline bint is_listed(Span text, Span words) noexcept nogil:
-    """Each of the words comes after its size."""
-    cdef size_t size
-    while words.at < words.end:
-        size = load(words.at)
-        if size == <size_t>(text.end - text.at) and memcmp(words.at + 8, text.at, size) == 0:
-            return True
-        words.at += 8 + size
-    return False
-
-
 cdef bint read_typed(uint8_t* out, Span text, int how, uint8_t point, uint8_t mark) noexcept nogil:
     cdef uint8_t[64] bare
     cdef Addend addend
@@ -137,9 +123,7 @@ cdef bint read_typed(uint8_t* out, Span text, int how, uint8_t point, uint8_t ma
     if how >= AS_DATE:
         return read_typed_time(out, text, how)
     if how == AS_BOOL:
-        out[0] = 2 if is_among(text, b" true True TRUE t T yes y Y 1 ") else is_among(
-            text, b" false False FALSE f F no n N 0 "
-        )
+        out[0] = 2 if TRUE_WORDS.has(text) else FALSE_WORDS.has(text)
         return out[0]
     if mark and text.end - text.at <= 64 and memchr(text.at, mark, text.end - text.at):
         text = Span(&bare[0], without_marks(bare, text, point, mark))

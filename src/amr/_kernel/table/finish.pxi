@@ -78,15 +78,14 @@ cdef class Finisher:
 
     cdef inline int finish_one(self, Span* state, int ending) except -1 nogil:
         cdef const uint8_t* start = state.at
-        cdef Buffer* no_state = &self.states.no_state
         cdef Fixed total
         cdef Addend number
         if ending == END_MEAN:
             return next_head(state, V_TUPLE) == 2 and self.finish_mean(state)
-        if ending == END_WHOLE and not next_of_kind(state, &number, WHOLE):
-            return 0
         if ending != END_WHOLE:
             skip_value(state, 0)
+        elif not next_of_kind(state, &number, WHOLE):
+            return 0
         if start[0] == V_WRITTEN:
             if ending != END_TOTAL or not fixed_in(start, &total) or not is_narrow(total.digits):
                 return 0
@@ -95,7 +94,7 @@ cdef class Finisher:
             put_float(&self.result, number.value.real + 0.0)
         elif not V_BYTES <= start[0] <= V_PICKLE:
             put_bytes(&self.result, start, state.at - start)
-        elif ending == END_BARE or compare(start, state.at - start, no_state.data, no_state.size):
+        elif ending == END_BARE or not is_no_state(start, state.at - start):
             return 0
         else:
             put_byte(&self.result, V_NONE)
@@ -118,11 +117,8 @@ cdef class Finisher:
         if total.kind == NOTHING or total.kind == DECIMAL or total.scale > 15:
             return 0
         cdef double below = <double>count.value.whole * POWERS_OF_TEN[total.scale]
-        if below >= (<int64_t>1 << 53) or not -(<int64_t>1 << 53) < total.digits < (<int64_t>1 << 53):
+        cdef int64_t limit = <int64_t>1 << 53
+        if below >= limit or not -limit < total.digits < limit:
             return 0
         cdef double above = number.value.real if total.kind == REAL else <double>total.digits
         return put_float(&self.result, above / below) + 1
-
-
-cdef inline Span span_in(Buffer* buffer) noexcept nogil:
-    return Span(buffer.data, buffer.data + buffer.size)

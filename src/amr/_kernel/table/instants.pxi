@@ -154,21 +154,15 @@ def read_times(column, size_t rows, str decimal, int64_t length):
     cdef int64_t span = 0, start = 0
     cdef int seen = 0
     cdef size_t row
-    cdef Column laid
-    cdef bint is_list = type(column) is list
-    memset(&laid, 0, sizeof(Column))
-    if is_list:
-        if <size_t>len(column) < rows:
-            raise ValueError("a column is too short")
+    cdef Column laid = column_of(column, rows)
+    if laid.kind == OBJECTS:
         for row in range(rows):
             forms[row] = instant_of_object((<list>column)[row], &reader, instants + row)
-    elif column is not None:
-        lay_out(&laid, column, rows)
     with nogil:
         for row in range(rows):
             if row and laid.codes != NULL and repeats_code(&laid, row):
                 forms[row], instants[row] = forms[row - 1], instants[row - 1]
-            elif not is_list:
+            elif laid.kind != OBJECTS:
                 forms[row] = instant_at(&laid, row, &reader, instants + row)
             if not (forms[row] and EARLIEST < instants[row] < LATEST):
                 forms[row], instants[row] = NO_TIME, start

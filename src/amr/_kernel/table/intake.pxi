@@ -43,23 +43,26 @@ cdef class Intake:
     cdef Buffer scratch
 
     def __init__(self, tuple accumulators, codec):
-        self.accumulators, self.codec, self.width, self.objects = accumulators, codec, len(accumulators), []
+        cdef Spec* spec
+        cdef bint gave_number = False
+        self.accumulators, self.width = accumulators, len(accumulators)
+        self.codec, self.objects = codec, []
         self.fields = tuple([accumulator.field for accumulator in accumulators])
         self.specs = <Spec*>allocate(self.width, sizeof(Spec))
         for i, accumulator in enumerate(accumulators):
-            fold = NATIVE_FOLDS.get(accumulator.native, GENERIC)
-            if fold == TOP and accumulator.size > MAX_TOP:
-                fold = GENERIC
-            self.specs[i] = Spec(
-                fold, accumulator.size if fold != GENERIC else 0, ord(accumulator.decimal[0]),
-                accumulator.field is not None, accumulator.rank is not None,
-                accumulator.field is not None and accumulator.reads != "any",
-                i > 0 and accumulator.field == accumulators[i - 1].field, False,
-            )
-            if self.specs[i].same_field:
-                self.specs[i].reuses = all(
-                    [self.specs[j].parses and self.specs[j].fold not in (GENERIC, CORR) for j in (i - 1, i)]
-                )
+            spec = self.specs + <int>i
+            spec.fold = NATIVE_FOLDS.get(accumulator.native, GENERIC)
+            if spec.fold == TOP and accumulator.size > MAX_TOP:
+                spec.fold = GENERIC
+            spec.size = accumulator.size if spec.fold != GENERIC else 0
+            spec.point = ord(accumulator.decimal[0])
+            spec.has_field = accumulator.field is not None
+            spec.has_rank = accumulator.rank is not None
+            spec.parses = spec.has_field and accumulator.reads != "any"
+            spec.same_field = i > 0 and accumulator.field == self.fields[i - 1]
+            gives_number = spec.parses and spec.fold not in (GENERIC, CORR)
+            spec.reuses = spec.same_field and gave_number and gives_number
+            gave_number = gives_number
 
     def __dealloc__(self):
         free(self.specs)
@@ -233,17 +236,16 @@ cdef class Intake:
             self.scratch.size = 0
             put_terminated(&self.scratch, K_TEXT, text, size)
             self.hash_scratch(out)
-        elif spec.fold in (MIN, MAX) and spec.parses and is_marker(Span(text, text + size)):
-            put_head(&self.data, V_BYTES, size)
-            put_bytes(&self.data, text, size)
-            self.end_encoded(out, start)
-        elif spec.parses and is_marker(Span(text, text + size)):
+        elif spec.parses and MARKERS.has(Span(text, text + size)):
             out.kind = NOTHING
+            if spec.fold in (MIN, MAX):  # which hold it as bytes: see _fields/ordering.py
+                put_head(&self.data, V_BYTES, size)
+                put_bytes(&self.data, text, size)
+                self.end_encoded(out, start)
         elif spec.fold >= DISTINCT or spec.fold in (MIN, MAX) and (
             not spec.parses or is_plain_to_order(Span(text, text + size))
         ):
-            put_head(&self.data, V_ASCII if is_ascii(text, size) else V_TEXT, size)
-            put_bytes(&self.data, text, size)
+            put_text(&self.data, text, size)
             self.end_encoded(out, start)
         else:
             return 0
@@ -255,23 +257,22 @@ cdef class Intake:
 
     cdef inline int end_encoded(self, Addend* out, size_t start) except -1 nogil:
         if self.data.size - start > MAX_VALUE:
-            return value_too_large()
+            return too_large("value")
         out.kind, out.value.whole, out.size = ENCODED, start, self.data.size - start
         return 0
+
+    cdef inline const uint8_t* encoding_of(self, Addend* addend) noexcept nogil:
+        return self.data.data + addend.value.whole
 
     cdef object object_of(self, Addend* addend):
         if addend.kind == OBJECT:
             return self.objects[addend.value.whole]
         if addend.kind == ENCODED:
-            return decoded(self.data.data + addend.value.whole, addend.size, self.codec)
+            return decoded(self.encoding_of(addend), addend.size, self.codec)
         if addend.kind <= REAL:
             return boxed(addend.kind, addend.value)
         text = f"{'-' * addend.minus}{<uint64_t>addend.value.whole}E{-addend.scale}"
         return Decimal(text) if addend.kind == DECIMAL else numbers.as_written(text)
-
-
-cdef int value_too_large() except -1 with gil:
-    raise messages.too_large("value")
 
 
 cdef inline object field_of(object record, object field):

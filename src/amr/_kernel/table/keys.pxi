@@ -1,4 +1,4 @@
-# Keys as bytes. keys.py explains the layout, and encodes the rarer types for both kernels.
+# Keys as bytes. ../keys.py explains the layout, and encodes the rarer types for both kernels.
 
 cdef enum:
     K_END, K_NONE, K_MINUS_INFINITY, K_NEGATIVE, K_ZERO, K_POSITIVE, K_INFINITY, K_NAN
@@ -80,7 +80,7 @@ cdef int put_other_key(Buffer* buffer, object key, int depth) except -1:
     elif write_python_time(time, key) != NULL and put_time_key(buffer, time):
         return 1
     encoded = encode_rare_key(key)
-    put_bytes(buffer, PyBytes_AS_STRING(encoded), PyBytes_GET_SIZE(encoded))
+    put_span(buffer, span_of(encoded))
     return PyBytes_AS_STRING(encoded)[0] != K_NONE  # pandas' NA and NaT are None
 
 
@@ -112,8 +112,7 @@ cdef inline int put_terminated(
             out[1] = data[i] + 1
             out += 2
     out[0] = K_END
-    buffer.size = out + 1 - buffer.data
-    return 0
+    return end_at(buffer, out + 1)
 
 
 cdef int put_text_key(Buffer* buffer, object text) except -1:
@@ -135,8 +134,7 @@ cdef int put_text_key(Buffer* buffer, object text) except -1:
             out[1] = code + 1
             out += 2
     out[0] = K_END
-    buffer.size = out + 1 - buffer.data
-    return 0
+    return end_at(buffer, out + 1)
 
 
 cdef inline int put_whole_key(Buffer* buffer, int64_t whole) except -1 nogil:
@@ -158,7 +156,7 @@ cdef int put_number(Buffer* buffer, bint negative, uint64_t magnitude, int scale
     if magnitude == 0:
         return put_byte(buffer, K_ZERO)
     cdef uint8_t* out = reserve(buffer, 16)
-    cdef int zeros = leading_zeros(magnitude), exponent = 63 - zeros + scale, size, i
+    cdef int zeros = leading_zeros(magnitude), exponent = 63 - zeros + scale, size
     cdef uint64_t bits = magnitude << zeros << 1
     out[0] = K_NEGATIVE if negative else K_POSITIVE
     if exponent < -64:
@@ -177,10 +175,16 @@ cdef int put_number(Buffer* buffer, bint negative, uint64_t magnitude, int scale
         if bits == 0:
             break
     if negative:
-        for i in range(1, size):
-            out[i] ^= 255
+        complement(out + 1, out + size)
     buffer.size += size
     return 0
+
+
+cdef inline void complement(uint8_t* at, const uint8_t* end) noexcept nogil:
+    """Make the bytes sort the other way."""
+    while at < end:
+        at[0] ^= 255
+        at += 1
 
 
 cdef object read_key(Span* span, int depth):
@@ -234,18 +238,36 @@ cdef inline object read_terminated(Span* span, uint8_t tag):
     return raw.decode("utf-8", "surrogatepass") if tag == K_TEXT else raw
 
 
-cdef inline uint32_t partition_of(const uint8_t* key, size_t size, uint32_t count) noexcept nogil:
+cdef inline uint64_t fnv1a(const uint8_t* key, size_t size) noexcept nogil:
     cdef uint64_t code = 0xCBF29CE484222325ULL
     cdef size_t i
     for i in range(size):
         code = (code ^ key[i]) * 0x100000001B3ULL
+    return code
+
+
+cdef inline uint32_t partition_of(const uint8_t* key, size_t size, uint32_t count) noexcept nogil:
+    cdef uint64_t code = fnv1a(key, size)
     return <uint32_t>(code ^ code >> 32) % count
+
+
+cdef inline uint64_t stable_hash_of(const uint8_t* key, size_t size) noexcept nogil:
+    """See `stable_hash` in pure/sketches.py."""
+    cdef uint64_t code = fnv1a(key, size)
+    code = (code ^ code >> 33) * 0xFF51AFD7ED558CCDULL
+    code = (code ^ code >> 33) * 0xC4CEB9FE1A85EC53ULL
+    return (code ^ code >> 33) >> 1
+
+
+def stable_hash(value):
+    cdef bytes key = encode_key(value)
+    return stable_hash_of(<uint8_t*>PyBytes_AS_STRING(key), PyBytes_GET_SIZE(key))
 
 
 def encode_key(key):
     cdef Buffer buffer = Buffer(NULL, 0, 0)
     try:
         put_key(&buffer, key, 0)
-        return as_bytes(buffer.data, buffer.size)
+        return copy_of(&buffer)
     finally:
         release(&buffer)

@@ -1,4 +1,4 @@
-# Reading sorted runs as one, through a tournament tree. merge.py explains the interface.
+# Reading sorted runs as one, through a tournament tree. pure/merge.py explains the interface.
 
 ctypedef struct Cursor:
     uint128_t prefix  # the first 16 bytes of the entry's key and suffix, the first one highest
@@ -215,14 +215,14 @@ cdef class Merge:
     cdef int note_key(self) except -1:
         cdef uint8_t* out = write_varint(reserve(&self.noted, 13), self.name.key)
         memset(out, 0, 3)  # the sizes of the entry's other parts
-        self.noted.size = out + 3 - self.noted.data
+        end_at(&self.noted, out + 3)
         return put_bytes(&self.noted, self.name.data, self.name.key)
 
     def take_noting(self, Py_ssize_t size):
         """The keys and values that `take` gives, and a page of those keys for `interleave`."""
         self.noted.size = 0
         keys, values, _ = self.take(size, True)
-        return keys, values, as_bytes(self.noted.data, self.noted.size)
+        return keys, values, copy_of(&self.noted)
 
     def interleave(self, Py_ssize_t count, list keys_of_runs, list values_of_runs, list homes):
         """Over such pages, and iterators of each run's objects: the next results in key order."""
@@ -236,11 +236,6 @@ cdef class Merge:
             if self.inside:
                 raise messages.key_in_two_partitions(keys.pop())
         return keys, values, partitions
-
-
-cdef inline Span span_of(bytes data):
-    cdef const uint8_t* start = <uint8_t*>PyBytes_AS_STRING(data)
-    return Span(start, start + PyBytes_GET_SIZE(data))
 
 
 cdef inline bint is_before(Cursor* cursor, Span bound) noexcept nogil:

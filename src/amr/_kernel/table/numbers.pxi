@@ -1,7 +1,7 @@
 # Numbers without Python objects. _fields/numbers.py is the judge: text that is not plainly a number
 # or plainly none is left to it.
 
-cdef enum:  # what a cell's state, or an addend, is
+cdef enum:  # what an accumulator's state, or an addend, is
     NOTHING, WHOLE, REAL
     WRITTEN, DECIMAL  # with a scale: a `Written` and a `Decimal`
     ENCODED, BLOCK, SKETCH, OBJECT, FAILED
@@ -10,7 +10,7 @@ ctypedef union Number:
     int64_t whole  # also an index into a list of objects, or an offset in a buffer
     double real
 
-ctypedef struct Addend:  # what a cell is given for one value
+ctypedef struct Addend:  # what an accumulator is given for one value
     Number value
     uint32_t size  # of an ENCODED one
     int16_t scale  # one that has a scale is `value`, with no sign, over 10**scale
@@ -161,19 +161,3 @@ cdef inline bint is_no_number(const uint8_t* text, size_t size) noexcept nogil:
         if not is_digit(text[i]) and not strchr(b"+-., \t\r\neEnNaAiIfFtTyY", text[i]):
             return True
     return False
-
-
-cdef inline uint64_t stable_hash_of(const uint8_t* key, size_t size) noexcept nogil:
-    """See `stable_hash` in pure/sketches.py."""
-    cdef uint64_t code = 0xCBF29CE484222325ULL
-    cdef size_t i
-    for i in range(size):
-        code = (code ^ key[i]) * 0x100000001B3ULL
-    code = (code ^ code >> 33) * 0xFF51AFD7ED558CCDULL
-    code = (code ^ code >> 33) * 0xC4CEB9FE1A85EC53ULL
-    return (code ^ code >> 33) >> 1
-
-
-def stable_hash(value):
-    cdef bytes key = encode_key(value)
-    return stable_hash_of(<uint8_t*>PyBytes_AS_STRING(key), PyBytes_GET_SIZE(key))

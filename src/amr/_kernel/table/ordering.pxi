@@ -7,23 +7,32 @@ ctypedef struct Moment:
     int offset  # in seconds
 
 
-cdef inline bint is_among(Span text, const char* words) noexcept nogil:
-    """The words have up to five letters, and a space on each side."""
-    cdef size_t size = text.end - text.at
-    cdef char[8] word
-    if not 0 < size <= 5 or memchr(text.at, c' ', size) or memchr(text.at, 0, size):
+@cython.final
+cdef class Words:
+    """A few texts, to be looked for without the GIL."""
+
+    cdef bytes listed  # each comes after its size
+    cdef Span span
+    cdef size_t longest
+
+    def __init__(self, texts):
+        words = [text.encode("utf-8", "surrogatepass") for text in texts]
+        self.listed = b"".join([len(word).to_bytes(8, "little") + word for word in words])
+        self.span, self.longest = span_of(self.listed), max(map(len, words), default=0)
+
+    cdef inline bint has(self, Span text) noexcept nogil:
+        cdef size_t size = text.end - text.at
+        cdef Span words = self.span
+        if size > self.longest:
+            return False
+        while words.at < words.end:
+            if load(words.at) == size and memcmp(words.at + 8, text.at, size) == 0:
+                return True
+            words.at += 8 + load(words.at)
         return False
-    word[0], word[size + 1], word[size + 2] = c' ', c' ', 0
-    memcpy(word + 1, text.at, size)
-    return strstr(words, word) != NULL
 
 
-cdef bytes MARKER_WORDS = f" {' '.join(numbers.MARKERS)} ".encode()
-cdef const char* MARKERS = MARKER_WORDS
-
-
-cdef inline bint is_marker(Span text) noexcept nogil:
-    return is_among(text, MARKERS)
+cdef Words MARKERS = Words(sorted(numbers.MARKERS - {""}))
 
 
 cdef inline bint take_byte(Span* text, const char* choices) noexcept nogil:
@@ -111,18 +120,29 @@ cdef enum:
     UNORDERED = 2
 
 
-cdef inline int order_of_values(const uint8_t* a, const uint8_t* b) noexcept nogil:
-    """Of two encoded times or decimals: -1, 0 or 1; or `UNORDERED`."""
+cdef inline int order_of_encodings(
+    const uint8_t* a, size_t a_size, const uint8_t* b, size_t b_size, bint parses
+) noexcept nogil:
+    """Of two encoded times, decimals or texts: -1, 0 or 1; or `UNORDERED`."""
     cdef Fixed x, y
     if is_time(a[0]) and a[0] == b[0]:
         return (number_in(a) > number_in(b)) - (number_in(a) < number_in(b))
     if fixed_in(a, &x) and fixed_in(b, &y) and align(&x, &y):
         return (x.digits > y.digits) - (x.digits < y.digits)
-    return UNORDERED
+    if is_decimal_or_time(a[0]) or is_decimal_or_time(b[0]):
+        return UNORDERED
+    return order_of_texts(text_in(a, a_size), text_in(b, b_size), parses)
+
+
+cdef inline Span text_in(const uint8_t* value, size_t size) noexcept nogil:
+    """The UTF-8 of an encoded str, whose byte order is the order of the text."""
+    cdef size_t at = 1
+    while value[at] & 128:
+        at += 1
+    return Span(value + at + 1, value + size)
 
 
 cdef inline int order_of_texts(Span a, Span b, bint parses) noexcept nogil:
-    """-1, 0 or 1; or `UNORDERED`."""
     cdef Moment x, y
     cdef bint timed = parses and parse_moment(a, &x)
     cdef int64_t gap

@@ -130,7 +130,8 @@ cdef class Cells:
         ):
             return 0
         for i in range(self.parts):
-            if not (value_cell(&key, self.cells + i) if name.original else key_cell(&key, self.cells + i)):
+            cell = self.cells + i
+            if not (value_cell(&key, cell) if name.original else key_cell(&key, cell)):
                 return 0
         return self.parts < 2 or name.original != 0 or read_byte(&key) == K_END
 
@@ -178,10 +179,7 @@ cdef class Cells:
                     size -= put_in_column(self.cells + i, kinds[i], count)
                 self.drop(merge)
                 count += 1
-        return count, [
-            (copy_of(&self.cells[i].valid), copy_of(&self.cells[i].offsets), copy_of(&self.cells[i].data))
-            for i in range(self.width)
-        ]
+        return count, [copies_of(self.cells + i) for i in range(self.width)]
 
     def lines(self, Merge merge not None, spelling, size_t size):
         """It keeps the GIL, which Python's own digits for a float need."""
@@ -195,14 +193,15 @@ cdef class Cells:
             return 0, b""
         for i in range(256):
             self.asks[i] = VISIBLE * (32 < i < 127)
-        for flag, marks in (ESCAPED, escapes), (QUOTED, spelling.quoted), (NO_START, spelling.no_start):
+        special = {ESCAPED: escapes, QUOTED: spelling.quoted, NO_START: spelling.no_start}
+        for flag, marks in special.items():
             for i in marks or ():
                 self.asks[<uint8_t>i] |= <int>flag
         self.text.size = 0
         while self.text.size < size and self.read(merge):
             start, asked = self.text.size, 0
             for i in range(self.width):
-                put_whole_bytes(&self.text, before[i])
+                put_span(&self.text, span_of(before[i]))
                 if self.cells[i].tag == V_TEXT:
                     asked |= self.put_text(self.cells[i].text, escapes, quotes_all)
                 else:
@@ -210,7 +209,7 @@ cdef class Cells:
             if asked & NO_START or not asked & VISIBLE:
                 self.text.size = start
                 break
-            put_whole_bytes(&self.text, end)
+            put_span(&self.text, span_of(end))
             self.drop(merge)
             count += 1
         return count, copy_of(&self.text)
@@ -223,10 +222,10 @@ cdef class Cells:
         quotes = quotes or asked & QUOTED
         put_bytes(&self.text, b'"', quotes != 0)
         if not asked & ESCAPED:
-            put_bytes(&self.text, text.at, size)
+            put_span(&self.text, text)
         for at in range(size if asked & ESCAPED else 0):
             if self.asks[text.at[at]] & ESCAPED:
-                put_whole_bytes(&self.text, escapes[text.at[at]])
+                put_span(&self.text, span_of(escapes[text.at[at]]))
             else:
                 put_byte(&self.text, text.at[at])
         put_bytes(&self.text, b'"', quotes != 0)
@@ -237,13 +236,13 @@ cdef class Cells:
         cdef int64_t whole = cell.number.whole
         cdef char* real
         if cell.tag == V_NONE:
-            return put_whole_bytes(&self.text, null)
+            return put_span(&self.text, span_of(null))
         if cell.tag == V_INT:
             first = write_digits(digits + 24, -<uint64_t>whole if whole < 0 else whole)
             put_bytes(&self.text, b"-", whole < 0)
             put_bytes(&self.text, first, digits + 24 - first)
         elif cell.tag != V_FLOAT:
-            put_whole_bytes(&self.text, b"true" if cell.tag == V_TRUE else b"false")
+            put_span(&self.text, span_of(b"true" if cell.tag == V_TRUE else b"false"))
         elif isnan(cell.number.real) or isinf(cell.number.real):
             return NO_START
         else:
@@ -277,9 +276,5 @@ cdef inline Py_ssize_t put_in_column(RowCell* cell, char kind, size_t row) excep
     return size + 8
 
 
-cdef inline int put_whole_bytes(Buffer* buffer, bytes data) except -1:
-    return put_bytes(buffer, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
-
-
-cdef inline bytes copy_of(Buffer* buffer):
-    return as_bytes(buffer.data, buffer.size)
+cdef tuple copies_of(RowCell* cell):
+    return copy_of(&cell.valid), copy_of(&cell.offsets), copy_of(&cell.data)

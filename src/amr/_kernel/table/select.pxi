@@ -55,7 +55,7 @@ def neighbours(blocks, double q):
     cdef Bin[1 << BIN_BITS] bins
     cdef Bin within = Bin(0, 0, ~<uint64_t>0)
     cdef uint64_t rank = 0, above = 0, total = 0, left = 0
-    cdef double place = 0
+    cdef double position = 0
     cdef int at, shift, bits = 4  # few bins at first, since most keys have few values
     cdef Span span
     while within.least < within.most:
@@ -73,8 +73,8 @@ def neighbours(blocks, double q):
                 total += bins[at].count
             if not total:
                 return None
-            place, left = (total - 1) * q, total
-            rank = <uint64_t>place
+            position, left = (total - 1) * q, total
+            rank = <uint64_t>position
         at = 0
         while rank >= bins[at].count and at + 1 < 1 << bits:
             rank, at = rank - bins[at].count, at + 1
@@ -88,4 +88,4 @@ def neighbours(blocks, double q):
         bits = BIN_BITS if within.count > 64 else 4
     if rank + 1 < within.count or not above:
         above = within.least
-    return from_order(within.least), from_order(above), place - <uint64_t>place
+    return from_order(within.least), from_order(above), position - <uint64_t>position

@@ -1,8 +1,8 @@
-# Where a mapper's pairs go, and the pages they end up in. sinks.py explains the layout.
+# Where a mapper's pairs go, and the pages they end up in. pure/sinks.py explains the layout.
 
 cdef enum:
     PAGE_SIZE = 64 * 1024
-    STOP = 0  # places in a gauge
+    STOP = 0  # indexes in a gauge
     RECORDS = 1
     CALL = 3
     PAUSE = 6
@@ -102,6 +102,16 @@ ctypedef struct Name:
     size_t key, suffix, original
 
 
+cdef inline object key_of(Name* name, object codec):
+    if name.original:
+        return decoded(name.data + name.key + name.suffix, name.original, codec)
+    cdef Span span = Span(name.data, name.data + name.key)
+    key = read_key(&span, 0)
+    if span.at != span.end:
+        damaged()
+    return key
+
+
 @cython.final
 cdef class Writer(Sink):
     cdef object output
@@ -140,13 +150,17 @@ cdef class Writer(Sink):
             self.full.clear()
         return 0
 
-    def add(self, key, value):
+    cdef inline size_t put_name(self, object key) except? 0:
+        """Start `scratch` with the key and then its original. Returns the size of the key."""
         self.scratch.size = 0
         cdef bint lossy = put_key(&self.scratch, key, 0)
         cdef size_t key_size = self.scratch.size
         if lossy:
             put_value(&self.scratch, key, self.codec)
-        self.finish_pair(key_size, value)
+        return key_size
+
+    def add(self, key, value):
+        self.finish_pair(self.put_name(key), value)
 
     cdef int finish_pair(self, size_t key_size, object value) except -1:
         """Write an entry for the key and original that are in `scratch`."""
@@ -167,11 +181,7 @@ cdef class Writer(Sink):
             merge.step()
 
     def copy_as(self, Merge merge not None, key):
-        self.scratch.size = 0
-        cdef bint lossy = put_key(&self.scratch, key, 0)
-        cdef size_t size = self.scratch.size
-        if lossy:
-            put_value(&self.scratch, key, self.codec)
+        cdef size_t size = self.put_name(key)
         cdef Name name = Name(self.scratch.data, size, 0, self.scratch.size - size)
         while merge.inside:
             self.entry(&name, merge.unread.at, merge.unread.end - merge.unread.at)
@@ -201,11 +211,11 @@ cdef class Writer(Sink):
 
     cdef int flush(self) except -1 with gil:
         if self.page.size:
-            page = as_bytes(self.page.data, self.page.size)
+            page = copy_of(&self.page)
             if self.holding:
                 self.full.append(page)
             else:
-                self.output.write(page, as_bytes(self.first_key.data, self.first_key.size))
+                self.output.write(page, copy_of(&self.first_key))
             self.page.size = 0
             self.limit = min(self.limit + self.limit // 2, <size_t>PAGE_SIZE)
         return 0

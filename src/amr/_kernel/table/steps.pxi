@@ -57,40 +57,33 @@ def survivors(const uint8_t[::1] fates):
 
 
 @cython.final
-cdef class Evaluator:
+cdef class Evaluator(ColumnReader):
     """Calls a function for the rows of blocks, and remembers its results in a bounded table.
 
-    `defaults` has, for each parameter, its default in a tuple or else `()`. With `adds`, the results
-    are only added, so that `True` is 1.
+    `defaults` has, for each parameter, its default in a tuple or else `()`. With `adds`, the
+    results are only added, so that `True` is 1.
     """
 
-    cdef object function, codec
-    cdef tuple defaults, given
+    cdef object function
+    cdef tuple defaults
     cdef dict pending
     cdef list results
     cdef int64_t[::1] gauge
     cdef bint filters, adds, looks
-    cdef Column* columns
     cdef int width
     cdef Remembered* entries
     cdef uint32_t* slots  # an entry's number plus one
     cdef uint32_t* codes  # each row's entry
     cdef size_t count, mask, hits, held
-    cdef uint64_t seed
     cdef Buffer keys, texts, scratch
 
     def __init__(self, function, defaults, bint filters, bint adds, codec, gauge, pending):
         self.function, self.defaults, self.filters, self.adds = function, defaults, filters, adds
         self.codec, self.gauge, self.pending, self.results = codec, gauge, pending, []
-        self.columns = <Column*>allocate(len(defaults) + 1, sizeof(Column))
-        self.width, self.seed = len(defaults), int.from_bytes(os.urandom(8), "little")
+        self.width = len(defaults)
         self.looks = self.width > 0  # with no arguments, it can only be chance or a clock
 
     def __dealloc__(self):
-        cdef int i
-        for i in range(self.width):
-            free(self.columns[i].packed)
-        free(self.columns)
         free(self.entries)
         free(self.slots)
         free(self.codes)
@@ -104,7 +97,9 @@ cdef class Evaluator:
         A row becomes unusual if its call fails, counts something, or gives what could change.
         """
         cdef size_t rows = fates.shape[0]
-        cdef bint has_objects = self.lay_out(tuple(columns), rows)
+        if len(columns) != self.width:
+            raise ValueError("these columns are not for this function")
+        cdef bint has_objects = self.lay_out(tuple(columns), 0, rows)
         self.make_room(rows)
         cdef size_t known = self.count
         if has_objects or not self.looks:
@@ -115,20 +110,6 @@ cdef class Evaluator:
         if not self.call_new(known, 1 + rows // 8):
             return False
         return self.spread(&fates[0], rows)
-
-    cdef bint lay_out(self, tuple given, size_t rows) except -1:
-        cdef bint has_objects = False
-        cdef int i
-        self.given = given
-        for i in range(self.width):
-            free(self.columns[i].packed)
-            memset(self.columns + i, 0, sizeof(Column))
-            if type(given[i]) is list:
-                pack(self.columns + i, given[i], 0, rows)
-            elif given[i] is not None:
-                lay_out(self.columns + i, given[i], rows)
-            has_objects |= self.columns[i].kind == OBJECTS
-        return has_objects
 
     cdef int make_room(self, size_t rows) except -1:
         """A full table starts afresh, or stops looking if most rows have missed. So does one
@@ -170,7 +151,7 @@ cdef class Evaluator:
                 if 2 * self.count >= self.mask:
                     self.grow()
                 self.put_arguments(row)
-                size, hash, at = self.keys.size - start, self.seed, 0
+                size, hash, at = self.keys.size - start, SEED, 0
                 while at < size:
                     hash ^= word_at(self.keys.data + start, size, at)
                     hash *= 0x9E3779B97F4A7C15ULL
@@ -238,7 +219,7 @@ cdef class Evaluator:
         cdef int i
         cdef tuple values = PyTuple_New(self.width)
         for i in range(self.width):
-            value = object_in(self.columns + i, self.given[i], row, self.codec)
+            value = self.object_at(i, row)
             if self.columns[i].kind == OBJECTS:
                 value = none_if_na(value)
             if value is None:

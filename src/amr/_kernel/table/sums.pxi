@@ -27,7 +27,8 @@ cdef inline bint add_in_place(Accumulator* accumulator, Addend* addend) noexcept
 
 
 cdef inline Fixed fixed_in_accumulator(Accumulator* accumulator) noexcept nogil:
-    return Fixed(accumulator.state.whole >> 5, accumulator.state.whole & (SCALES - 1), kind_of(accumulator))
+    cdef int64_t state = accumulator.state.whole
+    return Fixed(state >> 5, state & (SCALES - 1), kind_of(accumulator))
 
 
 cdef inline Fixed fixed_of(Addend* addend) noexcept nogil:
@@ -51,10 +52,10 @@ cdef int add_exactly(Buffer* arena, Accumulator* accumulator, Fixed more) except
     if kind == WRITTEN or kind == DECIMAL:
         total = fixed_in_accumulator(accumulator)
     elif kind == ENCODED:
-        if not fixed_in(bytes_of(block_at(arena, accumulator.state.whole)), &total):
+        if not fixed_in(bytes_of(block_of(arena, accumulator)), &total):
             return 0
     elif kind == BLOCK:
-        return add_to_limbs(bytes_of(block_at(arena, accumulator.state.whole)), more)
+        return add_to_limbs(bytes_of(block_of(arena, accumulator)), more)
     elif kind > WHOLE:
         return 0
     total.kind = max(total.kind, more.kind)
@@ -64,18 +65,15 @@ cdef int add_exactly(Buffer* arena, Accumulator* accumulator, Fixed more) except
     ):
         if total.kind != WRITTEN or not fits_limbs(more):
             return 0
-        accumulator.state.whole = new_block(arena, 8 * LIMBS)
-        set_kind(accumulator, BLOCK)
-        memset(bytes_of(block_at(arena, accumulator.state.whole)), 0, 8 * LIMBS)
+        memset(bytes_of(open_block(arena, accumulator, BLOCK, 8 * LIMBS)), 0, 8 * LIMBS)
         return add_exactly(arena, accumulator, before) and add_exactly(arena, accumulator, more)
     if kind != ENCODED:
         if total.scale < SCALES and is_narrow(total.digits) and is_narrow(total.digits * SCALES):
             accumulator.state.whole = total.digits * SCALES + total.scale
             set_kind(accumulator, total.kind)
             return 1
-        accumulator.state.whole = new_block(arena, MAX_DECIMAL)
-        set_kind(accumulator, ENCODED)
-    cdef Block* block = block_at(arena, accumulator.state.whole)
+        open_block(arena, accumulator, ENCODED, MAX_DECIMAL)
+    cdef Block* block = block_of(arena, accumulator)
     block.size = write_decimal(bytes_of(block), total) - bytes_of(block)
     return 1
 
@@ -133,7 +131,9 @@ cdef int add_to_total(Buffer* arena, Accumulator* accumulator, Addend* addend) e
     return add_to_sum(accumulator, addend)
 
 
-cdef int add_encoded_to_total(Buffer* arena, Accumulator* accumulator, const uint8_t* value) except -1 nogil:
+cdef int add_encoded_to_total(
+    Buffer* arena, Accumulator* accumulator, const uint8_t* value
+) except -1 nogil:
     cdef Fixed number
     cdef int64_t micros = 0
     if fixed_in(value, &number):
@@ -141,10 +141,9 @@ cdef int add_encoded_to_total(Buffer* arena, Accumulator* accumulator, const uin
     if value[0] != V_DURATION or value[1] != 8 or kind_of(accumulator) not in (NOTHING, ENCODED):
         return 0
     if kind_of(accumulator) == NOTHING:
-        accumulator.state.whole = new_block(arena, 10)
-        set_kind(accumulator, ENCODED)
-        write_time(lengthen(arena, &accumulator.state.whole, 10), V_DURATION, 0)
-    cdef uint8_t* total = bytes_of(block_at(arena, accumulator.state.whole))
+        open_block(arena, accumulator, ENCODED, 10)
+        write_time(lengthen(arena, accumulator, 10), V_DURATION, 0)
+    cdef uint8_t* total = bytes_of(block_of(arena, accumulator))
     if total[0] != V_DURATION or add_overflows(number_in(total), number_in(value), &micros):
         return 0
     write_time(total, V_DURATION, micros)

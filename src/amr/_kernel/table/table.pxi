@@ -64,7 +64,7 @@ cdef class Table(Sink):
 
     cdef Staged* batch
     cdef Addend* addends
-    cdef int staged, room  # the batch has a place more than `room`, for a key's empty first entry
+    cdef int staged, room  # the batch has one more than `room`, for a key's empty first entry
     cdef Mark marked
     cdef size_t probed_bulk
     cdef Buffer staged_keys
@@ -189,7 +189,7 @@ cdef class Table(Sink):
     cdef Staged* stage_with_suffix(self, Staged* pair, object key, object value) except NULL:
         self.stage_key(pair, key)
         self.addends[self.staged].kind = NOTHING
-        self.commit(pair)  # the key's empty first entry: see table.py
+        self.commit(pair)  # the key's empty first entry: see pure/table.py
         pair += 1
         self.stage_key(pair, key)
         put_key(&self.staged_keys, self.sort_key(value), 0)
@@ -202,7 +202,7 @@ cdef class Table(Sink):
         cdef const uint8_t* key = self.staged_keys.data + pair.offset
         cdef size_t at, size = pair.key + pair.suffix
         if size > MAX_BUDGET:
-            key_too_large()
+            too_large("key")
         pair.words[0], pair.words[1] = word_at(key, size, 0), word_at(key, size, 8)
         for at in range(INLINE, size, 8):
             pair.words[1] = self.hash(pair.words[1], word_at(key, size, at))
@@ -212,13 +212,13 @@ cdef class Table(Sink):
         cdef size_t start = self.log.size
         cdef uint8_t* out = reserve(&self.log, sizeof(Logged) + 11) + sizeof(Logged)
         if type(value) is int and is_compact(value):
-            self.log.size = write_int(out, compact_value(value)) - self.log.data
+            end_at(&self.log, write_int(out, compact_value(value)))
         else:
             self.log.size += sizeof(Logged)
             put_value(&self.log, value, self.codec)
         cdef size_t size = self.log.size - start - sizeof(Logged)
         if size > MAX_VALUE:
-            value_too_large()
+            too_large("value")
         cdef Logged head = Logged(0, size)
         memcpy(self.log.data + start, &head, sizeof(Logged))
         addend.kind, addend.value.whole = ENCODED, start
@@ -264,8 +264,7 @@ cdef class Table(Sink):
         cdef Addend* addend = self.addends + <size_t>start * self.width
         cdef Slot* slot
         cdef int i
-        if self.slots_for_a_key() * (self.count + count) > self.mask:
-            self.resize(2 * (self.mask + 1))
+        self.make_slots(count)
         for i in range(count):
             found[i] = slot = self.find(self.batch + start + i, start + i)
             if self.has_rows:
@@ -282,9 +281,10 @@ cdef class Table(Sink):
             self.add_to_rows(found, count, i, addend + i)
         return 0
 
-    cdef inline size_t slots_for_a_key(self) noexcept nogil:
+    cdef inline int make_slots(self, int keys) except -1 nogil:
         """While slots are few, what costs is not a cache miss but a collision's branch."""
-        return 8 if self.mask < min(<size_t>SPARSE_SLOTS, self.budget // 1024) else 2
+        cdef size_t spread = 8 if self.mask < min(<size_t>SPARSE_SLOTS, self.budget // 1024) else 2
+        return self.resize(2 * (self.mask + 1)) if spread * (self.count + keys) > self.mask else 0
 
     cdef inline int add_to_rows(
         self, Slot** slots, int count, int i, Addend* addend
@@ -301,7 +301,9 @@ cdef class Table(Sink):
             addend += width
         return 0
 
-    cdef inline int add(self, Slot* slot, Accumulator* accumulator, int i, Addend* addend) except -1 nogil:
+    cdef inline int add(
+        self, Slot* slot, Accumulator* accumulator, int i, Addend* addend
+    ) except -1 nogil:
         if not self.accumulators.add(accumulator, self.intake.specs + i, addend):
             self.add_object(slot, accumulator, i, addend)
         return 0
@@ -354,20 +356,22 @@ cdef class Table(Sink):
         cdef Entry* entry = <Entry*>self.entries.data + index
         return Name(self.names.data + entry.offset, entry.key, entry.suffix, entry.original)
 
-    cdef int add_object(self, Slot* slot, Accumulator* accumulator, int i, Addend* addend) except -1 with gil:
+    cdef int add_object(
+        self, Slot* slot, Accumulator* accumulator, int i, Addend* addend
+    ) except -1 with gil:
         cdef Name name
         if kind_of(&slot.accumulator) == FAILED:
             return 0
         try:
-            state = state_of(self.accumulators, accumulator, i)
+            state = self.accumulators.state_of(accumulator, i)
             state = self.intake.accumulators[i].add(state, self.intake.object_of(addend))
         except BaseException as error:
             name = self.name_of(slot.accumulator.entry - 1)
             state = self.failed(key_of(&name, self.codec), error)
-            return set_state(self.accumulators, &slot.accumulator, state, FAILED)
+            return self.accumulators.set_state(&slot.accumulator, state, FAILED)
         if addend.kind != OBJECT:  # which was charged as it was staged
             self.intake.charged += 64 + (addend.size if addend.kind == ENCODED else 0)
-        return set_state(self.accumulators, accumulator, state, OBJECT)
+        return self.accumulators.set_state(accumulator, state, OBJECT)
 
     cdef int resize(self, size_t size) except -1 nogil:
         cdef void* memory = allocate(size + 1, sizeof(Slot))
@@ -385,170 +389,12 @@ cdef class Table(Sink):
         self.slot_memory, self.slots, self.mask = memory, slots, size - 1
         return 0
 
-    # Writing runs
-
     def drain(self):
-        cdef uint32_t* homes = NULL  # each entry's partition
-        cdef uint32_t* ends = NULL  # where each partition ends in `items`
-        cdef uint32_t* firsts = NULL  # where each entry's values start in `offsets`
-        cdef uint32_t* offsets = NULL  # places in the log, by entry
-        cdef Item* items = NULL
-        cdef size_t partition, start = 0
         self.probe_batch()
         self.tidy()
-        try:
-            homes = <uint32_t*>allocate(self.count, 4)
-            ends = <uint32_t*>allocate(self.partitions, 4)
-            items = <Item*>allocate(2 * self.count, sizeof(Item))
-            self.assign(homes)
-            if self.collects:
-                firsts = <uint32_t*>allocate(self.count + 1, 4)
-                offsets = <uint32_t*>allocate(self.taken, 4)
-            with nogil:
-                self.sort(homes, ends, items)
-                if self.collects:
-                    self.index_log(firsts, offsets)
-            for partition in range(self.partitions):
-                if ends[partition] > start:
-                    self.write_run(items + start, ends[partition] - start, firsts, offsets)
-                    self.writer.end_run(partition)
-                start = ends[partition]
-        finally:
-            free(homes)
-            free(ends)
-            free(firsts)
-            free(offsets)
-            free(items)
+        write_runs(self)
         self.count = self.taken = self.intake.charged = self.probed_bulk = 0
         self.accumulators.packed = 0
         self.entries.size = self.names.size = self.log.size = self.rows.size = 0
         self.accumulators.arena.size, self.accumulators.objects = 0, []
         self.resize(256)
-
-    cdef int assign(self, uint32_t* homes) except -1:
-        cdef size_t i
-        cdef Name name
-        if self.partitioner is None:
-            with nogil:
-                for i in range(self.count):
-                    name = self.name_of(i)
-                    homes[i] = partition_of(name.data, name.key, self.partitions)
-            return 0
-        for i in range(self.count):
-            name = self.name_of(i)
-            homes[i] = self.partitioner(key_of(&name, self.codec))
-            if homes[i] >= self.partitions:
-                raise IndexError("no such partition")
-        return 0
-
-    cdef void sort(self, uint32_t* homes, uint32_t* ends, Item* items) noexcept nogil:
-        """Fill `items` with the entries, by partition and then by key."""
-        cdef Keys keys = Keys(self.names.data, <Entry*>self.entries.data)
-        cdef Item* spare = items + self.count
-        cdef size_t i, start = 0
-        for i in range(self.mask + 1):
-            if self.slots[i].accumulator.entry:
-                spare[self.slots[i].accumulator.entry - 1] = Item(
-                    swap_bytes(self.slots[i].a), self.slots[i].accumulator.entry - 1, i
-                )
-        for i in range(self.count):
-            ends[homes[i] + 1] += 1
-        for i in range(self.partitions):
-            ends[i + 1] += ends[i]
-        for i in range(self.count):
-            items[ends[homes[i]]] = spare[i]
-            ends[homes[i]] += 1
-        for i in range(self.partitions):
-            sort_items(&keys, items + start, spare, ends[i] - start, 0)
-            start = ends[i]
-
-    cdef void index_log(self, uint32_t* firsts, uint32_t* offsets) noexcept nogil:
-        """A counting sort of the log by entry, which keeps each key's values in order."""
-        cdef size_t i, at = 0
-        cdef Logged head
-        for i in range(self.mask + 1):
-            if self.slots[i].accumulator.entry:
-                firsts[self.slots[i].accumulator.entry + 1] = count_of(&self.slots[i].accumulator)
-        for i in range(self.count + 1):
-            firsts[i + 1] += firsts[i]
-        while at < self.log.size:
-            head = logged_at(self.log.data + at)
-            offsets[firsts[head.entry]] = at
-            firsts[head.entry] += 1
-            at += sizeof(Logged) + head.size
-
-    cdef int write_run(
-        self, Item* items, size_t count, uint32_t* firsts, uint32_t* offsets
-    ) except -1:
-        cdef Entry* entries = <Entry*>self.entries.data
-        cdef size_t i
-        cdef uint32_t entry
-        cdef Name name
-        for i in range(count):
-            # Sorted order is random order in memory: fetch each link of the chain a little ahead.
-            if i + 12 < count:
-                prefetch(entries + items[i + 12].entry)
-                prefetch(self.names.data + entries[items[i + 8].entry].offset)
-                if self.collects:
-                    prefetch(firsts + items[i + 12].entry)
-                    prefetch(offsets + firsts[items[i + 8].entry])
-                    entry = offsets[firsts[items[i + 4].entry]]
-                    prefetch(self.log.data + entry)
-                    prefetch(self.log.data + entry + 64)
-                else:
-                    prefetch(self.slots + items[i + 12].slot)
-                    prefetch(<Accumulator*>self.rows.data + <size_t>items[i + 12].entry * self.width)
-            entry = items[i].entry
-            name = self.name_of(entry)
-            if self.collects:
-                self.write_values(&name, offsets + firsts[entry], offsets + firsts[entry + 1])
-            else:
-                self.scratch.size = 0
-                self.put_state(self.slots + items[i].slot)
-                self.writer.entry(&name, self.scratch.data, self.scratch.size)
-        return 0
-
-    cdef inline int put_state(self, Slot* slot) except -1:
-        cdef int i
-        if not self.has_rows or kind_of(&slot.accumulator) == FAILED:
-            return put_state(&self.scratch, self.accumulators, &slot.accumulator, 0, 0)
-        put_head(&self.scratch, V_LIST, self.width)
-        for i in range(self.width):
-            put_state(&self.scratch, self.accumulators, self.row_of(slot) + i, i, 1)
-        return 0
-
-    cdef inline int write_values(self, Name* name, uint32_t* offset, uint32_t* end) except -1:
-        cdef uint32_t* stop
-        cdef uint8_t* out
-        cdef size_t size
-        while True:
-            size, stop = 0, offset
-            while stop < end and size < PAGE_SIZE:
-                size += logged_at(self.log.data + stop[0]).size
-                stop += 1
-            out = self.writer.begin(name, size)
-            while offset < stop:
-                size = logged_at(self.log.data + offset[0]).size
-                if size <= 16:  # a fixed size needs no call, and both buffers have slack
-                    memcpy(out, self.log.data + offset[0] + sizeof(Logged), 16)
-                else:
-                    memcpy(out, self.log.data + offset[0] + sizeof(Logged), size)
-                out += size
-                offset += 1
-            self.writer.end()
-            if offset == end:
-                return 0
-
-
-cdef int key_too_large() except -1 with gil:
-    raise messages.too_large("key")
-
-
-cdef inline object key_of(Name* name, object codec):
-    if name.original:
-        return decoded(name.data + name.key + name.suffix, name.original, codec)
-    cdef Span span = Span(name.data, name.data + name.key)
-    key = read_key(&span, 0)
-    if span.at != span.end:
-        damaged()
-    return key

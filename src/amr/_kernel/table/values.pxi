@@ -1,4 +1,4 @@
-# Values as bytes. values.py explains the layout.
+# Values as bytes. ../values.py explains the layout.
 
 cdef enum:
     V_NONE, V_FALSE, V_TRUE, V_INT, V_FLOAT, V_ASCII, V_TEXT, V_BYTES
@@ -36,13 +36,18 @@ cdef inline int put_inner(Buffer* buffer, object value, object codec, int depth)
 cdef inline int put_head(Buffer* buffer, uint8_t tag, uint64_t number) except -1 nogil:
     cdef uint8_t* out = reserve(buffer, 11)
     out[0] = tag
-    buffer.size = write_varint(out + 1, number) - buffer.data
-    return 0
+    return end_at(buffer, write_varint(out + 1, number))
 
 
 cdef inline int put_sized(Buffer* buffer, uint8_t tag, bytes data) except -1:
     put_head(buffer, tag, PyBytes_GET_SIZE(data))
-    return put_bytes(buffer, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+    return put_span(buffer, span_of(data))
+
+
+cdef inline int put_text(Buffer* buffer, const uint8_t* text, size_t size) except -1 nogil:
+    """Append UTF-8 as a str."""
+    put_head(buffer, V_ASCII if is_ascii(text, size) else V_TEXT, size)
+    return put_bytes(buffer, text, size)
 
 
 cdef inline uint8_t* write_int(uint8_t* out, int64_t whole) noexcept nogil:
@@ -52,6 +57,10 @@ cdef inline uint8_t* write_int(uint8_t* out, int64_t whole) noexcept nogil:
         return out + 1
     out[0] = V_INT
     return write_varint(out + 1, <uint64_t>whole << 1 ^ <uint64_t>(whole >> 63))
+
+
+cdef inline int put_whole(Buffer* buffer, int64_t whole) except -1 nogil:
+    return end_at(buffer, write_int(reserve(buffer, 11), whole))
 
 
 cdef inline int put_float(Buffer* buffer, double number) except -1 nogil:
@@ -65,9 +74,7 @@ cdef int put_nested(Buffer* buffer, object value, object codec, int depth) excep
     cdef Py_ssize_t i
     if type(value) is int:
         if as_int64(value, &whole):
-            end = write_int(reserve(buffer, 11), whole)
-            buffer.size = end - buffer.data
-            return 0
+            return put_whole(buffer, whole)
     elif type(value) is str:
         if not PyUnicode_IS_ASCII(value):
             return put_sized(buffer, V_TEXT, (<str>value).encode("utf-8", "surrogatepass"))
@@ -96,8 +103,7 @@ cdef int put_nested(Buffer* buffer, object value, object codec, int depth) excep
     else:
         end = write_python_time(reserve(buffer, MAX_TIME), value)
         if end != NULL:
-            buffer.size = end - buffer.data
-            return 0
+            return end_at(buffer, end)
     return put_sized(buffer, V_PICKLE, codec.dumps(value))
 
 
@@ -130,8 +136,8 @@ cdef int put_set(Buffer* buffer, list items, object codec, int depth) except -1:
             return 1
         items[at], buffer.size = as_bytes(buffer.data + start, buffer.size - start), start
     items.sort()
-    cdef bytes body = b"".join(items)
-    put_bytes(buffer, PyBytes_AS_STRING(body), len(body))
+    for item in items:
+        put_span(buffer, span_of(item))
     return 0
 
 
@@ -268,7 +274,7 @@ def encode_value(value, codec):
     cdef Buffer buffer = Buffer(NULL, 0, 0)
     try:
         put_value(&buffer, value, codec)
-        return as_bytes(buffer.data, buffer.size)
+        return copy_of(&buffer)
     finally:
         release(&buffer)
 

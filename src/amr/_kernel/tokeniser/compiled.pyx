@@ -1,6 +1,6 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 # cython: initializedcheck=False, freethreading_compatible=True, auto_pickle=False
-"""The fast form of `tokeniser.py`, for dialects whose marks are ASCII.
+"""The fast form of `pure/tokeniser.py`, for dialects whose marks are ASCII.
 
 Only `rows` needs the GIL for its loop. Nothing reads outside the data that it is given.
 """
@@ -29,8 +29,6 @@ include "access.pxi"
 def scan(const uint8_t[::1] data, dialect, int state, bint first=False):
     cdef Marks marks = marks_of(dialect)
     cdef Row row
-    if data.shape[0] == 0:
-        return 0, state
     cdef Bytes start = &data[0], end = start + data.shape[0], at = start, mark
     row.width = 0
     with nogil:

@@ -87,16 +87,12 @@ cdef Py_ssize_t line_ends(Bytes at, Bytes end) noexcept nogil:
 
 def count_lines(const uint8_t[::1] data):
     cdef Py_ssize_t count
-    if data.shape[0] == 0:
-        return 0
     with nogil:
         count = line_ends(&data[0], &data[0] + data.shape[0])
     return count
 
 
 def skip_lines(const uint8_t[::1] data, Py_ssize_t count):
-    if data.shape[0] == 0:
-        return 0
     cdef Bytes at = &data[0], end = at + data.shape[0]
     while count > 0 and at < end:
         at = past(line_end(at, end), end)
@@ -105,8 +101,6 @@ def skip_lines(const uint8_t[::1] data, Py_ssize_t count):
 
 
 def is_braced(const uint8_t[::1] data):
-    if data.shape[0] == 0:
-        return True
     cdef Bytes at = &data[0], end = at + data.shape[0], stop
     with nogil:
         while at < end:

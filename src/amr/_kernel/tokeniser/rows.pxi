@@ -1,6 +1,6 @@
 # One row, as the standard `csv` module reads it with `strict=True`.
 
-cdef enum:  # as in tokeniser.py
+cdef enum:  # as in pure/tokeniser.py
     BETWEEN_ROWS = 0
     IN_QUOTES = 1
     AFTER_ESCAPE = 2
@@ -203,7 +203,7 @@ cdef inline Py_ssize_t judge(const Row* row, const Marks* marks, bint ragged) no
 cdef bint is_blank(const Row* row, const Marks* marks) noexcept nogil:
     cdef Py_ssize_t i
     cdef const Cell* last = row.cells + row.width - 1
-    if row.count == row.width and row.cells[0].quoted:  # as `rows` in tokeniser.py explains
+    if row.count == row.width and row.cells[0].quoted:  # as `rows` in pure/tokeniser.py explains
         if row.width == 1 or not last.quoted or last.end > last.start:
             return False
     for i in range(min(row.count, row.width)):
