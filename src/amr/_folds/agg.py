@@ -34,8 +34,8 @@ class Agg(BuiltIn[dict[str, Any]]):
                 start = quantiles.setdefault(layout, start)
             if start == len(accumulators):
                 accumulators += own
-            place = slice(start, start + len(own)) if isinstance(layout, Row) else start
-            parts.append((name, fold.finish, place))
+            index = slice(start, start + len(own)) if isinstance(layout, Row) else start
+            parts.append((name, fold.finish, index))
         self._define(tuple(folds.items()), Row(tuple(accumulators)), partial(_finish, parts))
 
     @property
@@ -47,7 +47,7 @@ class Agg(BuiltIn[dict[str, Any]]):
 
 
 def _finish(parts: list[_Part], states: list[Any]) -> dict[str, Any]:
-    return {name: finish(states[place]) for name, finish, place in parts}
+    return {name: finish(states[index]) for name, finish, index in parts}
 
 
 def endings_of(fold: Fold[Any]) -> tuple[list[str | None], list[str]]:
@@ -58,5 +58,5 @@ def endings_of(fold: Fold[Any]) -> tuple[list[str | None], list[str]]:
     if not isinstance(finish, partial) or finish.func is not _finish:
         return [None], []
     parts: list[_Part] = finish.args[0]
-    endings = [ending_of(end) if place == at else None for at, (_, end, place) in enumerate(parts)]
+    endings = [ending_of(end) if index == at else None for at, (_, end, index) in enumerate(parts)]
     return endings, [name for name, _, _ in parts]

@@ -29,14 +29,12 @@ class CountDistinct(BuiltIn[int]):
 
     def __init__(self, field: Field | None = None, exact: bool = True) -> None:
         if exact:
-            self._define(
-                (field, True), Accumulator(dict, note, operator.ior, "distinct", field), len
-            )
+            accumulator = Accumulator(dict, note, operator.ior, "distinct", field)
         else:
             accumulator = Accumulator(
                 dict, _add, _merge, "sketch", field, prepare=_hash, size=SPARSE
             )
-            self._define((field, False), accumulator, _estimate)
+        self._define((field, bool(exact)), accumulator, len if exact else _estimate)
 
 
 def _hash(value: object) -> int:

@@ -29,15 +29,10 @@ class _Extreme(Picking[F]):
             accumulator = Accumulator(nothing, pick, pick, self._name, field, "ordered")
             self._define((field, key), accumulator, or_none if field is None else _unless_marker)
             return
-        rank = None if callable(key) else _check_key(key)
+        rank, least = _field_in(key), self._name == "min"
         pick = partial(_pick_ranked, self._beats, rank)
-        if callable(key):
-            accumulator = Accumulator(
-                nothing, partial(_rank_and_pick, key, pick), pick, field=field
-            )
-        else:
-            least = self._name == "min"
-            accumulator = Accumulator(nothing, pick, pick, field=field, rank=rank, least=least)
+        add = partial(_rank_and_pick, key, pick) if rank is None else pick
+        accumulator = Accumulator(nothing, add, pick, field=field, rank=rank, least=least)
         self._define((field, key), accumulator, partial(_value_or_none, rank))
 
     def __repr__(self) -> str:
@@ -58,7 +53,9 @@ class Max(_Extreme[F]):
     _beats, _name = operator.gt, "max"
 
 
-def _check_key(key: object) -> Field:
+def _field_in(key: Key) -> Field | None:
+    if key is None or callable(key):
+        return None
     return check_field(key, "a key= that is not a function")
 
 
@@ -96,7 +93,7 @@ class TopK(Listing[None]):
 
     def __init__(self, k: int, key: Key = None) -> None:
         check_count("k", k)
-        rank = None if key is None or callable(key) else _check_key(key)
+        rank = _field_in(key)
         largest = partial(_largest, k, key) if rank is None else partial(_largest_pairs, k, rank)
         add, merge = partial(_add_to_top, k, largest), partial(_merge_tops, largest)
         accumulator = Accumulator(

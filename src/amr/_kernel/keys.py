@@ -244,9 +244,14 @@ def decode_key(data: bytes, at: int = 0) -> tuple[Any, int]:
     return -magnitude if flip else magnitude, at + 1
 
 
-def partition_of(encoded: bytes, partitions: int) -> int:
-    """FNV-1a: unlike `hash()`, the same in every process."""
+def fnv1a(encoded: bytes) -> int:
+    """Unlike `hash()`, the same in every process."""
     code = 0xCBF29CE484222325
     for byte in encoded:
         code = (code ^ byte) * 0x100000001B3 % 2**64
+    return code
+
+
+def partition_of(encoded: bytes, partitions: int) -> int:
+    code = fnv1a(encoded)
     return (code ^ code >> 32) % 2**32 % partitions

@@ -119,9 +119,11 @@ class Writer(Sink):
     def _keep(self, staged: Any) -> None:
         self.entry(b"", b"", *staged)
 
+    def original_of(self, key: Any) -> bytes:
+        return b"" if is_plain(key) else encode_value(key, self._codec)
+
     def add(self, key: Any, value: Any) -> None:
-        original = b"" if is_plain(key) else encode_value(key, self._codec)
-        self.entry(encode_key(key), b"", original, encode_value(value, self._codec))
+        self.entry(encode_key(key), b"", self.original_of(key), encode_value(value, self._codec))
 
     def answer(self, merge: "Merge", value: Any) -> None:
         """Write `value` under the key that `merge` is at."""
@@ -134,7 +136,7 @@ class Writer(Sink):
 
     def copy_as(self, merge: "Merge", key: Any) -> None:
         """The same, under another key. They must have no suffix."""
-        original = b"" if is_plain(key) else encode_value(key, self._codec)
+        original = self.original_of(key)
         for *_, values in merge.entries():
             self.entry(encode_key(key), b"", original, values)
 

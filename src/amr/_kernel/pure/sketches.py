@@ -4,7 +4,7 @@ accumulators.pxi.
 
 from collections.abc import Iterable
 
-from amr._kernel.keys import encode_key
+from amr._kernel.keys import encode_key, fnv1a
 
 
 def neighbours(blocks: Iterable[bytes], q: float) -> tuple[float, float, float] | None:
@@ -24,9 +24,7 @@ def stable_hash(value: object) -> int:
 
     It is FNV-1a of the key's bytes, stirred by the last step of MurmurHash3.
     """
-    code = 0xCBF29CE484222325
-    for byte in encode_key(value):
-        code = (code ^ byte) * 0x100000001B3 % 2**64
+    code = fnv1a(encode_key(value))
     for factor in 0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53:
         code = (code ^ code >> 33) * factor % 2**64
     return (code ^ code >> 33) >> 1

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from amr._kernel.accumulators import SKIP, Accumulator, Row, accumulators_of
 from amr._kernel.codec import Codec
-from amr._kernel.keys import encode_key, is_plain, partition_of
+from amr._kernel.keys import encode_key, partition_of
 from amr._kernel.pure.sinks import PageSink, Sink, Writer
 from amr._kernel.values import encode_value, read_value
 
@@ -23,10 +23,8 @@ class Combiner(NamedTuple):
 class _Group:
     key: Any
     values: list[bytes] = field(default_factory=list)
-    states: dict[int, Any] = field(
-        default_factory=dict
-    )  # of the accumulators that have had a value
-    failure: list[Any] = field(default_factory=list)  # its final state, if it has failed
+    states: list[Any] = field(default_factory=list)  # one for each accumulator
+    has_failed: bool = False  # and then `states` has only its final state
 
 
 class Table(Sink):
@@ -69,7 +67,7 @@ class Table(Sink):
             group = self._group(key, encoded, suffix)
         if self._combiner is None:
             group.values += data
-        elif not group.failure:
+        elif not group.has_failed:
             self._fold(self._combiner, group, data)
         self._used += sum(map(len, data)) + 48
         if self._used > self._budget:
@@ -83,41 +81,32 @@ class Table(Sink):
 
     def _fold(self, combiner: Combiner, group: _Group, data: list[bytes]) -> None:
         try:
+            states = group.states = group.states or [it.start() for it in self._accumulators]
             for at, accumulator in enumerate(self._accumulators):
                 if data[at]:
-                    state = group.states[at] if at in group.states else accumulator.start()
-                    group.states[at] = accumulator.add(
-                        state, read_value(data[at], 0, self._codec)[0]
-                    )
+                    item, _ = read_value(data[at], 0, self._codec)
+                    states[at] = accumulator.add(states[at], item)
         except BaseException as error:
-            group.failure = [combiner.failed(group.key, error)]
-
-    def _state(self, layout: Accumulator | Row, group: _Group) -> Any:
-        if group.failure:
-            return group.failure[0]
-        states = [
-            group.states[at] if at in group.states else accumulator.start()
-            for at, accumulator in enumerate(self._accumulators)
-        ]
-        return states if isinstance(layout, Row) else states[0]
+            group.states, group.has_failed = [combiner.failed(group.key, error)], True
 
     def drain(self) -> None:
         groups, self._groups, self._used = self._groups, {}, 0
-        names = defaultdict(list)
+        runs = defaultdict(list)
         for (encoded, suffix), group in sorted(groups.items()):
             if self._partitioner is None:
-                names[partition_of(encoded, self._partitions)].append((encoded, suffix))
+                partition = partition_of(encoded, self._partitions)
             else:
-                names[self._partitioner(group.key)].append((encoded, suffix))
-        for partition in sorted(names):
-            for name in names[partition]:
-                self._write(*name, groups[name])
+                partition = self._partitioner(group.key)
+            runs[partition].append((encoded, suffix, group))
+        for partition in sorted(runs):
+            for entry in runs[partition]:
+                self._write(*entry)
             self._writer.end_run(partition)
 
     def _write(self, encoded: bytes, suffix: bytes, group: _Group) -> None:
-        original = b"" if is_plain(group.key) else encode_value(group.key, self._codec)
-        values = group.values
+        original, values = self._writer.original_of(group.key), group.values
         if self._combiner is not None:
-            values = [encode_value(self._state(self._combiner.layout, group), self._codec)]
+            is_row = isinstance(self._combiner.layout, Row) and not group.has_failed
+            values = [encode_value(group.states if is_row else group.states[0], self._codec)]
         for value in values or [b""]:
             self._writer.entry(encoded, suffix, original, value)
