@@ -74,10 +74,14 @@ class Table:
         self.sql, self.source = f"'{self.path}'", amr.parquet(self.path)
 
 
-def answer(query):
-    with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as connection:
+@pytest.fixture(scope="module")
+def answer():
+    def rows_of(query):
         table = pyarrow.table(connection.sql(query))
         return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+    with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as connection:
+        yield rows_of
 
 
 @pytest.fixture(params=[(seed, kind) for seed in SEEDS for kind in (".csv", ".parquet")], ids=str)
@@ -87,7 +91,7 @@ def case(request, tmp_path):
     return rng, Table(rng, tmp_path / f"a{kind}", rng.choice([5, 400, 1500]))
 
 
-async def test_folds(case):
+async def test_folds(case, answer):
     rng, table = case
     keys = rng.sample(["land", *TYPES], rng.choice([1, 1, 2]))
     folds = {}
@@ -110,20 +114,21 @@ async def test_folds(case):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_text_with_no_types(seed, tmp_path):
+async def test_text_with_no_types(seed, tmp_path, answer):
     table = Table(random.Random(seed), tmp_path / "a.csv", 900)
     query = f"select land, sum(price), min(price), max(seen), min(day) from {table.sql} group by 1"
     number = float if table.scale else int
     fold = amr.Agg(a=amr.Sum("price"), b=amr.Min("price"), c=amr.Max("seen"), d=amr.Min("day"))
+    expected = {land: (number(a), number(b), c, str(d)) for land, a, b, c, d in answer(query)}
     for size in 2000, 10**8:
         result = await amr.run(amr.csv(table.path), amr.by("land"), fold, split_size=size)
         assert {
             land: (row["a"], row["b"], datetime.fromisoformat(row["c"]), row["d"])
             for land, row in result.items()
-        } == {land: (number(a), number(b), c, str(d)) for land, a, b, c, d in answer(query)}
+        } == expected
 
 
-async def test_joins(case, tmp_path):
+async def test_joins(case, tmp_path, answer):
     rng, left = case
     # To compare two scales in 38 digits, DuckDB would round.
     right = Table(rng, tmp_path / rng.choice(["b.csv", "b.parquet"]), 30, [left.scale])

@@ -53,15 +53,22 @@ exact = st.integers(-50, 50) | st.booleans() | st.integers(-99, 99).map(lambda n
 large = st.sampled_from([2**62, 2**63 - 1, -(2**63), 2**64, 1, -1])
 
 
-@pytest.mark.parametrize("name", FOLDS)
 @few
 @given(strategies.pairs(exact) | strategies.pairs(large), strategies.options)
-def test_folds(local_executor, file, name, pairs, options):
-    fold, plain = FOLDS[name]
-    job = amr.Job(*numbered(file, pairs), fold, split_size=40, **options)
-    expected = reference(pairs, itself, plain)
-    assert same(asyncio.run(amr.run(job, executor=local_executor)).items(), expected)
-    assert same(reference(pairs, itself, fold), expected)
+def test_folds(pool, file, pairs, options):
+    """Each alone on threads, and all in one job on processes, which send any state the same way."""
+
+    def run(fold, executor):
+        job = amr.Job(*source, fold, split_size=40, **options)
+        return asyncio.run(amr.run(job, executor=executor))
+
+    source = numbered(file, pairs)
+    together = run(amr.Agg(**{name: fold for name, (fold, _) in FOLDS.items()}), pool)
+    for name, (fold, plain) in FOLDS.items():
+        expected = reference(pairs, itself, plain)
+        assert same(run(fold, "threads").items(), expected)
+        assert same([(key, row[name]) for key, row in together.items()], expected)
+        assert same(reference(pairs, itself, fold), expected)
 
 
 @few

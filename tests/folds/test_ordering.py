@@ -138,7 +138,11 @@ async def test_zoned_times_in_the_hour_that_repeats():
 
 
 @pytest.mark.parametrize("fold", [amr.Max("x"), amr.Min(key="x"), amr.TopK(1, key="x")], ids=repr)
-@pytest.mark.parametrize("usual", ["7", "2024-01-05"])
+@pytest.mark.parametrize(
+    ("executor", "usual"),
+    [("threads", "7"), ("threads", "2024-01-05"), ("pool", "7"), ("dask", "2024-01-05")],
+    indirect=["executor"],
+)
 async def test_a_value_that_cannot_be_compared_has_its_place(executor, file, fold, usual):
     first = file(f"k,x\nb,oops\na,{usual}\n", "1.csv")
     for second in f"k,x\nb,ok\na,oops\na,{usual}\n", "k,x\nb,ok\na,oops\n":

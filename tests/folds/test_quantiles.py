@@ -9,13 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import amr
-from amr._base.gauge import new_gauge
 from amr._kernel import kernel
 from amr._kernel.accumulators import accumulators_of
-from amr._kernel.codec import Codec
 from amr._kernel.pure import kernel as twin
-from amr._operators.folding import combiner_for, sufficient_fields
-from amr._runs.runs import Spool
+from amr._operators.folding import sufficient_fields
 from tests.folds.test_folds import one_key
 from tests.support import run_script
 
@@ -41,12 +38,19 @@ def test_neighbours_among_more_values_than_are_copied_out():
         assert kernel.neighbours(blocks, 0.5)[0] == numpy.median(values)
 
 
-@pytest.mark.parametrize("options", [{}, {"memory": "400KB", "max_errors": 1}], ids=str)
-async def test_quantiles_are_numpys_at_any_size(executor, file, options):
-    rng = random.Random(1)
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    """One key has more values than the 131,072 that a merge gathers."""
+    rng, path = random.Random(1), tmp_path_factory.mktemp("table") / "t.csv"
     values = {"few": [3, 1.5], "many": [1.7e9 + rng.randrange(86_400) for _ in range(140_000)]}
     rows = "".join(f"{key},{x}\n" for key, some in values.items() for x in [*some, "nan", ""])
-    source = amr.csv(file(f"k,x\n{rows}none,\n", "t.csv"))
+    path.write_text(f"k,x\n{rows}none,\n")
+    return amr.csv(path), values
+
+
+@pytest.mark.parametrize("options", [{}, {"memory": "400KB", "max_errors": 1}], ids=str)
+async def test_quantiles_are_numpys_at_any_size(executor, table, options):
+    source, values = table
     fold = amr.Agg(n=amr.Count(), **quantiles("x"))
     result = await amr.run(source, amr.by("k"), fold, executor=executor, **options)
     for key, some in values.items():
@@ -65,10 +69,10 @@ async def test_quantiles_beside_a_fold_of_your_own_and_in_a_live_view():
         assert list(result["k"].values()) == [values[-1], *numpy.quantile(values, POINTS)]
 
 
-@pytest.mark.parametrize(("exact", "cells"), [(True, 1), (False, 3)])
-def test_quantiles_of_one_field_share_cells_and_need_only_columns(exact, cells):
+@pytest.mark.parametrize(("exact", "accumulators"), [(True, 1), (False, 3)])
+def test_quantiles_of_one_field_share_accumulators_and_need_only_columns(exact, accumulators):
     fold = amr.Agg(**quantiles("x", exact), other=amr.Quantile(0.5, "y", exact))
-    assert len(accumulators_of(fold.add)) == 2 * cells
+    assert len(accumulators_of(fold.add)) == 2 * accumulators
     assert sufficient_fields(amr.by("k"), fold) == ("k", "x", "y")
 
 
@@ -79,25 +83,24 @@ async def test_a_sketch_is_held_between_the_least_and_the_greatest_value():
     assert (found[0], found[-1]) == (2019, 2023) and found == sorted(found)
 
 
-def test_a_state_has_the_same_bytes_every_time():
-    """Or else what a lost Dask worker held could not be made again."""
-    folds = amr.Quantile(0.5), amr.Quantile(0.5, exact=False), amr.CountDistinct(exact=False)
-
-    def pages(fold, count):
-        spool = Spool("", 2**40)
-        table = kernel.Table(spool, Codec(), 10**7, 1, None, combiner_for(fold, None), None)
-        table.feed(one_key, list(range(count)), new_gauge())
-        table.drain()
-        return spool.runs[0].pages
-
-    for fold in *folds, amr.Distinct():
-        for count in 500, 3000:
-            assert pages(fold, count) == pages(fold, count), fold
-
-
-def test_so_has_a_set_of_text_in_any_process(tmp_path):
+def test_a_state_has_the_same_bytes_in_any_process(tmp_path):
+    """Or else what a lost Dask worker held could not be made again. So has a set of text."""
     code = """
-        from amr._kernel import kernel, codec
+        import amr
+        from amr._base.gauge import new_gauge
+        from amr._kernel import codec, kernel
+        from amr._operators.folding import combiner_for
+        from amr._runs.runs import Spool
+
         print(kernel.encode_value([{*"abcdefgh", ("x", 1)}], codec.Codec()))
+        sketches = amr.Quantile(0.5, exact=False), amr.CountDistinct(exact=False)
+        for fold in *sketches, amr.Quantile(0.5), amr.Distinct():
+            for count in 500, 3000:
+                spool, combiner = Spool("", 2**40), combiner_for(fold, None)
+                table = kernel.Table(spool, codec.Codec(), 10**7, 1, None, combiner, None)
+                table.feed(lambda n: [("k", n)], list(range(count)), new_gauge())
+                table.drain()
+                print(spool.runs[0].pages)
     """
-    assert run_script(tmp_path, code).stdout == run_script(tmp_path, code).stdout != ""
+    first, second = (run_script(tmp_path, code).stdout.splitlines() for _ in range(2))
+    assert first == second and len(first) == 9

@@ -27,15 +27,15 @@ ROWS = [
         "day": date(2020, 1, 1) + timedelta(RNG.randrange(900)),
         "who": RNG.choice([None, "ida", "bob", "cy"]),
     }
-    for n in range(6000)
+    for n in range(3000)  # three splits or row groups
 ]
 
 
-@pytest.fixture(params=["csv", "parquet"])
-def source(request, tmp_path):
-    path = tmp_path / f"rows.{request.param}"
+@pytest.fixture(scope="module", params=["csv", "parquet"])
+def source(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("rows") / f"rows.{request.param}"
     if request.param == "parquet":
-        pq.write_table(pa.Table.from_pylist(ROWS), path, row_group_size=2500)
+        pq.write_table(pa.Table.from_pylist(ROWS), path, row_group_size=1300)
         return amr.parquet(path)
     with open(path, "w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, ROWS[0])
@@ -44,7 +44,7 @@ def source(request, tmp_path):
     return amr.csv(path)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def expected():
     rows = duckdb.from_arrow(pa.Table.from_pylist(ROWS))
     return dict(rows.aggregate("shop, corr(x, y)").fetchall())

@@ -62,12 +62,25 @@ def test_each_reads_the_others_runs(pairs, budget):
     assert homes[0] == homes[1]
 
 
-@pytest.mark.parametrize("prefix", ["", "é" * 7, "https://example.org/" * 9])
-def test_many_keys_with_a_common_start(prefix):
+def with_prefix(prefix):
+    """Enough for several runs, each of which is sorted in many passes of over 24 keys."""
     rng = random.Random(0)
-    pairs = [(prefix + "".join(rng.choices("ab\0", k=rng.randrange(20))), n) for n in range(30_000)]
-    pairs += [("a" * length, 0) for length in range(3000)] + [("hot", "x" * 50)] * 5000
-    runs = runs_of(compiled, pairs, 10**6, codec := Codec())
+    return [(prefix + "".join(rng.choices("ab\0", k=rng.randrange(20))), n) for n in range(8000)]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: with_prefix(""),
+        lambda: with_prefix("é" * 7) + [("hot", "x" * 50)] * 5000,  # whose values fill pages
+        lambda: with_prefix("https://example.org/" * 9),
+        lambda: [("a" * length, 0) for length in range(3000)],
+    ],
+    ids=["none", "short", "long", "each the start of the next"],
+)
+def test_many_keys_with_a_common_start(make):
+    runs = runs_of(compiled, pairs := make(), 600_000, codec := Codec())
+    assert len(runs) > 3  # the partitions of one drain
     assert read(compiled, runs, codec) == reference(pairs, itself, listed)
 
 
@@ -202,9 +215,9 @@ async def test_repeated_jobs_do_not_leak():
     async def jobs(count):
         for _ in range(count):
             for reducer in listed, amr.Count(), amr.TopK(2, key=repr):
-                await amr.run(amr.items(range(2000)), mapper, reducer, memory="2MB")
+                await amr.run(amr.items(range(1000)), mapper, reducer, memory="1MB")
             with pytest.raises(amr.TaskError):
-                await amr.run(amr.items([*range(2000), -1]), mapper, listed)
+                await amr.run(amr.items([*range(1000), -1]), mapper, listed)
         gc.collect()
         gc.collect()  # without the GIL, the first only queues what other threads made
         counts = sys.getrefcount(key), sys.getrefcount(value)
@@ -216,5 +229,5 @@ async def test_repeated_jobs_do_not_leak():
     finally:
         tracemalloc.stop()
     assert after[0] == before[0]
-    assert after[1] - before[1] < 200_000
-    assert after[2] - before[2] < 2_000_000  # the tables' buffers would come to 20 MB
+    assert after[1] - before[1] < 100_000  # 20 bytes for each record of any one of the jobs
+    assert after[2] - before[2] < 1_000_000  # the tables' buffers would come to many times that

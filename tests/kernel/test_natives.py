@@ -180,16 +180,19 @@ CELLS = {
 }
 
 
-@pytest.mark.parametrize("kind", CELLS)
-@pytest.mark.parametrize("seed", SEEDS[:4])
-def test_typed_columns_give_what_records_give(file, monkeypatch, kind, seed):
-    rng = random.Random(seed)
+MARKS = [{}, {"decimal": ",", "thousands": "."}, {"thousands": ","}, {"decimal": ","}]
+MISSING = [[], ["?", "-12"], ["?"], []]
+# Only numbers have marks to confuse.
+TYPED = [(kind, n) for kind in CELLS for n in range(4 if kind in (int, float, Decimal) else 2)]
+
+
+@pytest.mark.parametrize(("kind", "n"), TYPED)
+def test_typed_columns_give_what_records_give(file, monkeypatch, kind, n):
+    rng = random.Random(SEED + n)
     cells = [*CELLS[kind], "", "NA", "?", " 7 ", "-"] + CELLS[kind][:1] * 200
     rng.shuffle(cells)
     path = file("x;k\n" + "".join(f"{cell};{rng.choice('ab?')}\n" for cell in cells), "t.csv")
-    marks = [{}, {"thousands": ","}, {"decimal": ","}, {"decimal": ",", "thousands": "."}][seed % 4]
-    missing = rng.choice([[], ["?"], ["?", "-12"]])
-    source = amr.csv(path, delimiter=";", types={"x": kind}, missing=missing, **marks)
+    source = amr.csv(path, delimiter=";", types={"x": kind}, missing=MISSING[n], **MARKS[n])
     jobs = [(amr.by("k"), amr.Collect("x")), (amr.by("x", "k"), amr.Count())]
     jobs += [(amr.by("k"), amr.Count()), (amr.by("x"), amr.Max("x"))]
     from_columns = [outcome(source, *job, {"max_errors": None}) for job in jobs]

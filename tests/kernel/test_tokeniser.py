@@ -54,13 +54,21 @@ def peeled(reader, file, size):
         yield piece
 
 
-def read_in(divide, source, size):
+def pieces_of(divide, source, size):
+    return list(divide(reader_for(source.reading), *list_files(source.inputs, None), size))
+
+
+def read(source, pieces):
     """The same as `outcome`, without the cost of a job for each size."""
     reader, records, errors = reader_for(source.reading), [], []
-    for piece in divide(reader, *list_files(source.inputs, None), size):
+    for piece in pieces:
         for block in reader.read(piece, new_gauge()):
             records += reader.parse(block, errors.append).records
     return [record[1:] for record in records], [error.line for error in errors]
+
+
+def read_in(divide, source, size):
+    return read(source, pieces_of(divide, source, size))
 
 
 def some_table(rng, dialect):
@@ -106,8 +114,11 @@ def test_csv_at_every_split_size(file, seed):
     text = delimiter.join("abc") + "\n" + some_table(rng, dialect)
     source = amr.csv(file(text), delimiter=delimiter, located=True, **options)
     expected = as_csv_reads(text, dialect, ragged)
+    checked = []  # many sizes give the same pieces
     for size, divide in product(range(1, len(text.encode()) + 1), [cut, peeled]):
-        assert read_in(divide, source, size) == expected, (text, size)
+        if (pieces := pieces_of(divide, source, size)) not in checked:
+            assert read(source, pieces) == expected, (text, size)
+            checked.append(pieces)
     assert outcome(source, with_lines, split_size=20) == expected
 
 
