@@ -7,7 +7,6 @@ import math
 import re
 from functools import partial
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

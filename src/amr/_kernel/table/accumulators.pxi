@@ -206,7 +206,7 @@ cdef class Accumulators:
         cdef Block* best = block_of(&self.arena, accumulator)
         cdef bint had_marker = self.holds_marker(accumulator, spec)
         cdef int order = order_of_encodings(value, size, bytes_of(best), best.size, spec.parses)
-        if order == UNORDERED:  # which only a marker may be
+        if order == UNORDERED:  # a marker is then missing, and other values are left to Python
             return self.keep_encoded(accumulator, spec.fold, value, size) if had_marker else marker
         if order == (1 if spec.fold == MAX else -1):
             self.keep_encoded(accumulator, spec.fold, value, size)

@@ -4,7 +4,7 @@
 
 ctypedef struct Contender:
     Addend rank
-    size_t row  # counted from 1, and 0 marks a free one
+    size_t row  # counted from 1, and 0 marks an empty one
 
 
 def contenders(accumulators, codec, keys, values, size_t count, unusual, size_t k, bint least):
