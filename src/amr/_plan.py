@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from amr._base.counters import ONLY_ASYNC
 from amr._base.functions import is_async, name_of
+from amr._executors.loop.budget import Limit
 from amr._fields.fields import By
 from amr._fields.located import Located
 from amr._folds.fold import Fold
@@ -88,6 +89,7 @@ class Stage:
 class Plan:
     stages: tuple[Stage, ...]  # each after those that it reads; the last is the job itself
     settings: Settings  # the verb's, of which some span all stages
+    limits: tuple[Limit, ...]  # of budgets
 
     @property
     def has_head(self) -> bool:
@@ -130,6 +132,7 @@ def default_partitions(settings: Settings, workers: int, size: int = 0) -> int:
 
 def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
     stages: list[Stage] = []
+    limits: list[Limit] = []
     begun = count(1)
 
     def add(job: Job[Any, Any], wanted: Wanted, join: Mapping[str, Any] | None = None) -> int:
@@ -150,8 +153,9 @@ def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
             parents = [add(side, Wanted.AT_THE_END, options) for side in source.sides]
         stage = Stage(len(stages), job, settings, step, tuple(parents), *flows, piped, awaited)
         stages.append(stage)
-        if settings.budget:
-            stages[first:] = _under_budget(stages[first:], frozenset(settings.budget))
+        for counter, most in settings.budget.items():
+            limits.append(Limit(counter, most, range(first, len(stages))))
+            stages[first:] = _under_budget(stages[first:], counter)
         return stage.number
 
     verbs = job.options
@@ -161,20 +165,20 @@ def compile_plan(job: Job[Any, Any], wanted: Wanted) -> Plan:
         _check(stage)
     if wanted is Wanted.STATES and settings.sort_key:
         raise ValueError("amr.live folds values as they come, so it cannot sort them")
-    plan = Plan(tuple(stages), settings)
+    plan = Plan(tuple(stages), settings, tuple(limits))
     if plan.has_head and any(getattr(it.settings.checkpoint, "prune", False) for it in stages):
         raise ValueError("prune=True would delete the work saved for the records after head()")
     return plan
 
 
-def _under_budget(stages: list[Stage], counters: frozenset[str]) -> list[Stage]:
+def _under_budget(stages: list[Stage], counter: str) -> list[Stage]:
     if not any(
         is_async(step.mapper) or is_async(step.reducer) or async_steps(step.reading.steps)
         for step in (stage.step for stage in stages)
     ):
         raise ValueError(f"this job has only plain functions, but {ONLY_ASYNC}")
     return [
-        replace(it, step=it.step._replace(budgeted=it.step.budgeted | counters)) for it in stages
+        replace(it, step=it.step._replace(budgeted=it.step.budgeted | {counter})) for it in stages
     ]
 
 

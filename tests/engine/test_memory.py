@@ -21,7 +21,7 @@ SHAPES = {
     ),
     "a hot key, retried": ("yield 'hot', line", "lambda key, values: next(values)", "retries=1"),
     "distinct keys": ("for part in range(3): yield (line[:144], part), 1", "amr.Sum()", ""),
-    "growing states": ("yield line[:5], line", "amr.Distinct()", ""),
+    "growing states": ("yield int(line[:8]) // 333, line", "amr.Distinct()", ""),
     "an expanding mapper": (
         "if line.startswith('00000000'): yield from ((n % 999, line) for n in range(100_000))",
         "lambda key, values: next(values)",

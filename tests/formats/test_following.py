@@ -285,5 +285,5 @@ def test_kills_while_a_log_grows_and_rotates_leave_exact_counts(tmp_path, mapper
     done = subprocess.run([*command, str(total)], cwd=tmp_path, capture_output=True, timeout=60)
     groups = [range(start, min(start + 500, total)) for start in range(0, total, 500)]
     assert done.stdout.decode().splitlines()[1] == str([(len(it), sum(it)) for it in groups])
-    assert starts == sorted(starts)
-    assert starts[-1] > 0, "it went on from what it had saved"
+    # A start may show a few records beyond those saved, so the next may show fewer.
+    assert all(starts[2:]), "it went on from what it had saved"

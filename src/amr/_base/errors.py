@@ -10,6 +10,13 @@ brief = _repr.repr
 _NO_KEY: Any = ...
 
 
+def visible(text: str) -> str:
+    """Data must not move the cursor, set colours or reorder a line."""
+    if text.isprintable():
+        return text
+    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
+
+
 class Place(NamedTuple):
     """Where a record came from, or which key was being reduced."""
 

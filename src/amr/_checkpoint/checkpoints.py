@@ -196,15 +196,15 @@ class Checkpoints:
             await in_thread(self._work[task.step, "mapper"].reads.note, reads)
 
     @contextmanager
-    def noting_steps(self, stage: int, step: Step) -> Iterator[None]:
+    def noting_steps(self, stage: Stage) -> Iterator[None]:
         """Around plain steps that run in the caller. A live state takes on what they read."""
-        if stage not in self._states:
+        if stage.number not in self._states:
             yield
             return
-        functions = *step.step_functions(in_caller=True), *step.step_functions()
+        functions = *stage.step.step_functions(in_caller=True), *stage.step.step_functions()
         with Reads(*filterfalse(is_async, functions)) as reads:
             yield
-        self._work[stage, "mapper"].reads.note(reads)
+        self._work[stage.number, "mapper"].reads.note(reads)
 
     async def load_calls(
         self, stage: int, role: str, calls: Sequence[Given]

@@ -4,11 +4,10 @@ import re
 import sys
 from typing import Any
 
-from amr._base.errors import Error, TaskError
+from amr._base.errors import Error, TaskError, visible
 from amr._cli.arguments import CSV_OPTIONS, JOB_OPTIONS, TEXT_OPTIONS
 from amr._cli.grouping import is_sketched
 from amr._stats.stats import Stats
-from amr._stats.words import visible
 
 _ERRORS_SHOWN = 3
 _OPTIONS = "|".join(

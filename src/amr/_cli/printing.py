@@ -7,12 +7,12 @@ from collections.abc import AsyncIterable
 from dataclasses import replace
 from typing import IO, Any
 
+from amr._base.errors import visible
 from amr._base.waits import task_group
 from amr._cli.query import Pair, Query
 from amr._formats.registry import writer_for
 from amr._formats.writing import encoded
 from amr._operators.row_text import as_text
-from amr._stats.words import visible
 
 _BATCH = 10_000
 _MOST_ROWS = 1000  # of a table, which is slow to lay out

@@ -10,9 +10,9 @@ from rich.console import Console, OverflowMethod
 from rich.table import Table
 from rich.text import Text
 
+from amr._base.errors import visible
 from amr._cli.query import Pair, Query
 from amr._rows.text import cell
-from amr._stats.words import visible
 
 _LONGEST_BAR = 60
 _NARROWEST = 8  # that text is cut or folded to

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from amr._base.errors import InputError
+from amr._base.errors import InputError, visible
 from amr._base.waits import load, task_group
 from amr._engine.combiners import combiners
 from amr._engine.inputs.builder import TaskBuilder
@@ -27,7 +27,6 @@ from amr._operators.task import Flow, Outcome, Reduce, ReduceAll, Task
 from amr._plan import Stage
 from amr._rows.pairing import Pairing
 from amr._runs.runs import Run, total_size
-from amr._stats.words import visible
 
 Inputs = list[tuple[Stage, Partitions | Pipe]]  # each with the stage that made it
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
@@ -15,7 +15,7 @@ from amr._engine.head_start import LITTLE, HeadStart, is_all_ours
 from amr._executors.executor import Executor
 from amr._executors.loop.executor import LoopExecutor
 from amr._executors.threads import ThreadExecutor
-from amr._observers.events import Events, Worked
+from amr._observers.events import Began, Ended, Events, Worked
 from amr._operators.policy import one_too_many
 from amr._operators.tally import Tally
 from amr._operators.task import Action, MapFeed, Operator, Outcome, ReduceAll, Task
@@ -63,10 +63,23 @@ class Scheduler:
     def tally(self) -> Tally:
         return self.tallies[self.stage.number]
 
-    def phase(
+    @asynccontextmanager
+    async def phase(
         self, name: str, records: int | None = None, size: int | None = None
-    ) -> AbstractAsyncContextManager[None]:
-        return self.events.phase(self.stage.number, name, records, size)
+    ) -> AsyncIterator[None]:
+        self.events.emit(Began(self.stage.number, name, time.perf_counter(), records, size))
+        finished = False
+        try:
+            yield
+            finished = True
+        finally:
+            self.events.emit(Ended(self.stage.number, name, time.perf_counter(), finished))
+        for observer in self.events.observers:
+            await observer.settle(self.stage.number)
+
+    def noting_steps(self) -> AbstractContextManager[None]:
+        """Around plain steps that run in the caller, to tell a checkpoint what they read."""
+        return self.checkpoints.noting_steps(self.stage) if self.checkpoints else nullcontext()
 
     def task(
         self,

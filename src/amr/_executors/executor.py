@@ -85,8 +85,8 @@ def ship(program: Program, codec: Codec) -> bytes:
     except Exception as error:
         cause, culprit = error, "a source's or output's option"
     for step in program.steps.values():
-        roles = [(it, getattr(step, it)) for it in ("mapper", "reducer", "partitioner", "sort_key")]
-        for role, function in *roles, *(("step", it) for it in step.step_functions()):
+        options = ("partitioner", step.partitioner), ("sort_key", step.sort_key)
+        for role, function in *step.roles(), *options:
             try:
                 codec.ship(function)
             except Exception as error:

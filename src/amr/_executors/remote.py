@@ -48,14 +48,12 @@ class RemoteJob:
         assert program is not None
         if folder is not None:
             program = program._replace(space=program.space._replace(folder=folder))
-        step = program.steps[task.step]
+        reduces = isinstance(task.action, Reduce | Combine)
+        maps = isinstance(task.action, MapFiles | MapChunks | MapResults)
         try:
-            if isinstance(task.action, MapFiles | MapChunks | MapResults):
-                for function in step.step_functions():
-                    self._enter("step", function, program.notes_reads)
-                self._enter("mapper", step.mapper, program.notes_reads)
-            elif isinstance(task.action, Reduce | Combine):
-                self._enter("reducer", step.reducer, program.notes_reads)
+            for role, function in program.steps[task.step].roles():
+                if reduces if role == "reducer" else maps:
+                    self._enter(role, function, program.notes_reads)
         except Error as error:
             return portable(error, self.codec)
         outcome = execute(task, program, self.codec, gauge)

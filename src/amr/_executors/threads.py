@@ -29,8 +29,7 @@ class InProcess(Executor):
         self.program = program
         managers: dict[int, tuple[str, Any]] = {}
         for step in program.steps.values():
-            steps = [("step", it) for it in step.step_functions(in_caller=self.calls_async)]
-            for role, function in *steps, ("mapper", step.mapper), ("reducer", step.reducer):
+            for role, function in step.roles(in_caller=self.calls_async):
                 is_ours = role == "step" or is_async(function) == self.calls_async
                 if is_manager(function) and is_ours:
                     managers.setdefault(id(unwrap(function)), (role, unwrap(function)))

@@ -28,17 +28,17 @@ def check_field(field: object, role: str = "a field") -> Field:
 
 def look_up(field: Field, record: Any, absent: Any = None) -> Any:
     """The exact name wins. Failing that, the part before the first dot leads to the rest."""
-    found = record.get(field, _ABSENT) if type(record) is dict else _part(record, field)
+    found = record.get(field, _ABSENT) if type(record) is dict else part_of(record, field)
     if found is not _ABSENT:
         return none_if_na(found)
     if isinstance(field, str) and "." in field:
         head, _, rest = field.partition(".")
-        if (inner := _part(record, head)) is not _ABSENT:
+        if (inner := part_of(record, head)) is not _ABSENT:
             return look_up(rest, inner, absent)
     return absent
 
 
-def _part(record: Any, name: Field) -> Any:
+def part_of(record: Any, name: Field) -> Any:
     if isinstance(record, dict | Mapping):
         return record.get(name, _ABSENT)
     if record is None or isinstance(record, str | bytes | int | float):
@@ -131,23 +131,27 @@ class Probe:
         self.missing -= self.found
 
 
-def _names(record: Any, depth: int) -> Iterator[Any]:
-    names: Iterable[Any]
+def names_of(record: Any) -> Iterable[Any]:
+    """Those of its fields. A sequence has indexes, unless it is a named tuple."""
     if isinstance(record, Mapping):
-        names = record
-    elif (labels := labels_of(record)) is not None:
-        names = labels
-    elif is_dataclass(record):
-        names = [field.name for field in dataclass_fields(record)]
-    elif isinstance(record, Sequence) and not isinstance(record, str | bytes):
-        names = getattr(record, "_fields", range(len(record)) if depth == 3 else ())
-    else:
-        names = [name for name in getattr(record, "__dict__", ()) if not name.startswith("_")]
+        return record
+    if (labels := labels_of(record)) is not None:
+        return list(labels)
+    if is_dataclass(record):
+        return [field.name for field in dataclass_fields(record)]
+    if isinstance(record, Sequence) and not isinstance(record, str | bytes):
+        return getattr(record, "_fields", range(len(record)))
+    return [name for name in getattr(record, "__dict__", ()) if not name.startswith("_")]
+
+
+def _names(record: Any, depth: int) -> Iterator[Any]:
+    if isinstance(names := names_of(record), range) and depth < 3:
+        return
     names = list(islice(names, _NAMES_LISTED))
     yield from names
     for name in names:
         if isinstance(name, str) and depth > 1:
-            yield from (f"{name}.{inner}" for inner in _names(_part(record, name), depth - 1))
+            yield from (f"{name}.{inner}" for inner in _names(part_of(record, name), depth - 1))
 
 
 def check_found(
@@ -159,14 +163,17 @@ def check_found(
     """Refuse a field that no record had, given all the probes' findings. No records is no fault."""
     for field in wanted:
         if seen and field not in found:
-            from difflib import get_close_matches
-
-            names = sorted(seen)
-            by_lower = {name.lower(): name for name in names}
-            close = get_close_matches(repr(field).lower(), by_lower, 1, 0.7)
+            guess, listed = among(repr(field), sorted(seen))
             raise InputError(
-                f"no record has the field {field!r}"
-                + (f" (is it {by_lower[close[0]]}?)" if close else "")
-                + f"; {fix(field)}the fields are: {', '.join(names[:_NAMES_LISTED])}"
-                + (", ..." if names[_NAMES_LISTED:] else "")
+                f"no record has the field {field!r}{guess}; {fix(field)}the fields are: {listed}"
             )
+
+
+def among(name: str, names: list[str]) -> tuple[str, str]:
+    """For an error: a guess at which of the names was meant, and a list of them. All are quoted."""
+    from difflib import get_close_matches
+
+    by_lower = {it.lower(): it for it in names[: 10 * _NAMES_LISTED]}
+    close = get_close_matches(name.lower(), by_lower, 1, 0.7)
+    listed = ", ".join(names[:_NAMES_LISTED]) + ", ..." * (len(names) > _NAMES_LISTED)
+    return "".join(f" (is it {by_lower[it]}?)" for it in close), listed

@@ -1,13 +1,11 @@
 """Finding the columns that a job names among those that a file has."""
 
 from collections.abc import Collection, Sequence
-from itertools import islice
 
 from amr._base.errors import brief
+from amr._fields.fields import among
 from amr._model.sources import Reading
 from amr._storage.unreadable import Unreadable
-
-_MOST_LISTED = 60
 
 
 def as_named(names: Sequence[str], reading: Reading) -> tuple[str, ...]:
@@ -37,9 +35,5 @@ def is_alike(one: str, other: str) -> bool:
 
 
 def no_column(name: str, present: Collection[str], fix: str = "") -> Unreadable:
-    from difflib import get_close_matches
-
-    listed = list(islice(present, _MOST_LISTED))
-    close = "".join(f" (is it {brief(it)}?)" for it in get_close_matches(name, listed, 1, 0.7))
-    columns = ", ".join(map(brief, listed)) + ", ..." * (len(present) > _MOST_LISTED)
-    return Unreadable(f"there is no column {name!r}{close}; {fix}the columns are: {columns}")
+    guess, listed = among(repr(name), list(map(brief, present)))
+    return Unreadable(f"there is no column {name!r}{guess}; {fix}the columns are: {listed}")

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from amr._base.errors import InputError, brief
 from amr._base.unloaded import is_a
 from amr._fields.fields import Field
@@ -36,11 +38,9 @@ def table_blocks(frame: Any, reading: Reading, fields: Sequence[Field]) -> Gener
 
 def batches_of(frame: Any, rows: int, select: Select = list) -> Iterator[Any]:
     """Slices of up to `rows`, with the columns that `select` picks from their names."""
-    import pyarrow
-
     if is_a(frame, "pandas", "DataFrame"):
         frame = _from_pandas(frame, select)
-    with pyarrow.RecordBatchReader.from_stream(frame) as stream:
+    with pa.RecordBatchReader.from_stream(frame) as stream:
         names = select(_distinct(stream.schema.names))
         for batch in stream:
             # A dictionary is shared by the slices, so it is converted just once.
@@ -48,20 +48,16 @@ def batches_of(frame: Any, rows: int, select: Select = list) -> Iterator[Any]:
             arrays = [without_views(it) if "dictionary" in str(it.type) else it for it in arrays]
             for start in range(0, len(batch), rows):
                 slices = [without_views(array[start : start + rows]) for array in arrays]
-                yield pyarrow.RecordBatch.from_arrays(slices, names)
+                yield pa.RecordBatch.from_arrays(slices, names)
 
 
 def without_views(array: Any) -> Any:
     """A slice of views holds on to a whole column, and few of pyarrow's functions take one."""
-    import pyarrow
-
     kind = _plain_type(array.type)
-    return array if kind == array.type else pyarrow.concat_arrays([array]).cast(kind)
+    return array if kind == array.type else pa.concat_arrays([array]).cast(kind)
 
 
 def _plain_type(kind: Any) -> Any:
-    import pyarrow as pa
-
     if "_view" not in str(kind):
         return kind
     if pa.types.is_dictionary(kind):
@@ -77,8 +73,6 @@ def _plain_type(kind: Any) -> Any:
 
 def _from_pandas(frame: Any, select: Select) -> Any:
     """An index is a column if it has a name that no column has. NaN is missing, as in pandas."""
-    import pyarrow
-
     labels = _distinct(list(map(str, frame.columns)))
     columns = {name: frame.iloc[:, at] for at, name in enumerate(labels)}
     levels = {
@@ -89,10 +83,10 @@ def _from_pandas(frame: Any, select: Select) -> Any:
     columns, arrays = levels | columns, {}
     for name in select(list(columns)):  # only these, since converting may copy, or fail
         try:
-            arrays[name] = pyarrow.array(columns[name], from_pandas=True)
+            arrays[name] = pa.array(columns[name], from_pandas=True)
         except (ValueError, TypeError, OverflowError, NotImplementedError) as error:
             raise ValueError(f"Arrow cannot hold the column {brief(name)}: {error}") from None
-    return pyarrow.table(arrays)
+    return pa.table(arrays)
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -13,7 +13,7 @@ class Checkpoint:
     """A folder in which finished work is kept for later runs. Trust it as you would a pickle.
 
     Work is done again when the code or data that a function can reach changes, except for the
-    names in `ignore`. Change `version` when something else does, such as a file that it reads.
+    names in `ignore`. Change `version` when something else does, such as what a server holds.
     With `prune=True`, a job that succeeds deletes the saved calls that it had no use for.
     """
 

@@ -4,7 +4,7 @@ import heapq
 from bisect import bisect_left
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from functools import cached_property
-from itertools import chain, groupby, islice, starmap
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -167,9 +167,7 @@ class Result(SortedMapping[K, R]):
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def _rows(self, shape: Shape) -> Iterator[tuple[Sequence[Any], list[Row]]]:
-        if shape.repeats is None:
-            spread = (shape.spread(batch.keys, batch.values) for batch in self._batches)
-            shape = shape._replace(repeats=all(starmap(shape.is_repeated, spread)))
+        shape = shape.settled(batch[:2] for batch in self._batches)
         for batch in self._batches:
             keys, cells = shape.spread(batch.keys, batch.values)
             yield keys, shape.rows(keys, cells)

@@ -134,7 +134,8 @@ def called(function: Any, verb: str) -> tuple[Any, tuple[Argument, ...], tuple[s
 
 def hint_for(name: Field, steps: Sequence[RowStep]) -> str:
     """For the error that there is no such field, if it could be meant as the whole record."""
-    if not any(isinstance(it, Computed) and it.arguments == (Argument(name),) for it in steps):
+    written = (it for it in steps if isinstance(it, Computed) and inspect.isfunction(it.function))
+    if not any(it.arguments == (Argument(name),) for it in written):
         return ""
     return (
         "a function's parameters name fields, not the record: write lambda price: price > 0, "

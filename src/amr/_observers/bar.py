@@ -4,8 +4,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from amr._base.errors import visible
 from amr._stats.stats import Progress
-from amr._stats.words import size, visible
+from amr._stats.words import size
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -1,9 +1,6 @@
 """What happened in a job, when, and on which worker. Times are those of `time.perf_counter`."""
 
-import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Literal, NamedTuple
 
 from amr._operators.tally import Tally
@@ -73,17 +70,3 @@ class Events:
     def emit(self, event: Event) -> None:
         for observer in self.observers:
             observer.notify(event)
-
-    @asynccontextmanager
-    async def phase(
-        self, stage: int, name: str, records: int | None = None, size: int | None = None
-    ) -> AsyncIterator[None]:
-        self.emit(Began(stage, name, time.perf_counter(), records, size))
-        finished = False
-        try:
-            yield
-            finished = True
-        finally:
-            self.emit(Ended(stage, name, time.perf_counter(), finished))
-        for observer in self.observers:
-            await observer.settle(stage)

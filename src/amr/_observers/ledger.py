@@ -5,7 +5,7 @@ from itertools import chain
 
 from amr._base.counters import add_counts
 from amr._base.errors import Error, by_place
-from amr._executors.loop.budget import Limit, Spending
+from amr._executors.loop.budget import Spending
 from amr._kernel.codec import Codec
 from amr._observers.events import Began, Ended, Event, Mishap, Observer, Spilled, Worked
 from amr._operators.failures import Failures
@@ -20,7 +20,7 @@ class Ledger(Observer):
     def __init__(self, plan: Plan) -> None:
         self.codec = Codec()  # the job's; it outlives the job, to unpack errors
         self.tallies = [Tally() for _ in plan.stages]
-        self.spending = Spending(_limits(plan), self.tallies)
+        self.spending = Spending(plan.limits, self.tallies)
         self._stats = Stats(stages=[Stats() for _ in plan.stages], is_sample=plan.is_sample)
         self._began: dict[int, Began] = {}  # the latest phase of each stage
         self._stages, self._may_be_endless = plan.stages, False
@@ -66,17 +66,6 @@ class Ledger(Observer):
             setattr(total, name, sum(getattr(stats, name) for stats in stages))
         total.keys = stages[-1].keys
         return total
-
-
-def _limits(plan: Plan) -> list[Limit]:
-    covered: list[frozenset[int]] = []
-    for stage in plan.stages:
-        covered.append(frozenset([stage.number]).union(*(covered[n] for n in stage.parents)))
-    return [
-        Limit(counter, most, covered[stage.number])
-        for stage in plan.stages
-        for counter, most in stage.settings.budget.items()
-    ]
 
 
 def _in_order(failures: Failures, codec: Codec) -> list[Error]:

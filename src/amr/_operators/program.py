@@ -51,6 +51,11 @@ class Step(NamedTuple):
         some = steps[:cut] if in_caller else steps[cut:]
         return [step.function for step in some if not isinstance(step, Head)]
 
+    def roles(self, in_caller: bool = False) -> list[tuple[str, Any]]:
+        """Those functions, and then the mapper and the reducer, each with what errors call it."""
+        steps = [("step", function) for function in self.step_functions(in_caller)]
+        return [*steps, ("mapper", self.mapper), ("reducer", self.reducer)]
+
     @property
     def names(self) -> dict[str, str]:
         """What each phase is shown as. A map phase goes by its async steps, if it has any."""

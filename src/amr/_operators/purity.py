@@ -43,15 +43,15 @@ def may_vary(functions: Iterable[object]) -> bool:
     """They are judged together, since one may change what another reads."""
     functions, words = list(functions), set[str]()
     while True:  # what an object leads to depends on the names in all the code
-        walk = _Walk(words)
-        if not walk.is_steady(functions):
+        inspection = _Inspection(words)
+        if not inspection.is_steady(functions):
             return True
-        if walk.words == words:
+        if inspection.words == words:
             return False
-        words = walk.words
+        words = inspection.words
 
 
-class _Walk:
+class _Inspection:
     def __init__(self, words: set[str]) -> None:
         self.words = set(words)
         self._logs: list[object] = []  # lists that are only appended to bear on no result

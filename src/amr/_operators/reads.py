@@ -71,7 +71,7 @@ class Reads:
         self.written: set[str] = set()
 
     def __enter__(self) -> Self:
-        if type(os.stat) is not Watched:
+        if type(os.stat) is not StatWatcher:
             watch()
         self._token = _current.set(self)
         return self
@@ -119,7 +119,7 @@ class Reads:
             self.written.add(path + os.sep * is_folder)
 
 
-class Watched:
+class StatWatcher:
     """In the place of a function of `os` that asks about a path, and raises no audit event.
 
     It equals that function, so that `os.supports_fd` and its like have it.
@@ -150,7 +150,7 @@ class Watched:
         return hash(self.function)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Watched, (self._name, _UNAUDITED[self._name])
+        return StatWatcher, (self._name, _UNAUDITED[self._name])
 
 
 def _count(kind: Kind, known: dict[Read, Any]) -> int:
@@ -218,8 +218,8 @@ def watch() -> None:
     """Put the hook and the wrappers in place. A patch of `os.stat` that ends takes ours with it."""
     _install()
     for name in _UNAUDITED:
-        if type(function := getattr(os, name)) is not Watched:
-            setattr(os, name, Watched(name, function))
+        if type(function := getattr(os, name)) is not StatWatcher:
+            setattr(os, name, StatWatcher(name, function))
 
 
 @cache
@@ -253,7 +253,7 @@ def _install() -> None:
         namespace = namespace_of(module)
         for name in _UNAUDITED:
             if namespace.get(name) is _UNAUDITED[name] and module is not posix:
-                namespace[name] = Watched(name, _UNAUDITED[name])
+                namespace[name] = StatWatcher(name, _UNAUDITED[name])
 
 
 def _variable(get: Callable[[Any, str], str], name: str) -> str | None:
@@ -267,7 +267,7 @@ def _watching(call: Callable[..., Any]) -> Callable[..., Any]:
     """`aiofiles.os` holds the functions that it found when it was imported."""
     for name, function in _UNAUDITED.items():
         if type(call) is partial and call.func is function:
-            return partial(Watched(name, function), *call.args, **call.keywords)
+            return partial(StatWatcher(name, function), *call.args, **call.keywords)
     return call
 
 

@@ -6,13 +6,12 @@ nothing is called for the records after a `head`.
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
 from amr._base.errors import Error, Halt, Place, brief
 from amr._base.gauge import STOP
-from amr._fields.fields import Field, Probe, labels_of, look_up
+from amr._fields.fields import Field, Probe, look_up, names_of, part_of
 from amr._fields.located import Located
 from amr._formats.file import File
 from amr._formats.records import Block, Chunk, Failed
@@ -221,17 +220,11 @@ class RowSteps:
             return dict(record)
         if isinstance(record, File):
             return {"file": record, "path": record.path, "size": record.size}
-        if is_dataclass(record):
-            return {it.name: getattr(record, it.name) for it in fields(record)}
-        if (labels := labels_of(record)) is not None:
-            return {name: record[name] for name in labels}
-        if isinstance(record, tuple | list):
-            is_pair = type(record) is tuple and len(record) == 2
-            names = getattr(record, "_fields", ("key", "value") if is_pair else range(len(record)))
-            return dict(zip(names, record, strict=True))
-        if hasattr(record, "__dict__"):
-            return {name: it for name, it in vars(record).items() if not name.startswith("_")}
-        return {} if self._own_name is None else {self._own_name: record}
+        if type(record) is tuple and len(record) == 2:
+            return {"key": record[0], "value": record[1]}
+        found = {name: part_of(record, name) for name in names_of(record)}
+        is_single = not (found or isinstance(record, tuple | list) or hasattr(record, "__dict__"))
+        return {self._own_name: record} if is_single and self._own_name is not None else found
 
 
 def steps_in_task(guard: Guard) -> RowSteps | None:

@@ -4,6 +4,7 @@ One that leaves the loop is plain data, and never waits for anything else.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 from amr._base.errors import Error
@@ -40,11 +41,15 @@ class Flow(NamedTuple):
     in_order: bool
 
 
+Noting = Callable[[], AbstractContextManager[None]]  # tells a checkpoint what is read inside it
+
+
 class MapFeed(NamedTuple):
     """All of a stage's records, for a mapper that runs on the loop."""
 
     feed: Feed
     flow: Flow
+    noting: Noting = nullcontext
 
 
 class MapResults(NamedTuple):

@@ -25,8 +25,7 @@ from amr._rows.survey import Survey
 from amr._runs.runs import Run, total_size
 from amr._stats.stats import Stats
 from amr._storage.opening import StorageOptions
-from amr._storage.publishing import Destination
-from amr._storage.shards import is_pattern
+from amr._storage.publishing import Destination, is_pattern
 
 _LEAST_SURVEYED = 256 * 1024  # bytes that are worth a task
 

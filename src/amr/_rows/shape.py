@@ -69,6 +69,12 @@ class Shape(NamedTuple):
             for name, part in key_cells(self.by or (), key).items()
         )
 
+    def settled(self, batches: Iterable[tuple[Sequence[Any], Sequence[Any]]]) -> Self:
+        """Knowing whether these values repeat their keys. They are read only if that is open."""
+        if self.repeats is not None:
+            return self
+        return self._replace(repeats=all(self.is_repeated(*self.spread(*it)) for it in batches))
+
     def rows(self, keys: Sequence[Any], cells: list[Row]) -> list[Row]:
         """With no key columns, these may be the very dicts that were given."""
         names, found = self.key_names, set[Any]().union(*cells)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from html import escape
 from itertools import accumulate
 
+from amr._base.errors import visible
 from amr._stats.explain import headline
 from amr._stats.history import CALLER, MARKS, History, Interval, Track, all_bars, extent
 from amr._stats.stats import Stats
-from amr._stats.words import describe, duration, lane_name, phase_name, visible
+from amr._stats.words import describe, duration, lane_name, phase_name
 
 _WIDTH, _LEFT, _RIGHT = 900, 116, 872
 _TOP, _HEADING, _GAP = 40, 28, 12

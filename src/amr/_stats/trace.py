@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
+from amr._base.errors import visible
 from amr._stats.history import CALLER, MARKS, all_bars
 from amr._stats.stats import Stats
-from amr._stats.words import describe, lane_name, phase_name, visible
+from amr._stats.words import describe, lane_name, phase_name
 
 _PHASES = CALLER - 1  # a lane above the others
 

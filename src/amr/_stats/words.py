@@ -1,13 +1,9 @@
 """Figures and names as a person reads them."""
 
+from rich import filesize
+
+from amr._base.errors import visible
 from amr._stats.history import CALLER, MARKS, History, Interval, Phase
-
-
-def visible(text: str) -> str:
-    """Data must not move the cursor, set colours or reorder a line."""
-    if text.isprintable():
-        return text
-    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
 
 
 def counted(number: int, noun: str) -> str:
@@ -15,12 +11,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def size(count: float) -> str:
-    if count < 1000:
-        return counted(int(count), "byte")
-    for unit in "kB", "MB", "GB", "TB":  # noqa: B007
-        if (count := count / 1000) < 999.95:
-            break
-    return f"{count:,.1f} {unit}"
+    return filesize.decimal(int(count))
 
 
 def duration(seconds: float) -> str:

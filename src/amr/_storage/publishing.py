@@ -7,6 +7,7 @@ reach other machines, so the name also says which machine's the folder is.
 
 import os
 import posixpath
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +19,8 @@ from amr._base.errors import Error
 from amr._base.urls import decoded, is_url
 from amr._storage.locks import locked_folder, sweep
 from amr._storage.opening import StorageOptions, filesystem, reason
-from amr._storage.shards import fixed_part, is_pattern, numbered
+
+_PLACEHOLDER = re.compile(r"\{partition(?::([^{}]*))?\}")
 
 
 @contextmanager
@@ -170,3 +172,24 @@ class Destination:
         for folder in self._made:
             with suppress(OSError):
                 os.rmdir(folder)
+
+
+def is_pattern(to: str) -> bool:
+    """Whether the name has `{partition}` in it."""
+    specs = _PLACEHOLDER.findall(to)
+    for spec in specs:
+        if not re.fullmatch(r"(0>?[1-9]\d?)?d?", spec):
+            raise ValueError(
+                f"{{partition:{spec}}} cannot number files; write {{partition}}, "
+                "or {partition:05d} for leading zeros"
+            )
+    return bool(specs)
+
+
+def numbered(pattern: str, number: int) -> str:
+    return _PLACEHOLDER.sub(lambda found: format(number, found[1] or ""), pattern)
+
+
+def fixed_part(pattern: str) -> str:
+    """What comes before the first number."""
+    return _PLACEHOLDER.split(pattern)[0]

@@ -14,7 +14,7 @@ from amr._checkpoint.fingerprint.bytecode import Code, study
 from amr._checkpoint.fingerprint.origins import Users
 from amr._checkpoint.fingerprint.ours import Identity, name_of_code
 from amr._checkpoint.secrets import is_credential
-from amr._operators.reads import Watched
+from amr._operators.reads import StatWatcher
 
 # A class's other dunder data is derived from these, and is apt to hold addresses and line numbers.
 _DECLARED = {
@@ -69,7 +69,7 @@ class Reach:
 
     def shape(self, thing: Any, divide: bool = False) -> Parts:
         kind = type(thing)
-        if kind is Watched:  # which a name is bound to or not, depending on what has run before
+        if kind is StatWatcher:  # which a name is bound to or not, depending on what has run before
             return self.shape(thing.function, divide)
         if kind is Buffer:
             return Parts("block", (), thing.items, is_coarse=True)

@@ -9,9 +9,8 @@ from amr._base.errors import InputError
 from amr._base.functions import is_async
 from amr._base.gauge import BYTES, new_gauge
 from amr._base.waits import in_thread
-from amr._engine.inputs.feeds import BlockFeed
+from amr._engine.inputs.feeds import BlockFeed, FromFeed
 from amr._engine.inputs.leading import leading_steps
-from amr._engine.inputs.pacing import FromFeed
 from amr._engine.scheduler import Scheduler, Tasks
 from amr._formats.records import Block, Chunk
 from amr._formats.splits import default_split_size
@@ -63,7 +62,7 @@ class TaskBuilder(ABC):
         stage, whole = self.stage, not self.lingers
         async with leading_steps(self.through(feed), self.scheduler, whole) as feed:
             if self.on_loop:
-                yield [Task(stage.number, MapFeed(feed, self.flow))]
+                yield [Task(stage.number, MapFeed(feed, self.flow, self.scheduler.noting_steps))]
             else:
                 yield FromFeed(stage, feed, self.seconds, most)
 

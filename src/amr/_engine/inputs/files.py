@@ -1,5 +1,6 @@
 """Map tasks over files: splits that are cut ahead or as the job goes, or else a feed."""
 
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -7,11 +8,10 @@ from amr._base.gauge import new_gauge
 from amr._base.urls import is_url
 from amr._base.waits import in_thread
 from amr._engine.inputs.builder import TaskBuilder
-from amr._engine.inputs.pacing import FromFiles
+from amr._engine.inputs.feeds import Paced
 from amr._engine.scheduler import Scheduler, Tasks
-from amr._formats import splits
 from amr._formats.registry import reader_for
-from amr._formats.splits import Piece
+from amr._formats.splits import Piece, pack, whole
 from amr._model.sources import FileSource
 from amr._operators.task import MapFiles, SurveyPiece, Task
 from amr._plan import Stage
@@ -21,6 +21,9 @@ from amr._storage.opening import InputFile
 _FILES_PER_WORKER = 8  # with no more files than this, each starts in its own turn by length
 _FOLDED_SPLIT = 0.5  # seconds
 _WORTH_SHARING = 2**20  # of a file that cannot be cut
+_MOST_BYTES = 8 * 2**20
+_WORTH_A_TASK = 2**19
+_MOST_PIECES = 64
 
 
 class FileTasks(TaskBuilder):
@@ -42,8 +45,8 @@ class FileTasks(TaskBuilder):
             yield tasks
             return
         self.lingers = False  # a read waits for as many records as it is asked for
-        whole = Task(self.stage.number, MapFiles([splits.whole(file) for file in self._files]))
-        async with self.read_in_caller(whole, may_wait=bool(self._unsized)) as tasks:
+        reading = Task(self.stage.number, MapFiles(list(map(whole, self._files))))
+        async with self.read_in_caller(reading, may_wait=bool(self._unsized)) as tasks:
             yield tasks
 
     async def _read_by_workers(self) -> Tasks | None:
@@ -75,19 +78,19 @@ class FileTasks(TaskBuilder):
                 return checkpoints.cut(stage, file, size)
             # On a cluster, many workers make up for fetching a file twice.
             if self.scheduler.executor.local and not reader.can_cut(file, self._tolerant):
-                return [splits.whole(file)]
+                return [whole(file)]
             return reader.cut(file, size)
 
         if checkpoints or len(files) > 100 or any((file.size or 0) > size for file in files):
             by_file = await in_thread(lambda: list(map(cut, files)))
         else:
-            by_file = [[splits.whole(file)] for file in files]
+            by_file = [[whole(file)] for file in files]
         if reader.needs_survey(self._tolerant):
             by_file = await self._settled(by_file)
         # A checkpoint keeps output by file, so it cannot have several files in one task.
         most = 1 if checkpoints else max(len(files) // (_FILES_PER_WORKER * self.scheduler.size), 1)
         pieces = [piece for pieces in by_file for piece in pieces]
-        return [_file_task(stage, split) for split in splits.pack(pieces, size, most)]
+        return [_file_task(stage, split) for split in pack(pieces, size, most)]
 
     async def _settled(self, by_file: list[list[Piece]]) -> list[list[Piece]]:
         """Survey the pieces of cut files, in parallel, for line numbers and row boundaries."""
@@ -120,3 +123,31 @@ async def input_files(stage: Stage) -> list[InputFile]:
         return files
 
     return await in_thread(checked, gauge=gauge)
+
+
+class FromFiles(Paced):
+    """Pieces that their tasks read. The size is in bytes, and shrinks so that all end together."""
+
+    def __init__(self, stage: Stage, files: list[InputFile], seconds: float, workers: int) -> None:
+        super().__init__(stage, seconds, _MOST_BYTES)
+        self._left, self._gauge = deque(map(whole, files)), new_gauge()
+        self._reader = reader_for(stage.step.reading)
+        self._unread, self._workers = sum(file.size or 0 for file in files), workers
+
+    async def next_task(self) -> Task | None:
+        return await in_thread(self._peel, gauge=self._gauge) if self._left else None
+
+    def _peel(self) -> Task:
+        pieces: list[Piece] = []
+        size, tolerant = 0, self._stage.step.max_errors != 0
+        wanted = min(self._size, max(self._unread // (self._workers + 1), _WORTH_A_TASK))
+        while self._left and size < wanted and len(pieces) < _MOST_PIECES:
+            room = max(wanted - size, 1)
+            piece, rest = self._reader.peel(self._left.popleft(), room, tolerant, self._gauge)
+            pieces.append(piece)
+            size += max(piece.size, 1)
+            if rest is not None:
+                self._left.appendleft(rest)
+                break
+        self._unread -= size
+        return Task(self._stage.number, MapFiles(pieces), size=size)

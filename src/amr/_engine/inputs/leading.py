@@ -5,18 +5,16 @@ function. For a batched source they are all of them, since only then can batches
 """
 
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from amr._base.gauge import new_gauge
 from amr._base.waits import in_thread, load
 from amr._engine.scheduler import Scheduler
-from amr._executors.loop.caller import Noting
 from amr._formats.records import Block, Chunk
 from amr._model.steps import RowStep, async_steps, leading_count, through_last_head
 from amr._operators.guard import Guard
 from amr._operators.steps import RowSteps
-from amr._operators.tally import Tally
 from amr._operators.task import Feed
 from amr._plan import may_not_end
 
@@ -29,14 +27,10 @@ async def leading_steps(
 ) -> AsyncIterator[Feed]:
     stage, loop = scheduler.stage, scheduler.loop
     step, steps = stage.step, stage.step.reading.steps
-    count, last_head, done = scheduler.count, through_last_head(steps), 0
-    noting = loop.noting_steps(stage.number, step)
+    last_head, done = through_last_head(steps), 0
 
     def plain(stop: int, unit: int | None = None) -> Feed:
-        guard = Guard(step, loop.codec, new_gauge(), {})
-        return PlainSteps(
-            feed, steps[done:stop], guard, noting, count, unit, done > 0, stop < last_head
-        )
+        return PlainSteps(feed, steps[done:stop], scheduler, unit, done > 0, stop < last_head)
 
     async with AsyncExitStack() as stack:
         for at, called in async_steps(steps).items():
@@ -45,7 +39,7 @@ async def leading_steps(
 
             caller = loop.caller(stage.number, step, f"step {at}", called.function)
             calls = AsyncStepFeed(
-                *(plain(at), called, caller, loop.program.space, count),
+                *(plain(at), called, caller, loop.program.space, scheduler.count),
                 before_head=at < last_head,
                 finite=not may_not_end(stage.job.source),
             )
@@ -93,14 +87,13 @@ class PlainSteps:
         self,
         feed: Feed,
         steps: Sequence[RowStep],
-        guard: Guard,
-        noting: Noting,
-        count: Callable[[Tally], None],
+        scheduler: Scheduler,
         unit: int | None,
         paid: bool,
         before_head: bool,
     ) -> None:
-        self._feed, self._guard, self._noting, self._count = feed, guard, noting, count
+        self._guard = guard = Guard(scheduler.stage.step, scheduler.loop.codec, new_gauge(), {})
+        self._feed, self._scheduler = feed, scheduler
         self._steps, self._unit, self._last = RowSteps(steps, guard), unit or 1, unit is not None
         self._paid, self._before_head, self._ahead = paid, before_head, 1
         self._held, self._ended = Backlog(), False
@@ -122,13 +115,13 @@ class PlainSteps:
             return
         kept = await in_thread(self._evaluate, blocks, gauge=self._guard.gauge)
         self._steps.report(tally := self._guard.take_tally())
-        self._count(tally)
+        self._scheduler.count(tally)
         self._held.add(kept)
         if sum(map(len, kept)) < min(wanted, sum(map(len, blocks))) and not self._paid:
             self._ahead = min(2 * self._ahead, _MOST_AHEAD)
 
     def _evaluate(self, blocks: list[Chunk | Block]) -> list[Chunk]:
-        with self._guard.counting(), self._noting():
+        with self._guard.counting(), self._scheduler.noting_steps():
             chunks = [chunk for chunk in self._steps.over(blocks, self._guard.tolerate) if chunk]
         for chunk in chunks:
             chunk.finished = self._last

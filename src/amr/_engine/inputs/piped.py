@@ -16,9 +16,8 @@ from amr._base.functions import is_async
 from amr._base.gauge import BYTES, new_gauge
 from amr._base.waits import in_thread
 from amr._engine.inputs.builder import TaskBuilder
-from amr._engine.inputs.feeds import LINGER
+from amr._engine.inputs.feeds import LINGER, Paced
 from amr._engine.inputs.leading import Backlog
-from amr._engine.inputs.pacing import Paced
 from amr._engine.partitions import Store
 from amr._engine.pipe import Pipe
 from amr._engine.scheduler import Scheduler, Tasks

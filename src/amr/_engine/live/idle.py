@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from amr._base.waits import task_group
-from amr._engine.inputs.feeds import TailFeed
+from amr._engine.inputs.followed import TailFeed
 from amr._engine.live.clock import CaughtUp, Clock
 from amr._formats.records import Block, Chunk
 from amr._operators.task import Feed

@@ -12,7 +12,7 @@ from amr._operators.tally import Tally
 class Limit(NamedTuple):
     counter: str
     most: float
-    stages: frozenset[int]  # that of the job it was given to, and those that the job reads
+    stages: range  # that of the job it was given to, and those that the job reads
 
 
 class Spending:

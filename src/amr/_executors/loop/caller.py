@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol
@@ -15,13 +14,11 @@ from amr._executors.loop.budget import Spending
 from amr._executors.loop.deadline import within
 from amr._executors.loop.throttle import Throttle, current_throttle
 from amr._operators.policy import FAILED, Policy
-from amr._operators.program import Step
 from amr._operators.reads import Reads
 
 Answer = tuple[Any, dict[str, float]]  # a call's result, and what it counted
 # A call's input, for a checkpoint: a record, or a key and each side's values. It may block.
 Given = Callable[[], tuple[Any, Sequence[Iterable[Any]]]]
-Noting = Callable[[], AbstractContextManager[None]]  # tells a checkpoint what is read inside it
 
 
 class SavedCalls(Protocol):
@@ -32,9 +29,6 @@ class SavedCalls(Protocol):
 
     async def save_calls(self, answers: Sequence[tuple[Any, Answer]], reads: Reads) -> None:
         """Those that one call gave, each with its name."""
-
-    def noting_steps(self, stage: int, step: Step) -> AbstractContextManager[None]:
-        """Around plain steps that run in the caller, on their thread."""
 
 
 @dataclass(slots=True)

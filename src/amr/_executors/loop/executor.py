@@ -4,8 +4,6 @@ A phase is one task here, so that all its calls share one window, and it reports
 """
 
 from collections.abc import Mapping
-from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 from amr._base.errors import Error
@@ -13,7 +11,7 @@ from amr._base.gauge import new_gauge
 from amr._base.waits import load
 from amr._executors.executor import Report
 from amr._executors.loop.budget import Spending
-from amr._executors.loop.caller import Caller, Noting, SavedCalls
+from amr._executors.loop.caller import Caller, SavedCalls
 from amr._executors.threads import InProcess
 from amr._kernel.codec import Codec
 from amr._model.retry import Retry
@@ -47,8 +45,7 @@ class LoopExecutor(InProcess):
                 await load("amr._executors.loop.mapping")
                 from amr._executors.loop.mapping import map_feed
 
-                noting = self.noting_steps(task.step, caller.policy.step)
-                return await map_feed(action, caller, space, report, noting)
+                return await map_feed(action, caller, space, report)
             await load("amr._executors.loop.reducing")
             from amr._executors.loop.reducing import reduce_all
 
@@ -60,10 +57,6 @@ class LoopExecutor(InProcess):
         caller = Caller(function, policy, stage, role, self._saved.get(stage), self._spending)
         self._callers[stage, role] = caller
         return caller
-
-    def noting_steps(self, stage: int, step: Step) -> Noting:
-        saved = self._saved.get(stage)
-        return partial(saved.noting_steps, stage, step) if saved else nullcontext
 
     def in_flight(self, stage: int) -> int:
         return sum(it.in_flight for (number, _), it in self._callers.items() if number == stage)

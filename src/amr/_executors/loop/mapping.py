@@ -12,7 +12,7 @@ from amr._base.errors import Error, Place
 from amr._base.gauge import new_gauge
 from amr._base.waits import in_thread
 from amr._executors.executor import Report
-from amr._executors.loop.caller import Call, Caller, Noting
+from amr._executors.loop.caller import Call, Caller
 from amr._executors.loop.in_flight import InFlight
 from amr._formats.records import Chunk
 from amr._kernel import kernel, messages
@@ -29,9 +29,7 @@ from amr._runs.runs import Space
 Done = list[tuple[Call, Any]]
 
 
-async def map_feed(
-    action: MapFeed, caller: Caller, space: Space, report: Report, noting: Noting
-) -> Outcome:
+async def map_feed(action: MapFeed, caller: Caller, space: Space, report: Report) -> Outcome:
     policy, step, codec = caller.policy, caller.policy.step, caller.policy.codec
     mapper = step.mapper
     assert mapper is not None
@@ -43,7 +41,7 @@ async def map_feed(
     steps = steps_in_task(reading)
 
     def listed(calls: Iterable[Chunk]) -> list[Chunk]:
-        with reading.counting(), noting():
+        with reading.counting(), action.noting():
             return list(calls)
 
     async def next_calls(wanted: int) -> list[Call] | None:

@@ -58,11 +58,8 @@ class ProcessExecutor(Executor):
                 pass
         self._timeouts = {number: step.timeout for number, step in program.steps.items()}
         self._setup = await in_thread(setup)
-        self._has_managers = any(
-            is_manager(function)
-            for step in program.steps.values()
-            for function in (step.mapper, step.reducer, *step.step_functions())
-        )
+        roles = (it for step in program.steps.values() for it in step.roles())
+        self._has_managers = any(is_manager(function) for _, function in roles)
 
     async def run(self, task: Task, report: Report) -> Outcome | Error:
         if _is_small(task):

@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from amr._base.errors import visible
 from amr._base.gauge import Gauge
 from amr._formats.follow.content import Content, Identity, Moved, Outline, Stamp
 from amr._formats.follow.cursor import Cursor
 from amr._formats.follow.names import Candidate
-from amr._stats.words import visible
 from amr._storage.unreadable import Unreadable
 
 T = TypeVar("T")

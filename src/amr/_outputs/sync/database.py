@@ -10,9 +10,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from amr._base.errors import Error, brief
+from amr._base.errors import Error, brief, visible
 from amr._model.target import SqlTable
-from amr._stats.words import visible
 
 
 class Database:

@@ -94,10 +94,8 @@ class Syncer:
         output, shape, replica = self._output, self._shape, self.replica
         if output.scheduler.tally.yielded:
             shape = shape._replace(several=True)
-        if shape.repeats is None and not all(
-            shape.is_repeated(*shape.spread(*batch)) for batch in batches()
-        ):
-            shape = self._shape = shape._replace(repeats=False)
+        if not (shape := shape.settled(batches())).repeats:
+            self._shape = shape  # later rows may show the same, but not the opposite
         survey, count = Survey(shape.header), 0
         for batch in batches():
             keys, cells = shape.spread(*batch)
