@@ -7,6 +7,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/amr/_kernel/*/*.pyx src/amr/_kernel/*/*.pxi)
 KERNEL_TESTS := tests/kernel/test_kernel.py tests/kernel/test_tokeniser.py tests/operators/test_columns.py tests/kernel/test_natives.py
 PROPERTIES := tests/test_crossing.py tests/test_properties.py
+# One more than there are cores, since tests also wait.
+PROCESSES ?= $(shell $(PYTHON) -c "import os; print(os.cpu_count() + 1)")
 # Read from pyproject.toml, so that they can be installed without compiling the kernel again.
 LIST_NEEDS := import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 	extras = map(project['optional-dependencies'].get, 'arrow http s3 sql dask test lint bench'.split()); \
@@ -19,7 +21,7 @@ demo: $(VENV)/.amr
 
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses=auto --dist=worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses=$(PROCESSES) --dist=loadgroup $(ARGS)
 
 # The properties on the pure-Python kernel.
 twin: $(VENV)/.test

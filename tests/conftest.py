@@ -17,6 +17,10 @@ from tests.servers import s3_server
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or its idle threads spin whenever numpy is imported
+# An idle cluster would spend its time on watching itself.
+os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "1s"
+os.environ["DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL"] = "10s"
+os.environ["DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL"] = "2s"
 # A shell's background job ignores SIGINT, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
@@ -28,6 +32,19 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("amr")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a cluster, or a file's fixtures and imports, run in one process.
+
+    The cases of the crossing share nothing, and fill the gaps at the end.
+    """
+    for item in items:
+        if "dask" in item.nodeid or "s3" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("servers"))
+        elif item.path.stem != "test_crossing":
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 def pytest_collection_finish():

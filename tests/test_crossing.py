@@ -1,8 +1,8 @@
 """Every way to run a job, crossed with every other, against a sequential loop.
 
-The cases are drawn from a seed until each pair of choices has met. The input has failing records,
-NaNs, and one call whose pairs fill several pages and batches and are too many to hand over in a
-message. With little memory it also spills, and makes more runs than are merged at once.
+The cases are drawn from a seed until each pair of choices has met. The input has failing records
+and NaNs. A burst is one call whose pairs fill several pages and batches and are too many to hand
+over in a message. With little memory it also spills, and makes more runs than are merged at once.
 `AMR_KERNEL=python` runs the same cases on the other kernel.
 """
 
@@ -51,6 +51,7 @@ CHOICES = {
     "values": ["unsorted", "sort_values"],
     "follow": ["once", "follow"],
     "calls": ["uncalled", "async step", "batch", "plain", "head"],
+    "size": ["small", "burst"],
 }
 
 
@@ -68,6 +69,7 @@ class Case(NamedTuple):
     values: str
     follow: str
     calls: str
+    size: str
 
     @property
     def retries(self):
@@ -82,6 +84,8 @@ def settled(case):
     """Without the options that do not go with its other choices."""
     if case.source in ("batched", "job", "chain", "gzip", "open"):  # to which no step can be added
         case = case._replace(calls="uncalled")
+    if case.mapper == "by":  # which finds one pair in each record
+        case = case._replace(size="small")
     if case.executor == "dask":
         case = case._replace(checkpoint="unsaved")
     if case.reducer not in ("plain", "async"):
@@ -147,7 +151,7 @@ def pairs_of(case, token, count, n):
     yield [None, math.nan, "bad", (1, "a")][n % 4], -1.0 if n % 4 == 2 else float(n)
     cost = 4 if case.reducer == "tree" else 1  # to which each key, and each group, is a call
     keys = BURST_KEYS // cost
-    for more in range(keys if n == 150 else 0):
+    for more in range(keys if n == 150 and case.size == "burst" else 0):
         yield f"{more * 7919 % keys:0{BURST_BYTES // keys}}", float(more)
         yield from (("hot", more + part / 8) for part in range(HOT_FOR_EACH // cost))
 

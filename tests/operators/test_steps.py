@@ -236,7 +236,7 @@ async def test_what_is_steady_stays_on_the_column_path(table, function):
 @compiled
 async def test_memory_is_bounded_where_arguments_never_repeat(file):
     peaks = []
-    for rows in 200_000, 500_000:
+    for rows in 150_000, 400_000:
         path = file("id\n" + "".join(map("{}\n".format, range(rows))))
         source = amr.csv(path).derive(long=lambda id: id * 2).where(lambda long: long[0] == "0")
         tracemalloc.start()

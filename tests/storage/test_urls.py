@@ -1,6 +1,7 @@
 """Web servers as they really behave, and other kinds of URL."""
 
 import asyncio
+import gc
 import gzip
 import io
 import logging
@@ -121,6 +122,14 @@ async def test_a_short_body_is_an_error(server, body, headers):
         await records_of(f"{server.url}/a", max_errors=None)
 
 
+@pytest.fixture
+def collected():
+    """A file system that is not cached blocks as it is collected, so that must be off the loop."""
+    yield
+    gc.collect()
+
+
+@pytest.mark.usefixtures("collected")
 async def test_only_silence_times_out(server, monkeypatch):
     import aiohttp
 

@@ -107,8 +107,8 @@ class Source:
 
             amr.csv("sales.csv").where(lambda status: status == "paid")
 
-        A record is dropped if an argument is missing, unless that parameter has a default. The
-        function may be called just once for equal arguments.
+        A record is dropped if an argument is missing, unless that parameter has a default. A
+        function that only computes may be called just once for equal arguments.
         """
         return self._then(Where(*called(function, "where")))
 
