@@ -1,5 +1,6 @@
 """A Dask scheduler and workers as separate processes, on loopback alone. The tests use it too."""
 
+import gc
 import json
 import os
 import subprocess
@@ -76,6 +77,7 @@ async def serve(role, where, memory_limit=None):
         server = Scheduler(scheduler_file=where, **common)
     else:
         server = Worker(where, nthreads=1, memory_limit=memory_limit, **common)
+    gc.freeze()  # or each full collection would walk all of Dask
     async with server:
         await server.finished()
 

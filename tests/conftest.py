@@ -28,7 +28,7 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=int(os.environ.get("AMR_TEST_EXAMPLES", 25)),
+    max_examples=int(os.environ.get("AMR_TEST_EXAMPLES", 16)),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("amr")

@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
+from itertools import cycle, product, repeat
 
 import anyio
 import psutil
@@ -91,9 +92,16 @@ def holdings():
     return asyncio.all_tasks(), me.num_fds(), {child.pid for child in me.children()}
 
 
-@pytest.mark.parametrize("cancel", [by_timeout, by_cancelling_twice, by_anyio_scope])
-@pytest.mark.parametrize("phase", ["map", "reduce", "async map", "async reduce", "write"])
-@pytest.mark.parametrize("place", ["threads", "processes"])
+CANCELS = by_timeout, by_cancelling_twice, by_anyio_scope
+PHASES = "map", "reduce", "async map", "async reduce", "write"
+
+
+# However the caller is cancelled, the job's own task is cancelled once, so processes meet each way
+# and each phase, but not each pair of them.
+@pytest.mark.parametrize(
+    ("place", "phase", "cancel"),
+    [*product(["threads"], PHASES, CANCELS), *zip(repeat("processes"), PHASES, cycle(CANCELS))],
+)
 async def test_cancelling_leaves_nothing(tmp_path, place, phase, cancel):
     log, before = tmp_path / "log", holdings()
     with pytest.raises((TimeoutError, asyncio.CancelledError)):
