@@ -3,6 +3,7 @@
 import pytest
 
 from amr._cli.conditions import step_for
+from amr._kernel import compiled_kernel
 from amr._model.sources import Reading
 from tests.formats.test_log import LINE
 
@@ -66,3 +67,14 @@ def test_a_job_file_keeps_its_format_and_steps(amr, file):
     file(f'import amr\njob = amr.Job({source}, amr.by("k"), amr.Count())', "job.py")
     path = file("k=a n=1\nk=b n=1\nk=c n=2\n")
     assert amr("run", "job.py", path, "--where", "n=1", "--executor", "threads").stdout == "a\t1\n"
+
+
+@pytest.mark.skipif(compiled_kernel is None, reason="only it has the column path")
+@pytest.mark.parametrize("condition", ["status>=500", "path~^/a", "method=GET", "time>2025-01-01"])
+def test_a_condition_keeps_a_job_on_the_column_path(amr, file, condition):
+    log = file(f"{LINE.replace(' 200 ', ' 503 ')}\n" * 5000, "access.log")
+    report = "stats", "--input", "combined", "--by", "path", "--format", "csv", "--explain"
+    ran = amr(*report, "--where", condition, log)
+    assert ran.stdout.splitlines()[1:] == ["/a,5000"]
+    assert "5,000 records" in ran.stderr
+    assert "column path" not in ran.stderr

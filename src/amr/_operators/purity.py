@@ -20,6 +20,7 @@ _COMPUTING = {
     *("fractions", "functools", "hashlib", "html", "ipaddress", "itertools", "json", "math"),
     *("operator", "re", "statistics", "string", "textwrap", "unicodedata", "urllib.parse"),
     *("zlib", "zoneinfo"),
+    "amr._cli.conditions",  # the functions of `--where`
 }
 _PLAIN = {"NoneType", "bool", "int", "float", "str", "bytes", "Decimal", "date", "datetime"}
 # Names and operations that are never steady, and those that are not if there is data to change.
